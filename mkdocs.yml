@@ -28,9 +28,17 @@ nav:
       - large-data.md
       - plots.md
       - coming-from.md
+  - Figures:
+      - figures.md
+      - figures/cuts.md
+      - figures/moves.md
+      - figures/engines.md
+      - figures/robust.md
+      - figures/learning.md
+      - figures/nuclei.md
+      - figures/files.md
   - Reference:
       - api.md
-      - figures.md
       - architecture.md
 
 hooks: [docs/api_hook.py]

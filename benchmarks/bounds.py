@@ -11,7 +11,7 @@ from skimage import color, data
 
 import graphseg as gs
 
-from .common import geometric_mean, print_header, print_machine, print_row, race, timed
+from .common import geometric_mean, print_header, print_row, race, timed
 
 SIDE, N_LABELS = 128, 4
 
@@ -65,7 +65,6 @@ def compare(name, noise, strength, solvers):
 
 def main():
     solvers = ["HIGHS", "CLARABEL"] if "--clarabel" in sys.argv else ["HIGHS"]
-    print_machine("cvxpy", "highspy", "clarabel")
     print_header("case", "cvxpy, s", "trws, s", "ratio", "bound below cvxpy's", "ilp, s")
     ratios = [compare(*case, solvers) for case in CASES]
     print(f"\nGeometric mean {geometric_mean(ratios):.0f}×")

@@ -1,15 +1,11 @@
 """What every benchmark shares: the data folder, fair timing, and the table it prints."""
 
 import os
-import platform
 import sys
 import time
-from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
-
-from graphseg.core.threads import available
 
 
 def data_folder(name):
@@ -45,12 +41,6 @@ def mean_and_error(values, digits=3):
     """Format a mean with its standard error."""
     error = np.std(values, ddof=1) / np.sqrt(len(values))
     return f"{np.mean(values):.{digits}f} ± {error:.{digits}f}"
-
-
-def print_machine(*peers):
-    versions = ", ".join(f"{name} {version(name)}" for name in ("numpy", "numba", *peers))
-    print(f"{platform.machine()}, {available()} cores, Python {platform.python_version()}")
-    print(f"{versions}\n")
 
 
 def print_header(*columns):

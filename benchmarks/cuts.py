@@ -15,7 +15,7 @@ from skimage import color, data, filters, transform, util
 
 import graphseg as gs
 
-from .common import geometric_mean, print_header, print_machine, print_row, race
+from .common import geometric_mean, print_header, print_row, race
 
 # Image, neighbours, noise, strength, whether it follows contrast, and the type of the costs.
 SETS = {
@@ -182,7 +182,6 @@ def measure_memory():
 
 
 if __name__ == "__main__":
-    print_machine("PyMaxflow", "bkgco")
     chosen = sys.argv[1] if len(sys.argv) > 1 else "unseen"
     if chosen == "memory":
         measure_memory()

@@ -8,7 +8,7 @@ import numpy as np
 
 import graphseg as gs
 
-from .common import print_header, print_machine, print_row, timed
+from .common import print_header, print_row, timed
 
 
 def forms(path):
@@ -22,7 +22,6 @@ def forms(path):
 
 
 def main():
-    print_machine("pgmpy", "networkx")
     rng = np.random.default_rng(0)
     seconds, _ = timed(gs.MarkovNetwork.from_arrays([[0, 1]]).to_pgmpy)
     print(f"Importing pgmpy, once: {seconds:.1f} s\n")

@@ -13,7 +13,7 @@ from skimage import color
 
 import graphseg as gs
 
-from .common import data_folder, geometric_mean, print_header, print_machine, print_row, race
+from .common import data_folder, geometric_mean, print_header, print_row, race
 from .cuts import as_numbers, describe, edge_list, picture, strengths
 
 # The number of labels, and then as in the benchmark of binary cuts.
@@ -90,7 +90,6 @@ def compare(title, engine, *arrays):
 
 
 if __name__ == "__main__":
-    print_machine("bkgco")
     print_header("case", "GCO, s", "1 thread, s", "all, s", "ratio", "energy against GCO's")
     chosen = sys.argv[1] if len(sys.argv) > 1 else "unseen"
     if chosen == "middlebury":

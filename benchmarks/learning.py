@@ -10,7 +10,7 @@ import numpy as np
 import graphseg as gs
 from graphseg import potentials as P
 
-from .common import mean_and_error, print_header, print_machine, print_row, race, timed
+from .common import mean_and_error, print_header, print_row, race, timed
 
 
 def beta():
@@ -113,7 +113,6 @@ def speed():
 
 
 if __name__ == "__main__":
-    print_machine("scikit-image", "scikit-learn", "cvxpy")
     for part in beta, solvers, grid, speed:
         if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
             part()

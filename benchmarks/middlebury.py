@@ -9,7 +9,7 @@ import numpy as np
 
 import graphseg as gs
 
-from .common import data_folder, print_header, print_machine, print_row
+from .common import data_folder, print_header, print_row
 
 # The lowest energy and the highest bound that the data set lists.
 LISTED = {
@@ -27,7 +27,6 @@ def load(name):
 
 
 def main(engine="auto", *names):
-    print_machine()
     print_header(
         "energy", "engine", "reached", "against listed", "bound", "against listed", "s", "status"
     )

@@ -13,7 +13,6 @@ from benchmarks.common import (
     data_folder,
     mean_and_error,
     print_header,
-    print_machine,
     print_row,
     race,
     timed,
@@ -119,7 +118,6 @@ def noise():
 
 
 if __name__ == "__main__":
-    print_machine()
     parts = {part.__name__: part for part in (accuracy, marks, published, speed, large, noise)}
     for part in sys.argv[1:] or parts:
         parts[part]()

@@ -11,7 +11,7 @@ import numpy as np
 
 import graphseg as gs
 
-from .common import data_folder, mean_and_error, print_header, print_machine, print_row, race
+from .common import data_folder, mean_and_error, print_header, print_row, race
 from .phantoms import CONDITIONS, phantom, two_discs
 
 # The method was tuned on seeds from 1000 up, and on the first of these sets of volumes.
@@ -133,7 +133,6 @@ PARTS = {
 }
 
 if __name__ == "__main__":
-    print_machine("scikit-image", "scikit-learn")
     for part in sys.argv[1:] or PARTS:
         PARTS[part]()
         print()

@@ -5,7 +5,7 @@ from skimage import data
 
 import graphseg as gs
 
-from .common import print_header, print_machine, print_row, race, timed
+from .common import print_header, print_row, race, timed
 
 LONG, SHORT = 500, 50
 QUARTERS = [(0, 0), (1, 1), (0, 1), (1, 0)]
@@ -111,7 +111,6 @@ def pgmpy_rate(costs, strength, sweeps=500):
 
 
 def main():
-    print_machine("pgmpy")
     print("Millions of updates a second, from arrays to the answer.\n")
     print_header("case", "NumPy", "1 thread", "all threads", "short run", "energy a node")
     images = {"camera 512²": data.camera(), "coffee 400×600": data.coffee()}

@@ -13,7 +13,6 @@ from benchmarks.common import (
     data_folder,
     mean_and_error,
     print_header,
-    print_machine,
     print_row,
     race,
 )
@@ -49,7 +48,6 @@ def main():
     parser.add_argument("--sets", type=int, nargs="+", default=[1, 2])
     arguments = parser.parse_args()
     methods = {"graphseg": ours} | ({"cv2.grabCut": opencv} if arguments.time else {})
-    print_machine(*["opencv-python-headless"] * arguments.time)
     print_header("set", "method", "IoU, all", "IoU, tuning half", "IoU, other half", "seconds")
     ours(*next(cases(1))[:2])
     for scribble_set in arguments.sets:

@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 import PIL.Image
 
 import graphseg as gs
-from benchmarks.common import print_header, print_machine, print_row, timed
+from benchmarks.common import print_header, print_row, timed
 
 GRAPHSEG = [sys.executable, "-m", "graphseg"]
 
@@ -31,7 +31,6 @@ def small_images(folder):
 
 
 def main(folder):
-    print_machine()
     compileall.compile_dir(Path(gs.__file__).parent, quiet=1)  # As pip does when it installs.
     print_header("command", "seconds")
     print_row("`import graphseg`", seconds([sys.executable, "-c", "import graphseg"]))

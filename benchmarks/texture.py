@@ -25,7 +25,7 @@ import graphseg as gs
 from graphseg import potentials as P
 from graphseg.cli.app import main as command_line
 
-from .common import data_folder, mean_and_error, print_header, print_machine, print_row, timed
+from .common import data_folder, mean_and_error, print_header, print_row, timed
 
 SETS = {"brodatz": ("texture_brodatz", "texture"), "allen": ("mouse_allen_ccf", "atlas")}
 POTTS_GRID = {"brodatz": (6, 12, 24, 48), "allen": (0, 0.15, 0.3, 0.6, 1.2, 2.4)}
@@ -231,7 +231,6 @@ def main():
         sys.exit(__doc__)
     step, name, folder = sys.argv[1:]
     Path(folder).mkdir(parents=True, exist_ok=True)
-    print_machine("scikit-learn")
     steps[step](name, read_triples(name, Path(folder)))
 
 

@@ -19,7 +19,7 @@ import zarr
 from scipy import ndimage
 
 import graphseg as gs
-from benchmarks.common import data_folder, print_header, print_machine, print_row
+from benchmarks.common import data_folder, print_header, print_row
 from graphseg.io.imagefile import ImageFile
 from graphseg.model.tiles.run import segment_in_tiles
 from graphseg.model.tiles.source import Source
@@ -110,7 +110,6 @@ def agreement(folder, _):
 
 
 if __name__ == "__main__":
-    print_machine("dask", "zarr")
     with TemporaryDirectory() as scratch:
         parts = {"scale": scale, "workers": workers, "agreement": agreement}
         parts[sys.argv[1]](Path(scratch), sys.argv[2:])

@@ -14,7 +14,7 @@ import graphseg as gs
 from graphseg.inference.dispatch import as_engine
 from graphseg.inference.registry import ENGINES
 
-from .common import data_folder, mean_and_error, print_header, print_machine, print_row
+from .common import data_folder, mean_and_error, print_header, print_row
 
 # The listed energies have six decimals.
 LISTED_TO = 1e-5
@@ -99,7 +99,6 @@ def report_engines(task, cell, grouped, names, **options):
 
 
 def main(report="auto", *names):
-    print_machine("highspy", "cvxpy")
     if report == "auto":
         report_auto()
     elif report == "map":

@@ -3,7 +3,7 @@
 import numpy as np
 
 import graphseg as gs
-from benchmarks.common import print_header, print_machine, print_row, timed
+from benchmarks.common import print_header, print_row, timed
 from graphseg import potentials as P
 
 MODELS = {
@@ -28,7 +28,6 @@ def update_seconds(image, model, n_classes):
 
 
 def main():
-    print_machine("anywidget")
     print_header("model", "classes", "median, s", "slowest, s")
     images = [gs.sample(name) for name in ("astronaut", "camera", "ihc")]
     for name, model in MODELS.items():
