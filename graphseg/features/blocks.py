@@ -1,10 +1,17 @@
-"""Move arrays between a grid and a coarser one, whose pixels are blocks of it."""
+"""Move arrays between a grid and a coarser one, whose pixels are blocks of it.
+
+Every pixel lies in exactly one block, so marks and labels carry over exactly. For scales that are
+no whole numbers, `resample` interpolates.
+"""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from ..core.image import Image
 
 
 def coarse_shape(shape: Sequence[int], factors: Sequence[int]) -> tuple[int, ...]:
@@ -23,6 +30,22 @@ def reduce_blocks(values: NDArray[Any], shape: Sequence[int], combine: np.ufunc)
             combine(combined[: len(more)], more, out=combined[: len(more)])
         values = np.moveaxis(combined, 0, axis)
     return values
+
+
+def average_blocks(image: Image, shape: tuple[int, ...]) -> Image:
+    """Shrink an image to ``shape``, averaging each block's pixels inside the mask."""
+    inside = np.ones(image.shape, np.float32) if image.mask is None else np.float32(image.mask)
+    counts = reduce_blocks(np.asarray(inside), shape, np.add)
+    means = reduce_blocks(image.values, shape, np.add) / np.maximum(counts, 1)[..., None]
+    return replace(
+        image,
+        data=means * np.float64(image.white),
+        channel_axis=-1,
+        spacing=tuple(np.multiply(image.steps, image.shape) / shape),
+        mask=None if image.mask is None else counts > 0,
+        full_scale=image.white,
+        whole=image.typical_values,
+    )
 
 
 def repeat_blocks(values: NDArray[Any], shape: Sequence[int]) -> NDArray[Any]:

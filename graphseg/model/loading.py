@@ -2,6 +2,7 @@
 
 import os
 from copy import copy
+from inspect import signature
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,9 @@ from ..core.image import ImageLike
 from .model import Model
 from .recipe import read_recipe
 from .storage import is_saved_model, read_model
+from .tiles.arrays import predict_in_tiles
 
 DEFAULT_MODEL = "robust"
-
-_PREDICT_OPTIONS = {"scribbles", "mask", "spacing", "channel_axis"}
-_PREDICT_OPTIONS |= {"tile", "output", "scheduler", "overwrite"}
 
 
 def ready_models() -> dict[str, Path]:
@@ -66,5 +65,6 @@ def segment(
     """
     if not isinstance(model, Model):
         model = load_model(model or default_model(options.get("scribbles") is not None))
-    changes = {name: options.pop(name) for name in list(options) if name not in _PREDICT_OPTIONS}
+    of_predict = signature(Model.run).parameters | signature(predict_in_tiles).parameters
+    changes = {name: options.pop(name) for name in list(options) if name not in of_predict}
     return (copy(model).set_params(**changes) if changes else model).predict(image, **options)

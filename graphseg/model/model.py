@@ -8,10 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ..core.checks import as_real_array, check_count
-from ..core.errors import InputError, NotFittedError, unknown_name
-from ..core.image import Image, ImageLike, as_image
-from ..core.limits import MAX_LABELS, check_memory
+from ..core.image import Image, ImageLike
 from ..inference.dispatch import as_engine, engine_options, infer
 from ..inference.engine import Engine
 from ..inference.result import Result
@@ -19,15 +16,12 @@ from ..learning.curve import LearningCurve
 from ..network.grid import CONNECTIVITIES, Grid
 from ..network.network import MarkovNetwork
 from ..network.potential import Potential
-from ..objects.labelling import Labelling, ObjectStep
-from ..potentials.base import Hints
-from ..potentials.scribbles import Scribbles
-from . import params, sketch, training
-from .marks import Marks, encode_scribbles
-from .refinement import Refined, refine
+from ..objects.labelling import ObjectStep
+from . import params, running, training
 from .scene import Scene
 from .segmentation import Segmentation
 from .superpixels import Superpixels
+from .tiles.arrays import is_chunked, predict_in_tiles
 
 
 @dataclass(eq=False)
@@ -90,23 +84,7 @@ class Model:
     fitted_: training.Fitted | None = field(default=None, init=False, repr=False)
 
     def __post_init__(self) -> None:
-        _check_potentials(self.nodes, self.edges)
-        for name, weight in self.weights.items():
-            as_real_array(weight, f"The weight of {name!r}")
-            if name not in {**self.nodes, **self.edges}:
-                raise unknown_name("term in weights:", name, [*self.nodes, *self.edges])
-        as_engine(self.engine)
-        if not isinstance(self.superpixels, Superpixels | None):
-            raise InputError(
-                f"superpixels must be like gs.Superpixels(n_segments=500), not {self.superpixels}."
-            )
-        _check_connectivity(self.connectivity)
-        check_count(self.rounds, "rounds", most=1000)
-        check_count(self.seed, "The seed", least=0)
-        if self.sketch is not None:
-            check_count(self.sketch, "sketch")
-        if self.n_classes is not None:
-            check_count(self.n_classes, "The number of classes", most=MAX_LABELS)
+        params.check_params(self)
 
     def fit(
         self,
@@ -202,7 +180,7 @@ class Model:
         Parameters
         ----------
         image : Image or array_like
-            What to segment.
+            What to segment. A Dask or Zarr array is read whole, if it fits: see `predict`.
         scribbles : array_like of int, optional
             Marks that the answer must keep; 0 is unmarked. Unless the model was trained, each
             other value is a class.
@@ -211,8 +189,8 @@ class Model:
         spacing, channel_axis : optional
             As for `Image`; an image that was read from a file has its own.
         """
-        checked = as_image(image, channel_axis=channel_axis, spacing=spacing, mask=mask)
-        return self._find_objects(self._label(checked, scribbles))
+        options = {"channel_axis": channel_axis, "spacing": spacing, "mask": mask}
+        return running.run(self, running.whole_image(self, image, **options), scribbles)
 
     def predict(self, image: ImageLike, **options: Any) -> Any:
         """Give an image's labels, or its instances if the model finds objects.
@@ -221,8 +199,6 @@ class Model:
         worked on in tiles and gives a Dask array; ``output``, ``scheduler`` and ``overwrite``
         then say where.
         """
-        from .tiles.arrays import is_chunked, predict_in_tiles
-
         if "tile" in options or is_chunked(image):
             return predict_in_tiles(self, image, **options)
         return self.run(image, **options).prediction
@@ -235,7 +211,7 @@ class Model:
         self, image: ImageLike, *, scribbles: ImageLike | None = None, **options: Any
     ) -> MarkovNetwork:
         """Give an image's network, before any refinement. The options are those of `run`."""
-        return self.scene(as_image(image, **options), scribbles).network()
+        return self.scene(running.whole_image(self, image, **options), scribbles).network()
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Give the parameters; if ``deep``, also those of the parts, as ``part__parameter``."""
@@ -248,32 +224,7 @@ class Model:
 
     def scene(self, image: Image, scribbles: ImageLike | None = None) -> Scene:
         """Prepare the potentials for one image."""
-        return self._prepared(image, *self._marks(image, scribbles))
-
-    def _marks(self, image: Image, scribbles: ImageLike | None) -> Marks:
-        """Check an image and its scribbles, which a `Scribbles` potential may also bring."""
-        classes = self.fitted_.classes if self.fitted_ else None
-        _check_fits(image, (self.n_classes or 2) if classes is None else len(classes))
-        if scribbles is None:
-            own = (p.marks for p in self.nodes.values() if isinstance(p, Scribbles))
-            scribbles = next(own, None)
-        return (None, classes) if scribbles is None else encode_scribbles(scribbles, image, classes)
-
-    def _prepared(
-        self, image: Image, marks: NDArray[np.int32] | None, classes: NDArray[Any] | None
-    ) -> Scene:
-        fitted = self.fitted_
-        potentials = dict(fitted.potentials if fitted else {**self.nodes, **self.edges})
-        if marks is not None and not any(isinstance(p, Scribbles) for p in potentials.values()):
-            potentials["scribbles'" if "scribbles" in potentials else "scribbles"] = Scribbles()
-        hints = Hints(self.n_classes if classes is None else len(classes), marks, self.seed)
-        if hints.n_labels is None and self.learner is not None:
-            raise NotFittedError(
-                "This model must be trained first. Call fit(images, labels), or run "
-                "`graphseg train` and pass the .gseg file that it writes."
-            )
-        weights = fitted.weights if fitted else self.weights
-        return Scene.prepared(image, self.grid(image), potentials, weights, classes, hints)
+        return running.scene_of(self, image, scribbles)
 
     def grid(self, image: Image) -> Grid:
         """Give the grid on which an image's network is built."""
@@ -289,63 +240,3 @@ class Model:
         known = engine_options(engine)
         options = {name: v for name, v in wanted.items() if v is not None and name in known}
         return infer(network, engine, **options)
-
-    def _refine(self, scene: Scene, rounds: int) -> Refined:
-        solve = self.superpixels.solver(scene.image, self.solve) if self.superpixels else self.solve
-        return refine(scene, solve, rounds)
-
-    def _label(self, image: Image, scribbles: ImageLike | None) -> Refined:
-        """Refine an image's labels, by way of a sketch if the model has one and it is smaller."""
-        marks, classes = self._marks(image, scribbles)
-        shape = sketch.sketch_shape(image, marks, self.sketch) if self.sketch else image.shape
-        if shape == image.shape:
-            return self._refine(self._prepared(image, marks, classes), self.rounds)
-        few = None if marks is None else sketch.shrink_marks(marks, shape)
-        rough = self._refine(self._prepared(sketch.shrink(image, shape), few, classes), self.rounds)
-        whole = sketch.full_size(rough.scene, rough.result.labels, image, self.grid(image), marks)
-        final = self._refine(whole, rounds=1)
-        return final._replace(traces=rough.traces + final.traces)
-
-    def _find_objects(self, refined: Refined) -> Segmentation:
-        scene, network, result, traces = refined
-        labelling = Labelling(
-            scene.image,
-            result.labels,
-            classes=scene.classes,
-            network=network,
-            potentials=scene.potentials,
-            scribbles=scene.scribbles,
-            notes=(self.description,) if self.description else (),
-        )
-        for step in self.fitted_.objects if self.fitted_ else self.objects:
-            labelling = step.apply(labelling)
-        return Segmentation(labelling, result, traces)
-
-
-def _check_potentials(nodes: Mapping[str, Potential], edges: Mapping[str, Potential]) -> None:
-    for group in (nodes, edges):
-        if not isinstance(group, Mapping):
-            raise InputError('nodes and edges are dicts of potentials: {"color": P.ColorGMM()}.')
-        for name, potential in group.items():
-            if isinstance(potential, type) or not hasattr(potential, "term"):
-                raise InputError(
-                    f"{name!r} must be a potential, such as P.Potts(), not {potential!r}."
-                )
-    if shared := nodes.keys() & edges.keys():
-        raise InputError(f"{min(shared)!r} names both a node and an edge potential. Rename one.")
-
-
-def _check_connectivity(connectivity: Any) -> None:
-    known = sorted(count for counts in CONNECTIVITIES.values() for count in counts)
-    given = connectivity if isinstance(connectivity, list | tuple) else [connectivity]
-    if connectivity is not None and any(count not in known for count in given):
-        raise InputError(f"The connectivity must be one of {known}, not {connectivity!r}.")
-
-
-def _check_fits(image: Image, n_labels: int) -> None:
-    bytes_a_pixel = 12 * image.n_channels + 12 * n_labels + 50
-    check_memory(
-        float(np.prod(image.shape, dtype=float)) * bytes_a_pixel,
-        f"Segmenting {image!r}",
-        "Segment it in tiles (--tile on the command line), or crop it.",
-    )

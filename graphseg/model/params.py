@@ -1,4 +1,4 @@
-"""A model's parameters as one flat mapping, for scikit-learn's tools and for ``--set``.
+"""A model's parameters: checked, and as one flat mapping for scikit-learn's tools and ``--set``.
 
 A part's parameter is ``part__parameter``. The parts are the potentials by their names, the object
 steps by their classes' names, and ``engine`` and ``learner``. Each potential also has a ``weight``.
@@ -8,8 +8,12 @@ from collections.abc import Mapping
 from dataclasses import fields, is_dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from ..core.errors import unknown_name
+from ..core.checks import as_real_array, check_count
+from ..core.errors import InputError, unknown_name
+from ..core.limits import MAX_LABELS
 from ..inference.dispatch import as_engine
+from ..network.grid import CONNECTIVITIES
+from ..network.potential import Potential
 from .superpixels import Superpixels
 
 if TYPE_CHECKING:
@@ -26,6 +30,27 @@ def parameters_of(part: Any) -> dict[str, Any]:
     if not is_dataclass(part):
         return {}
     return {name: getattr(part, name) for name in parameter_names(part)}
+
+
+def check_params(model: "Model") -> None:
+    """Refuse parameters that no model can have."""
+    _check_potentials(model.nodes, model.edges)
+    for name, weight in model.weights.items():
+        as_real_array(weight, f"The weight of {name!r}")
+        if name not in {**model.nodes, **model.edges}:
+            raise unknown_name("term in weights:", name, [*model.nodes, *model.edges])
+    as_engine(model.engine)
+    if not isinstance(model.superpixels, Superpixels | None):
+        raise InputError(
+            f"superpixels must be like gs.Superpixels(n_segments=500), not {model.superpixels}."
+        )
+    _check_connectivity(model.connectivity)
+    check_count(model.rounds, "rounds", most=1000)
+    check_count(model.seed, "The seed", least=0)
+    if model.sketch is not None:
+        check_count(model.sketch, "sketch")
+    if model.n_classes is not None:
+        check_count(model.n_classes, "The number of classes", most=MAX_LABELS)
 
 
 def get_params(model: "Model", deep: bool) -> dict[str, Any]:
@@ -54,7 +79,7 @@ def set_params(model: "Model", values: Mapping[str, Any]) -> None:
                 of_part = [name for name in known if name.rpartition("__")[0] == part]
                 raise unknown_name("parameter", key, of_part or known)
             _set_in_part(changed, part, parameter, value)
-    changed.__post_init__()
+    check_params(changed)
     vars(model).update(vars(changed))
 
 
@@ -94,3 +119,23 @@ def _with(part: Any, key: str, value: Any) -> Any:
     changed = replace(part, **{key: value})
     vars(changed).update({f.name: getattr(part, f.name) for f in fields(part) if not f.init})
     return changed
+
+
+def _check_potentials(nodes: Mapping[str, Potential], edges: Mapping[str, Potential]) -> None:
+    for group in (nodes, edges):
+        if not isinstance(group, Mapping):
+            raise InputError('nodes and edges are dicts of potentials: {"color": P.ColorGMM()}.')
+        for name, potential in group.items():
+            if isinstance(potential, type) or not hasattr(potential, "term"):
+                raise InputError(
+                    f"{name!r} must be a potential, such as P.Potts(), not {potential!r}."
+                )
+    if shared := nodes.keys() & edges.keys():
+        raise InputError(f"{min(shared)!r} names both a node and an edge potential. Rename one.")
+
+
+def _check_connectivity(connectivity: Any) -> None:
+    known = sorted(count for counts in CONNECTIVITIES.values() for count in counts)
+    given = connectivity if isinstance(connectivity, list | tuple) else [connectivity]
+    if connectivity is not None and any(count not in known for count in given):
+        raise InputError(f"The connectivity must be one of {known}, not {connectivity!r}.")

@@ -39,22 +39,6 @@ def _shortest_reach(marks: NDArray[np.int32], steps: tuple[float, ...]) -> float
     return min((float(np.linalg.norm(box)) for box in boxes), default=math.inf)
 
 
-def shrink(image: Image, shape: tuple[int, ...]) -> Image:
-    """Average each block's pixels inside the mask."""
-    inside = np.ones(image.shape, np.float32) if image.mask is None else np.float32(image.mask)
-    counts = reduce_blocks(np.asarray(inside), shape, np.add)
-    means = reduce_blocks(image.values, shape, np.add) / np.maximum(counts, 1)[..., None]
-    return replace(
-        image,
-        data=means * np.float64(image.white),
-        channel_axis=-1,
-        spacing=tuple(np.multiply(image.steps, image.shape) / shape),
-        mask=None if image.mask is None else counts > 0,
-        full_scale=image.white,
-        whole=image.typical_values,
-    )
-
-
 def shrink_marks(marks: NDArray[np.int32], shape: tuple[int, ...]) -> NDArray[np.int32]:
     """Mark the blocks that hold marks of one class only."""
     highest = reduce_blocks(marks, shape, np.maximum)

@@ -13,6 +13,7 @@ from ..features.robust_statistics import Estimate
 from ..network.terms import NodeTerm
 from ..network.topology import Topology
 from .base import Hints, Report, needs_image
+from .trained import check_enough_labels
 
 
 @dataclass
@@ -47,11 +48,7 @@ class GrownRegions:
     def term(self, graph: Topology, image: Image | None, n_labels: int) -> NodeTerm:
         image = needs_image(self, image)
         classes = self.classes_ or estimate_classes(image, n_labels)
-        if len(classes) > n_labels:
-            raise InputError(
-                f"GrownRegions has found {len(classes)} classes, but the network has only "
-                f"{n_labels} labels. Make it with n_labels={len(classes)}."
-            )
+        check_enough_labels(self, len(classes), n_labels)
         labels = grow_regions(image, classes)
         return NodeTerm((labels[..., None] != np.arange(n_labels)).astype(np.float32))
 

@@ -16,6 +16,7 @@ from ..features.region_growing import grow
 from ..network.terms import NodeTerm
 from ..network.topology import Topology
 from .base import Hints, Report, needs_image
+from .trained import check_enough_labels
 
 _MOST_CLASSES = 256
 
@@ -79,11 +80,7 @@ class Robust:
         image = needs_image(self, image)
         if self.n_labels_ is None:
             return self.prepare(image, Hints(n_labels)).term(graph, image, n_labels)
-        if self.n_labels_ > n_labels:
-            raise InputError(
-                f"Robust has found {self.n_labels_} classes, but the network has only {n_labels} "
-                f"labels. Make it with n_labels={self.n_labels_}."
-            )
+        check_enough_labels(self, self.n_labels_, n_labels)
         if self.appearance_ is None:
             return NodeTerm(np.zeros((*image.shape, n_labels), np.float32))
         return NodeTerm(self.appearance_.costs(image, n_labels))

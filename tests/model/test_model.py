@@ -124,14 +124,16 @@ def test_a_classifiers_probabilities_are_cleaned_up():
     assert list(model.network(probabilities, channel_axis=-1).terms) == ["net", "smooth"]
 
 
-def test_a_large_image_keeps_one_node_term_with_the_same_energy(two_cells, monkeypatch):
-    image, marks, _ = two_cells
-    model = gs.load_model("scribbles")
-    expected = model.run(image, scribbles=marks)
-    monkeypatch.setattr("graphseg.model.scene._LARGE_TERM_BYTES", 0)
-    found = model.run(image, scribbles=marks)
-    assert list(found.network.terms) == ["smooth", "nodes"]
-    assert found.result.energy == pytest.approx(expected.result.energy, rel=1e-5)
+def test_run_reads_a_dask_array_only_if_it_fits_and_says_so(caplog):
+    import dask.array
+
+    model = gs.load_model("mixture").set_params(n_classes=2)
+    with pytest.raises(gs.TooLargeError, match="in tiles"):
+        model.run(
+            dask.array.zeros((10**6, 10**6), chunks=10**5).map_blocks(pytest.fail, meta=np.eye(0))
+        )
+    assert np.array_equal(model.run(dask.array.eye(5)).labels, 1 + np.eye(5))
+    assert "read into memory" in caplog.text
 
 
 def test_set_params_changes_a_copy_of_the_part_or_nothing():
