@@ -87,8 +87,19 @@ def check_same_grid(other: Image, image: Image) -> None:
     if other.shape != image.shape or not _same_place(other, image, scale):
         raise InputError(
             f"{other.name} ({_grid_text(other)}) is on another grid than "
-            f"{image.name or 'the image'} ({_grid_text(image)}). Resample it onto the image's."
+            f"{image.name or 'the image'} ({_grid_text(image)}). {_remedy(other, image)}"
         )
+
+
+def _remedy(other: Image, image: Image) -> str:
+    if other.ndim != image.ndim:
+        return (
+            "If an axis of the image holds channels, name it with --axes (axes= in Python); if "
+            "one of this file does, save it with a single channel."
+        )
+    if other.shape != image.shape and sorted(other.shape) == sorted(image.shape):
+        return "Save it with its axes in the image's order."
+    return "Resample it onto the image's."
 
 
 def _same_place(other: Image, image: Image, scale: float) -> bool:

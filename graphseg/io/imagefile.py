@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..core.checks import as_spacing, check_count
 from ..core.errors import GraphsegError, InputError, TooLargeError
@@ -142,11 +143,13 @@ class ImageFile:
 
     @cached_property
     def _is_photograph(self) -> bool:
-        if self.stored.palette is None:
-            return False
-        side = round(2 ** (24 / len(self.shape)))
-        middle = tuple(slice(max(n - side, 0) // 2, (n + side) // 2) for n in self.shape)
-        return looks_like_photograph(self.samples(middle).data[..., 0])
+        return self.stored.palette is not None and looks_like_photograph(self.middle()[..., 0])
+
+    def middle(self) -> NDArray[Any]:
+        """Read enough samples from the middle to tell what kind of picture this is."""
+        side = round(2 ** (22 / len(self.shape)))
+        box = tuple(slice(max(n - side, 0) // 2, (n + side) // 2) for n in self.shape)
+        return self.samples(box).data
 
     def value_range(self) -> tuple[Any, Any]:
         """Give the least and the greatest stored value, over all channels and time points."""
@@ -202,8 +205,8 @@ class ImageFile:
         if stored.length("Q") > 1 or len(set(named)) < len(named):
             raise InputError(
                 f"{self.name} does not say what the axes of its shape {stored.shape} are. Name "
-                "them with --axes (axes= in Python): ZYX for a volume, YXS for RGB, CYX for "
-                "channels, TZCYX..."
+                "them with --axes (axes= in Python): ZYX for a volume, YXS for RGB, CYX or YXC "
+                "for channels, TZCYX..."
             )
         for axis, what in ("T", "time"), ("C", "channel"):
             pick = getattr(self.selection, what)

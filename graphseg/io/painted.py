@@ -14,6 +14,7 @@ from .paper import (
     cores,
     decode,
     find_paper,
+    is_on_white_paper,
     paint_over_picture,
     shows_picture,
     unreadable,
@@ -26,14 +27,7 @@ MAX_BRUSHES = 64
 def is_painted(samples: NDArray[Any], stored: Stored, name: str) -> bool:
     """Tell marks that are told apart by colour from marks whose values are the user's labels."""
     if stored.palette is not None:
-        # An editor orders a palette as it likes, so index 0 need not be the unmarked one.
-        counts = np.bincount(samples.ravel(), minlength=len(stored.palette))
-        commonest = stored.palette[counts.argmax()]
-        blank = commonest[3] == 0 or (counts[0] > 0 and set(commonest[:3]) in ({0}, {255}))
-        soft = np.isin(stored.palette[counts > 0, 3], (0, 255), invert=True).any()
-        reordered = counts.argmax() != 0 and blank
-        indices = samples[..., 0]
-        return bool(soft or reordered or _has_soft_edges(indices) or shows_picture(indices))
+        return _is_painted_with_palette(samples[..., 0], stored.palette, name)
     colors = samples[..., :-1] if stored.alpha else samples
     gray = colors[..., 0]
     if "S" in stored.axes and (colors != colors[..., :1]).any():
@@ -43,19 +37,21 @@ def is_painted(samples: NDArray[Any], stored: Stored, name: str) -> bool:
     # Grays are labels, unless black is one of the paints or white is the paper.
     if stored.alpha and (samples[..., -1] == 0).any():
         return bool(((gray == 0) & (samples[..., -1] > 0)).any())
-    return gray.dtype == np.uint8 and _is_on_white_paper(gray, name)
-
-
-def _is_on_white_paper(gray: NDArray[Any], name: str) -> bool:
-    """Tell thin strokes on white from a label file whose largest class is 255."""
-    ink = gray != 255
-    if not 0 < ink.mean() < 0.5:
+    if gray.dtype not in (np.uint8, np.uint16):
         return False
-    if ink.mean() < 0.25 and cores(gray)[ink].mean() < 0.75:
+    return is_on_white_paper(gray, np.iinfo(gray.dtype).max, name)
+
+
+def _is_painted_with_palette(indices: NDArray[Any], palette: NDArray[np.uint8], name: str) -> bool:
+    # An editor orders a palette as it likes, so index 0 need not be the unmarked one.
+    counts = np.bincount(indices.ravel(), minlength=len(palette))
+    commonest = int(counts.argmax())
+    *color, opacity = palette[commonest]
+    blank = opacity == 0 or (counts[0] > 0 and set(color) in ({0}, {255}))
+    soft = np.isin(palette[counts > 0, 3], (0, 255), invert=True).any()
+    if soft or (commonest != 0 and blank) or _has_soft_edges(indices) or shows_picture(indices):
         return True
-    if ink.mean() < 0.1:
-        raise unreadable(name, "is nearly all white, which may be the paper or the class 255")
-    return False
+    return commonest != 0 and set(color) == {255} and is_on_white_paper(indices, commonest, name)
 
 
 def _has_soft_edges(indices: NDArray[Any]) -> bool:

@@ -16,6 +16,8 @@ PLACES = np.array([1 << 16, 1 << 8, 1], np.int32)
 _ROUNDING = 8
 # Wider than the soft edges of a stroke.
 _BLOCK = 8
+# The fewest pixels that count as a stroke.
+_LEAST_STROKE = 8
 
 
 def unreadable(name: str, cause: str) -> InputError:
@@ -60,6 +62,36 @@ def find_paper(codes: NDArray[Any]) -> tuple[NDArray[np.bool_], NDArray[Any] | N
     return np.isin(codes, used[np.linalg.norm(decode(used) - paper, axis=1) > TOLERANCE]), paper
 
 
+def is_on_white_paper(gray: NDArray[Any], white: int, name: str) -> bool:
+    """Tell strokes on white from marks on 0 of which one class is white.
+
+    The paper is what lies between the strokes, so that nearly every boundary is one of its own.
+    """
+    ink = gray != white
+    inked = np.count_nonzero(ink) / ink.size
+    if inked > 0.75:
+        return False
+    if inked == 0 or (inked < 0.25 and cores(gray)[ink].mean() < 0.75):
+        return True
+    values, counts = np.unique(gray, return_counts=True)
+    commonest = values[counts.argmax()] == white
+    if len(values) > 2 and _share_of_boundaries(gray, 0) > 0.9:
+        return False
+    parts_the_others = len(values) > 2 and _share_of_boundaries(gray, white) > 0.9
+    if commonest != parts_the_others:
+        raise unreadable(name, f"is largely white, which may be the paper or the class {white}")
+    return bool(commonest)
+
+
+def _share_of_boundaries(gray: NDArray[Any], value: int) -> float:
+    own = gray == value
+    changes = [
+        sum(np.count_nonzero(np.diff(array, axis=axis)) for axis in range(gray.ndim))
+        for array in (own, gray)
+    ]
+    return changes[0] / changes[1]
+
+
 def changes_to(under: Image | None, colors: NDArray[Any]) -> NDArray[np.bool_] | None:
     """Give the pixels that were changed, if this is a copy of the image and not plain paper."""
     if under is None or under.data.dtype != np.uint8 or under.n_channels not in (1, 3):
@@ -80,8 +112,8 @@ def paint_over_picture(colors: NDArray[Any], under: Image | None, name: str) -> 
     coloured, gray = chroma > TOLERANCE, chroma <= _ROUNDING
     if not (shows_picture(codes, gray) and _is_plain(codes, coloured)):
         raise unreadable(name, "shows a picture whose colours cannot be told from strokes")
-    if under is not None and _has_black_or_white_paint(codes, gray, under):
-        raise unreadable(name, "has black or white strokes, which cannot be told from its picture")
+    if _has_gray_paint(colors[..., 0], gray, under):
+        raise unreadable(name, "has black, white or gray strokes, which may be part of its picture")
     return coloured
 
 
@@ -92,10 +124,24 @@ def _is_plain(codes: NDArray[Any], paint: NDArray[np.bool_]) -> bool:
     return bool(exact > 0.25 * counts.sum()) and not shows_picture(codes, paint)
 
 
-def _has_black_or_white_paint(codes: NDArray[Any], gray: NDArray[np.bool_], under: Image) -> bool:
-    """An export clips the image's extremes to black or white. Paint covers ordinary values."""
-    flat, brightness = cores(codes), under.values.mean(axis=-1)
-    extremes = (0, 0xFFFFFF)
-    low, high = np.quantile(brightness[gray & ~np.isin(codes, extremes)], (0.01, 0.99))
-    patches = (brightness[flat & (codes == code)] for code in extremes)
-    return any(np.count_nonzero((low < p) & (p < high)) > p.size / 2 for p in patches)
+def _has_gray_paint(levels: NDArray[Any], gray: NDArray[np.bool_], under: Image | None) -> bool:
+    """An export's gray follows the image's brightness, or one channel. Paint does neither."""
+    if under is None:  # Then any flat patch may be paint, unless it is what an export clips.
+        flat = np.bincount(levels[gray & cores(levels)], minlength=256)
+        mostly = flat > np.bincount(levels[gray], minlength=256) / 4
+        return bool((mostly & (flat >= _LEAST_STROKE))[1:-1].any())
+    places = np.flatnonzero(gray if under.mask is None else gray & under.mask)
+    places = np.random.default_rng(0).choice(places, min(len(places), 2**18), replace=False)
+    values = under.values.reshape(-1, under.n_channels)[places]
+    guides = [values.mean(axis=1), *(values.T if under.n_channels > 1 else ())]
+    strays = min((_strays(levels.flat[places], guide) for guide in guides), key=len)
+    return bool(np.bincount(strays, minlength=1).max() >= max(_LEAST_STROKE, 0.1 * len(strays)))
+
+
+def _strays(levels: NDArray[Any], guide: NDArray[Any]) -> NDArray[Any]:
+    """Give the levels that are unlike those of other pixels with about the same guide."""
+    from scipy.ndimage import median_filter
+
+    # A running median leaves whatever only rises, or only falls, as it is.
+    ordered = levels[np.argsort(guide, kind="stable")].astype(np.int64)
+    return ordered[np.abs(ordered - median_filter(ordered, 63, mode="nearest")) > 2 * _ROUNDING]

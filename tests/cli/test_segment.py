@@ -61,6 +61,15 @@ def test_scribbles_choose_their_model_and_keep_their_colours():
         assert picture.convert("RGB").getpixel((23, 0)) == (255, 0, 0)
 
 
+@pytest.mark.parametrize("paper", [0, 255])
+def test_tiles_read_scribbles_as_a_whole_run_does(paper):
+    marks = np.full(TRUTH.shape, paper, np.uint8)
+    marks[2:14, 2:5], marks[2:14, 18:21] = 60, 160
+    gs.write_labels("marks.tif", marks)
+    graphseg("segment a.png -m lookalikes --scribbles marks.tif --tile 12 -o out.tif")
+    np.testing.assert_array_equal(gs.read_labels("out.tif"), TRUTH if paper else 100 * TRUTH - 40)
+
+
 @pytest.mark.parametrize("tiles", ["", "--tile 8"])
 def test_outside_the_mask_is_zero(tiles):
     mask = np.indices(TRUTH.shape)[0] > 8

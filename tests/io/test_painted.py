@@ -120,7 +120,9 @@ def test_colours_over_a_gray_export_are_read(tmp_path, image, palette):
     [
         (over(EXPORT[..., None] * np.uint8([0, 1, 0])), "picture whose colours"),
         (over(EXPORT, ["black", "white"]).convert("L"), "gray picture"),
-        (over(EXPORT, [RED, "white", BLUE]), "black or white strokes"),
+        (over(EXPORT, [RED, "white", BLUE]), "or gray strokes"),
+        (over(EXPORT, [RED, "gray", BLUE]), "or gray strokes"),
+        (over(255 - EXPORT, [RED, BLUE, (70, 70, 70)]), "or gray strokes"),
     ],
 )
 def test_strokes_that_may_be_the_picture_are_refused(tmp_path, picture, message):
@@ -129,13 +131,49 @@ def test_strokes_that_may_be_the_picture_are_refused(tmp_path, picture, message)
         read_scribbles(tmp_path / "a.png", Image(COUNTS))
 
 
-def test_white_is_paper_under_strokes_and_a_class_among_regions(tmp_path):
-    strokes = np.full((64, 64), 255, np.uint8)
-    strokes[10:13, 5:50], strokes[30:33, 5:50] = 0, 100
-    regions = np.where(DISC, 100, 255).astype(np.uint8)
-    for gray, wanted in (strokes, (strokes == 0) + 2 * (strokes == 100)), (regions, regions):
-        PIL.Image.fromarray(gray).save(tmp_path / "a.png")
-        np.testing.assert_array_equal(read_scribbles(tmp_path / "a.png"), wanted)
+def test_a_gray_stroke_is_noticed_however_thin_and_without_the_image(tmp_path):
+    picture = np.array(over(EXPORT, [RED]))
+    for rows, image in (slice(40, 41), Image(COUNTS)), (slice(40, 45), None):
+        picture[rows, 5:60] = 128
+        PIL.Image.fromarray(picture).save(tmp_path / "a.png")
+        with pytest.raises(InputError, match="or gray strokes"):
+            read_scribbles(tmp_path / "a.png", image)
+
+
+def test_an_export_may_show_one_channel_inverted(tmp_path):
+    over(255 - EXPORT).save(tmp_path / "a.png")
+    image = Image(np.stack([COUNTS.T[::-1], COUNTS]), channel_axis=0)
+    assert_marks_lie_on_strokes(read_scribbles(tmp_path / "a.png", image))
+
+
+def bars(paper, first, second, width, gap=4):
+    gray = np.full((64, 64), paper, np.uint8)
+    gray[4 : 4 + width, 4:60], gray[4 + width + gap : 4 + 2 * width + gap, 4:60] = first, second
+    return gray
+
+
+@pytest.mark.parametrize("width", [3, 8, 22])
+@pytest.mark.parametrize("first", [0, 40])
+@pytest.mark.parametrize("mode", ["L", "P", "RGB", "I;16"])
+def test_white_between_strokes_is_paper(tmp_path, width, first, mode):
+    gray = bars(255, first, 150, width)
+    picture = PIL.Image.fromarray(gray * np.uint16(257) if mode == "I;16" else gray)
+    picture.convert(mode).save(tmp_path / "a.png")
+    np.testing.assert_array_equal(read_scribbles(tmp_path / "a.png"), bars(0, 1, 2, width))
+
+
+def test_white_is_a_class_where_black_lies_between(tmp_path):
+    gray = np.where(DISC, 0, 255).astype(np.uint8)
+    gray[28:36, 28:36] = 100
+    PIL.Image.fromarray(gray).save(tmp_path / "a.png")
+    np.testing.assert_array_equal(read_scribbles(tmp_path / "a.png"), gray)
+
+
+@pytest.mark.parametrize("gray", [bars(255, 0, 150, 12, gap=0), bars(255, 150, 150, 12)])
+def test_white_that_may_be_either_is_refused(tmp_path, gray):
+    PIL.Image.fromarray(gray).save(tmp_path / "a.png")
+    with pytest.raises(InputError, match="the paper or the class 255"):
+        read_scribbles(tmp_path / "a.png")
 
 
 @pytest.mark.parametrize("width", [3, 5])

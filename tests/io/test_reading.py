@@ -120,6 +120,26 @@ def test_a_bare_array_that_could_be_colour_needs_its_axes(tmp_path):
             read_image(tmp_path / "a.npy", axes=axes)
 
 
+@pytest.mark.parametrize(("name", "save"), [("a.tif", tifffile.imwrite), ("a.npy", np.save)])
+def test_two_channels_saved_bare_are_not_taken_for_a_thin_volume(tmp_path, rng, name, save):
+    pixels = rng.integers(0, 256, (7, 6, 2), np.uint8)
+    save(tmp_path / name, pixels)
+    with pytest.raises(InputError, match=r"--axes.*YXC"):
+        read_image(tmp_path / name)
+    image = read_image(tmp_path / name, axes="YXC")
+    assert image.shape == (7, 6) and (image.data == pixels).all()
+
+
+@pytest.mark.parametrize(
+    ("shape", "remedy"), [((4, 6), "--axes"), ((4, 5, 6), "order"), ((8, 12, 10), "Resample")]
+)
+def test_a_mask_on_another_grid_is_told_its_own_remedy(tmp_path, volume, shape, remedy):
+    np.save(tmp_path / "a.npy", volume)
+    np.save(tmp_path / "mask.npy", np.ones(shape, bool))
+    with pytest.raises(InputError, match=remedy):
+        read_mask(tmp_path / "mask.npy", read_image(tmp_path / "a.npy"))
+
+
 @pytest.mark.parametrize("suffix", [".png", ".tif"])
 def test_alpha_is_no_colour(tmp_path, rng, suffix):
     pixels = rng.integers(1, 256, (6, 5, 4), np.uint8)

@@ -27,7 +27,7 @@ def write(path: Path, image: Image) -> None:
 
 
 def bare_axes(shape: tuple[int, ...]) -> str:
-    """Take every axis as spatial, unless the last could as well be colours."""
-    if len(shape) > 3 or (len(shape) == 3 and shape[-1] in (3, 4)):
+    """Take every axis as spatial, unless the last could as well be channels."""
+    if len(shape) > 3 or (len(shape) == 3 and shape[-1] in (2, 3, 4)):
         return "Q" * len(shape)
     return "ZYX"[3 - len(shape) :]

@@ -1,12 +1,12 @@
 """NRRD, with its header attached or detached, through pynrrd."""
 
 from functools import cache
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
 import nrrd
 import numpy as np
-from nrrd.reader import _determine_datatype
 from numpy.typing import NDArray
 
 from ...core.image import Image
@@ -31,7 +31,7 @@ def describe(path: Path, series: Series) -> Stored:
     pixels = cache(lambda: nrrd.read(str(path), index_order="C")[0])
     return Stored(
         tuple(int(n) for n in header["sizes"][::-1]),
-        _determine_datatype(header),
+        _dtype(header),
         axes[::-1],
         lambda key: pixels()[key],
         spacing={axes[i]: abs(lengths[i]) for i in spatial},
@@ -53,6 +53,12 @@ def write(path: Path, image: Image) -> None:
         header["space origin"] = affine[: data.ndim, 3]
         header |= {"space units": [image.unit] * data.ndim} if image.unit else {}
     nrrd.write(str(path), data, header, index_order="C", compression_level=1)
+
+
+def _dtype(header: Any) -> np.dtype[Any]:
+    """Have pynrrd read no values of the header's type, of which it knows the many names."""
+    empty = {"dimension": 1, "sizes": np.array([0]), "encoding": "raw", "endian": "little"}
+    return nrrd.read_data({**empty, "type": header["type"]}, BytesIO()).dtype
 
 
 def _axes(header: Any) -> str:

@@ -132,9 +132,14 @@ def _axes(letters: str, shape: tuple[int, ...]) -> str:
     """Give our letters. A pile of pages with no further description is a stack of slices."""
     axes = [letter if letter in "TCSZYX" else "Q" for letter in letters]
     unnamed = [i for i, letter in enumerate(letters) if letter in "IQ" and shape[i] > 1]
-    if len(unnamed) == 1 and "Z" not in axes:
+    # An array of (y, x, 2) that is saved as it is becomes y pages, each two pixels wide.
+    if len(unnamed) == 1 and "Z" not in axes and not _may_be_channels(letters, shape):
         axes[unnamed[0]] = "Z"
     return "".join(axes)
+
+
+def _may_be_channels(letters: str, shape: tuple[int, ...]) -> bool:
+    return letters[1:] == "YX" and shape[-1] <= 4 < min(shape[:-1])
 
 
 def _color(page: Any) -> str:

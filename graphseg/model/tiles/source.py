@@ -6,10 +6,12 @@ from typing import Any, Self
 
 from numpy.typing import NDArray
 
+from ...core.errors import InputError
 from ...core.image import Image, as_image
 from ...io.imagefile import ImageFile
+from ...io.painted import is_painted
 from ...io.reading import as_inside, as_labels, open_over, read_scribbles
-from ...io.registry import PathLike
+from ...io.registry import JPEG, PNG, PathLike
 from .layout import Box
 
 
@@ -30,14 +32,23 @@ class Source:
         if not scribbles:
             return cls(image.read, inside)
         marks = open_over(scribbles, image.outline)
-        if marks.stored.seekable and marks.stored.length("CS") == 1:
+        plain = marks.stored.length("CS") == 1 and marks.stored.palette is None
+        if plain and marks.format not in (PNG, JPEG) and _holds_values(marks):
             return cls(image.read, inside, _boxes_of(marks, as_labels))
-        # Painted strokes are told apart by the colours of the whole file.
-        return cls(image.read, inside, read_scribbles(scribbles, image.outline).__getitem__)
+        # Strokes are told apart by the colours of the whole file, and of the image under it.
+        return cls(image.read, inside, read_scribbles(scribbles, image.read()).__getitem__)
 
     def read(self, box: Box) -> Image:
         """Read a box, with its mask."""
         return as_image(self.pixels(box), mask=self.inside(box) if self.inside else None)
+
+
+def _holds_values(marks: ImageFile) -> bool:
+    """Tell whether the middle of a gray file leaves no doubt that it is not painted."""
+    try:
+        return not is_painted(marks.middle(), marks.stored, marks.name)
+    except InputError:
+        return False
 
 
 def _boxes_of(file: ImageFile, convert: Callable[..., Any]) -> Callable[[Box], NDArray[Any]]:
