@@ -10,6 +10,9 @@ from typing import Any, TypeAlias, TypeVar, cast
 
 import numba
 from numba.core import event
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
+from numpy.typing import NDArray
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -43,12 +46,20 @@ def lean_inline(function: Function) -> Function:
     return cast(Function, numba.njit(forceinline=True, error_model="numpy", **options)(function))
 
 
+def read_only(values: NDArray[Any]) -> NDArray[Any]:
+    """Give a view that cannot be written. Numba compiles anew for arrays that differ in that."""
+    if values.flags.writeable:
+        values = values.view()
+        values.setflags(write=False)
+    return values
+
+
 def _compile(function: Function, **options: Any) -> Function:
     # Numba notices edits only in a kernel's own file, but its cache files go by this name.
     function.__qualname__ += _imports_stamp(Path(function.__code__.co_filename))
     compiled = numba.njit(nogil=True, error_model="numpy", **options)(function)
     try:
-        compiled.enable_caching()
+        compiled._cache = _QuickCache(function)
     except RuntimeError:
         logging.getLogger("graphseg").debug("No writable cache for %s.", function.__name__)
     return compiled
@@ -63,6 +74,15 @@ def _imports_stamp(path: Path) -> str:
         if other.is_file() and b".jit import" in (text := other.read_bytes()):
             digest = zlib.crc32(text + _imports_stamp(other).encode(), digest)
     return f"_{digest:08x}" if digest else ""
+
+
+class _QuickCache(FunctionCache):
+    """Load a kernel with Numba's runtime alone. Its compiler takes long to import."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        rtsys.initialize(target_context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(sig, target_context)
 
 
 class _FirstCompilation(event.Listener):

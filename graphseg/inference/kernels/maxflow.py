@@ -15,6 +15,7 @@ from .flow import Flow
 
 FREE, SOURCE, SINK = 0, 1, 2
 _ROOT, _ORPHAN = 254, 255  # In place of a direction to the parent.
+_UNLIMITED = 2**63 - 1
 _TICK = 2**20  # A node's `checked` is a multiple of this, plus its depth.
 
 # The fields of a search's `state`: its nodes, its two queues, its clock and the steps it has made.
@@ -168,7 +169,7 @@ def _augment(flow: Flow, forest: Forest, state: State, node: Int, direction: Int
 
 @lean_inline
 def _narrowest(flow: Flow, forest: Forest, side: Int, node: Int) -> int:
-    least = np.iinfo(np.int64).max
+    least = _UNLIMITED
     while forest.parent[node] != _ROOT:
         up = uintp(forest.parent[node])
         least = min(least, _room_to_parent(flow, side, node, up))
