@@ -10,6 +10,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from .errors import InputError, unknown_name
 
+# The plain types come first, since asking an abstract class takes ten times as long.
+_WHOLE, _REAL = (int, Integral), (int, float, Real)
+
 
 def first_place(where: NDArray[np.bool_]) -> tuple[int, ...]:
     """Give the index of the first true entry, for an error message."""
@@ -31,7 +34,7 @@ def as_integer_array(values: ArrayLike, what: str) -> NDArray[np.integer]:
     """Give an array of native integers. Booleans and floats that are whole numbers count."""
     array = as_real_array(values, what)
     if array.dtype.kind in "iu":
-        return array.astype(array.dtype.newbyteorder("="), copy=False)
+        return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
     if array.dtype.kind == "b":
         return array.astype(np.uint8)
     fractional = ~np.isfinite(array) | (array != np.round(array))
@@ -75,7 +78,7 @@ def as_spacing(spacing: Sequence[float] | float, ndim: int) -> tuple[float, ...]
 
 def check_count(value: object, what: str, least: int = 1, most: float = math.inf) -> None:
     """Refuse anything but a whole number from ``least`` to ``most``."""
-    if isinstance(value, bool) or not isinstance(value, Integral):
+    if isinstance(value, bool) or not isinstance(value, _WHOLE):
         raise InputError(f"{what} must be a whole number, not {value!r}.")
     check_number(value, what, least, most)
 
@@ -84,7 +87,7 @@ def check_number(
     value: object, what: str, least: float = -math.inf, most: float = math.inf
 ) -> None:
     """Refuse anything but a finite number from ``least`` to ``most``."""
-    if not isinstance(value, Real) or not math.isfinite(value):
+    if not isinstance(value, _REAL) or not math.isfinite(value):
         raise InputError(f"{what} must be a finite number, not {value!r}.")
     if not least <= float(value) <= most:
         span = f"at least {least:g}" if most == math.inf else f"from {least:g} to {most:g}"

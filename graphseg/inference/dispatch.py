@@ -2,7 +2,7 @@
 
 from dataclasses import fields, is_dataclass, replace
 from time import perf_counter
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -75,20 +75,23 @@ def as_network(network: Any) -> MarkovNetwork:
 
 def as_engine(engine: str | Engine, **options: Any) -> Engine:
     """Give the engine of a name, or a copy of an engine object, with these options set."""
-    chosen: Any = engine_class(engine)() if isinstance(engine, str) else engine
-    if isinstance(chosen, type) or not all(hasattr(chosen, a) for a in ("name", "supports", "run")):
+    if isinstance(engine, str):
+        return engine_class(engine)(**_checked(options, engine_class(engine)))
+    if isinstance(engine, type) or not all(hasattr(engine, a) for a in ("name", "supports", "run")):
         raise InputError(
             f"An engine is a name, or an object with name, supports and run; not {engine!r}."
         )
-    if not options:
-        return chosen
-    known = engine_options(chosen)
+    return replace(cast(Any, engine), **_checked(options, engine)) if options else engine
+
+
+def _checked(options: dict[str, Any], engine: Any) -> dict[str, Any]:
+    known = engine_options(engine) if options else []
     for option in options:
         if option not in known:
-            raise unknown_name(f"option of engine {chosen.name!r}:", option, known)
-    return replace(chosen, **options)
+            raise unknown_name(f"option of engine {engine.name!r}:", option, known)
+    return options
 
 
-def engine_options(engine: Engine) -> list[str]:
+def engine_options(engine: Engine | type) -> list[str]:
     """Give the names of an engine's options: its fields, if it is a dataclass."""
     return [field.name for field in fields(engine) if field.init] if is_dataclass(engine) else []

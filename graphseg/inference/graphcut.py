@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from ..core.checks import check_choice
 from ..network.flat import FlatNetwork
 from .cuts.minimum import BACKENDS, minimum_cut
@@ -46,9 +44,6 @@ class GraphCut(BaseEngine):
         cut = minimum_cut(flat, self.backend, monitor)
         if cut is None:
             return Solution(self.start(flat) if start is None else start, "time_limit")
-        labels = cut.ones.astype(np.int32)
-        if flat.graph.mask is not None:
-            labels -= ~flat.graph.mask
-        energy = flat.energy(labels)
+        labels, energy = cut.labels, flat.energy(cut.labels)
         monitor.report(energy, lambda: labels, energy - cut.doubt)
         return Solution(labels, "optimal", energy - cut.doubt, energy=energy)

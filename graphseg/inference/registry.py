@@ -1,5 +1,6 @@
 """The engines by name. Each is imported on first use."""
 
+from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -23,6 +24,7 @@ ENGINES = {
 }
 
 
+@cache
 def engine_class(name: str) -> Any:
     """Give the class of a named engine."""
     check_choice(name, "engine", ENGINES)

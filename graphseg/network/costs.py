@@ -1,5 +1,6 @@
 """Arrays of costs: checking them, and multiplying them without losing a forbidden state."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -8,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ..core.checks import as_real_array, first_place
 from ..core.errors import InputError
+from ..core.jit import read_only
 from ..core.limits import check_memory
 from ..core.threads import each, spans
 from .graph import Graph
@@ -16,7 +18,7 @@ from .topology import EdgeArrays, Topology
 # Kernels read these as they are, which spares a copy of the largest arrays in a network.
 _NATIVE = tuple(map(np.dtype, (np.float64, np.float32, np.int32, np.int64)))
 
-_WORTH_A_THREAD = 2**18
+_FEW, _WORTH_A_THREAD = 9, 2**18
 
 
 def as_costs(
@@ -29,9 +31,10 @@ def as_costs(
 
     Entries outside the mask, which ``inside`` gives if it is needed, may be anything.
     """
-    if values.dtype not in _NATIVE or not values.flags.c_contiguous:
-        dtype = np.dtype(np.float32 if values.dtype.itemsize <= 2 else np.float64)
-        dtype = values.dtype if values.dtype in _NATIVE else dtype
+    is_native = values.dtype in _NATIVE
+    if not (is_native and values.flags.c_contiguous):
+        floats = np.float32 if values.dtype.itemsize <= 2 else np.float64
+        dtype = values.dtype if is_native else np.dtype(floats)
         check_memory(values.size * dtype.itemsize, f"A copy of {what.lower()}")
         values = np.array(values, dtype, order="C")
     if values.dtype.kind == "f" and not lowest(values) > -np.inf:
@@ -43,9 +46,7 @@ def as_costs(
             raise InputError(
                 f"{what}: {found} at {describe(place)}. Use a number, or +inf to forbid a state."
             )
-    view = values.view()
-    view.flags.writeable = False
-    return view
+    return read_only(values)
 
 
 def as_edge_arrays(
@@ -55,6 +56,8 @@ def as_edge_arrays(
 
     With no such axes, one number may stand for a block, or for all of them.
     """
+    if isinstance(values, int | float) and not tail:
+        return (_as_block(values, graph, 0, what, tail),) * len(graph.ends)
     blocks = _split_blocks(values, graph, what, tail)
     if len(blocks) != len(graph.ends):
         raise InputError(
@@ -120,6 +123,10 @@ def highest(values: NDArray[Any]) -> float:
 
 
 def _reduce(extreme: np.ufunc, values: NDArray[Any]) -> float:
+    if values.size <= _FEW:  # Python is quicker at so few than a call of NumPy is.
+        numbers = [0.0, *values.ravel().tolist()]
+        pick = min if extreme is np.minimum else max
+        return math.nan if any(map(math.isnan, numbers)) else float(pick(numbers))
     if values.size > _WORTH_A_THREAD and values.flags.c_contiguous:
         parts = [values.ravel()[span] for span in spans(values.size, _WORTH_A_THREAD)]
         values = np.array(each(extreme.reduce, parts))

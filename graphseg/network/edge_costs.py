@@ -2,12 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ..core.jit import read_only
 from ..core.limits import check_memory
 from .costs import finite_part, has_infinity, times, weighted
 from .graph import Graph
@@ -30,7 +31,10 @@ class SharedTable:
     def is_potts(self) -> bool:
         """Whether equal labels are free, and all unequal ones cost the same."""
         apart = self.table[0, -1]
-        return bool((self.table == np.where(np.eye(len(self.table)), 0, apart)).all())
+        others = np.count_nonzero(self.table != apart)  # These must be the diagonal, or none.
+        return not np.count_nonzero(self.table.diagonal()) and others == len(self.table) * bool(
+            apart
+        )
 
     def tally(self, labels: NDArray[np.int32]) -> Tally:
         """Add up the costs of a labelling."""
@@ -38,6 +42,8 @@ class SharedTable:
 
     def weighted(self, weight: float) -> "EdgeCosts":
         """Multiply by a weight, keeping forbidden pairs forbidden."""
+        if weight == 1:
+            return self
         if weight <= 0 and any(map(has_infinity, self.strength)):
             return self.as_tables().weighted(weight)
         return SharedTable(self.graph, weighted(self.table, weight), self.strength)
@@ -111,13 +117,23 @@ class EdgeTables:
 EdgeCosts: TypeAlias = SharedTable | LabelRewards | EdgeTables
 
 
+@lru_cache(maxsize=2)
+def potts_table(n_labels: int) -> NDArray[np.float64]:
+    """Give the table in which equal labels cost 0, and all others 1."""
+    return read_only(1 - np.eye(n_labels))
+
+
 def sum_edge_costs(
     parts: list[EdgeCosts], graph: Topology, n_labels: int
 ) -> tuple[EdgeCosts, float]:
     """Add edge costs in the cheapest shape that holds them. Give the sum, and a constant beside."""
-    parts = [part for part in parts if not isinstance(part, SharedTable) or part.table.any()]
+    parts = [
+        part for part in parts if not isinstance(part, SharedTable) or np.count_nonzero(part.table)
+    ]
+    if len(parts) == 1:
+        return parts[0], 0.0
     if not parts:
-        return SharedTable(graph, 1 - np.eye(n_labels), (np.zeros(()),) * len(graph.ends)), 0.0
+        return SharedTable(graph, potts_table(n_labels), (np.zeros(()),) * len(graph.ends)), 0.0
     shared: list[SharedTable] = []
     for part in parts:
         if isinstance(part, SharedTable):

@@ -20,7 +20,7 @@ def as_labels(
     stray = (given >= n_labels) | (given < (-1 if partial else 0))
     if graph.mask is not None:
         stray &= graph.mask
-    if stray.any():
+    if np.count_nonzero(stray):
         place = first_place(stray)
         unknown = ", or -1 for none" if partial else ""
         raise InputError(

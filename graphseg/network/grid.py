@@ -1,8 +1,10 @@
 """The implicit graph of an image: a shape, a neighbourhood, a spacing and a mask."""
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 from itertools import product
+from operator import sub
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -59,11 +61,7 @@ class Grid(Topology):
         self.spacing = (1.0,) * self.ndim if spacing is None else as_spacing(spacing, self.ndim)
         self.mask = as_mask(mask, self.shape, "the grid")
         self.offsets = _offsets(self.ndim, self.connectivity)
-        self.ends = tuple(map(_overlap, self.offsets))
-        self.block_shapes = tuple(
-            tuple(size - abs(step) for size, step in zip(self.shape, offset, strict=True))
-            for offset in self.offsets
-        )
+        self.ends, self.block_shapes = _blocks(self.shape, self.offsets)
 
     @property
     def edge_lengths(self) -> tuple[float, ...]:
@@ -103,14 +101,14 @@ class Grid(Topology):
 
 
 def _checked_shape(shape: Sequence[int] | int) -> tuple[int, ...]:
-    sizes = tuple(np.atleast_1d(shape).tolist())
+    sizes = tuple(np.array(shape, ndmin=1).tolist())
     if len(sizes) not in CONNECTIVITIES:
         raise InputError(
             f"A grid has 1, 2 or 3 axes, but the shape {sizes} has {len(sizes)}. "
             "Leave out channels, labels and time."
         )
     for size in sizes:
-        check_count(size, f"Each side of the grid {sizes}")
+        check_count(size, "Each side of a grid")
     return sizes
 
 
@@ -126,7 +124,13 @@ def _offsets(ndim: int, connectivity: int) -> tuple[tuple[int, ...], ...]:
     return tuple(sorted(near, key=np.count_nonzero))
 
 
-@cache
+@lru_cache
+def _blocks(shape: tuple[int, ...], offsets: tuple[tuple[int, ...], ...]) -> tuple[Any, Any]:
+    """Give the ends and the shape of each offset's block of edges."""
+    shapes = tuple(tuple(map(sub, shape, map(abs, offset))) for offset in offsets)
+    return tuple(map(_overlap, offsets)), shapes
+
+
 def _overlap(offset: tuple[int, ...]) -> tuple[tuple[slice, ...], tuple[slice, ...]]:
     leaving = {1: slice(None, -1), 0: slice(None), -1: slice(1, None)}
     return tuple(leaving[step] for step in offset), tuple(leaving[-step] for step in offset)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Hashable, Mapping, Sequence
 from copy import copy
+from itertools import accumulate, pairwise
 from types import MappingProxyType
 from typing import Any, Self
 
@@ -12,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from ..core.checks import as_real_array, check_count, check_number
 from ..core.errors import InputError, unknown_name
 from ..core.image import ImageLike, as_image
+from ..core.jit import read_only
 from ..core.limits import MAX_LABELS, check_memory
 from .edge_costs import sum_edge_costs
 from .evidence import as_labels, evidence_array
@@ -153,16 +155,16 @@ class MarkovNetwork:
     @property
     def weights(self) -> NDArray[np.float64]:
         """All weights as one read-only vector. Assign a whole new vector to change them."""
-        weights = np.concatenate([np.empty(0), *self._weights.values()])
-        weights.flags.writeable = False
-        return weights
+        return read_only(np.concatenate([np.empty(0), *self._weights.values()]))
 
     @weights.setter
     def weights(self, weights: ArrayLike | Mapping[str, ArrayLike]) -> None:
         if not isinstance(weights, Mapping):
-            sizes = [term.n_weights for term in self._terms.values()]
-            parts = np.split(_as_weights(weights, sum(sizes), "The weights"), np.cumsum(sizes))
-            weights = dict(zip(self._terms, parts[:-1], strict=True))
+            ends = [0, *accumulate(term.n_weights for term in self._terms.values())]
+            vector = _as_weights(weights, ends[-1], "The weights")
+            parts = (vector[start:stop] for start, stop in pairwise(ends))
+            self._weights = dict(zip(self._terms, parts, strict=True))
+            return
         changed = dict(self._weights)
         for name, weight in weights.items():
             if name not in changed:
@@ -300,10 +302,12 @@ class MarkovNetwork:
 
 
 def _as_weights(weight: ArrayLike, count: int, what: str) -> NDArray[np.float64]:
+    if isinstance(weight, float) and math.isfinite(weight):
+        return np.array([weight] * count)
     weights = as_real_array(weight, what).astype(np.float64)
     if weights.ndim and weights.size != count:
         raise InputError(f"{what} must be {count} numbers, not {weights.size}.")
-    if not np.isfinite(weights).all():
+    if np.count_nonzero(np.isfinite(weights)) < weights.size:
         raise InputError(f"{what} must be finite. To forbid a state, make its cost +inf.")
     return weights.ravel() if weights.ndim else np.full(count, weights)
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..core.jit import read_only
 from .costs import check_some_label_allowed, weighted
 from .terms import NodeTerm, Term
 from .topology import Topology
@@ -18,14 +19,12 @@ def sum_node_costs(
 ) -> NDArray[Any]:
     """Give the read-only sum of ``(costs, weight)`` pairs. One array of weight 1 is not copied."""
     if len(parts) == 1:
-        total = weighted(*parts[0]).view()
-    else:
-        total = np.zeros((*graph.shape, n_labels))
-        for costs, weight in parts:
-            add_weighted(total, costs, weight)
-        check_some_label_allowed(total, graph, "The terms together")
-    total.flags.writeable = False
-    return total
+        return read_only(weighted(*parts[0]))
+    total = np.zeros((*graph.shape, n_labels))
+    for costs, weight in parts:
+        add_weighted(total, costs, weight)
+    check_some_label_allowed(total, graph, "The terms together")
+    return read_only(total)
 
 
 def node_part(term: Term, weights: NDArray[np.float64]) -> tuple[Any, float]:

@@ -1,15 +1,18 @@
 """Add up the costs of a labelling in float64. Labels below zero lie outside the mask."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy import uintp
 from numpy.typing import NDArray
 
-from ..core.jit import lean_kernel
+from ..core.jit import float_kernel, lean_kernel, read_only
 from ..core.threads import each
-from .grid import Grid
+from .rows import RUN, Rows, edge_rows, row_start, run_agrees
 from .topology import EdgeArrays, Topology
+
+Pair: TypeAlias = tuple[Any, Any]
 
 _PART = 2**17  # Fewer nodes than this are not worth a thread.
 
@@ -28,83 +31,82 @@ class Tally(NamedTuple):
 
 def tally_nodes(costs: NDArray[Any], labels: NDArray[np.int32]) -> Tally:
     """Add up ``(*shape, K)`` node costs."""
-    costs, labels = costs.reshape(-1, costs.shape[-1]), labels.ravel()
-    # The parts do not depend on the number of threads, so neither does the sum's rounding.
-    parts = [slice(start, start + _PART) for start in range(0, labels.size, _PART)]
-    return _add_up(lambda part: _sum_nodes(costs[part], labels[part]), parts, labels.size)
+    return Tally(*sum_over_nodes(_sum_nodes, costs, labels))
 
 
 def tally_edges(
     graph: Topology, table: NDArray[np.float64], strength: EdgeArrays, labels: NDArray[np.int32]
 ) -> Tally:
     """Add up each edge's strength times its entry in one table."""
-    agreeing_is_free = not table.diagonal().any()
-
-    def sum_block(block: int) -> tuple[float, int]:
-        if isinstance(graph, Grid):
-            first, second = (labels.ravel()[_corner(graph, end) :] for end in graph.ends[block])
-        else:
-            first, second = (labels[end] for end in graph.ends[block])
-        shapes = _in_3d(graph.block_shapes[block]), _in_3d(graph.shape)
-        return _sum_edges(table, agreeing_is_free, strength[block].ravel(), first, second, *shapes)
-
-    return _add_up(sum_block, range(len(strength)), labels.size)
+    return Tally(*sum_over_edges(_sum_edges, graph, strength, labels, read_only(table)))
 
 
-def _in_3d(shape: tuple[int, ...]) -> tuple[int, int, int]:
-    *_, depth, height, width = 1, 1, *shape
-    return depth, height, width
+def sum_over_nodes(
+    sums: Callable[..., Pair], costs: NDArray[Any], labels: NDArray[np.int32], *more: Any
+) -> Pair:
+    """Add up what the kernel ``sums(costs, labels, *more)`` gives for each part of the nodes."""
+    costs, labels = read_only(costs.reshape(-1, costs.shape[-1])), labels.ravel()
+    if labels.size <= _PART:
+        return sums(costs, labels, *more)
+    # The parts do not depend on the number of threads, so neither does the sum's rounding.
+    parts = [slice(start, start + _PART) for start in range(0, labels.size, _PART)]
+    return _add_up(each(lambda part: sums(costs[part], labels[part], *more), parts))
 
 
-def _corner(grid: Grid, end: tuple[slice, ...]) -> int:
-    """Give the number of the first node that one end of a block picks."""
-    number = 0
-    for size, along in zip(grid.shape, end, strict=True):
-        number = number * size + (along.start or 0)
-    return number
+def sum_over_edges(
+    sums: Callable[..., Pair],
+    graph: Topology,
+    values: EdgeArrays,
+    labels: NDArray[np.int32],
+    *more: Any,
+) -> Pair:
+    """Add up what the kernel ``sums(values, first, second, rows, *more)`` gives for each block."""
+
+    def of_block(block: int) -> Pair:
+        return sums(read_only(values[block].ravel()), *edge_rows(graph, block, labels), *more)
+
+    return _add_up((each if labels.size > _PART else map)(of_block, range(len(values))))
 
 
-def _add_up(work: Callable[[Any], tuple[float, int]], parts: Sequence[Any], size: int) -> Tally:
-    sums = each(work, parts) if size > _PART else list(map(work, parts))
-    return Tally(sum((finite for finite, _ in sums), 0.0), sum(count for _, count in sums))
+def _add_up(pairs: Iterable[Pair]) -> Pair:
+    firsts, seconds = zip(*pairs, strict=True)
+    return sum(firsts), sum(seconds)
 
 
-@lean_kernel
+@float_kernel
 def _sum_nodes(costs: NDArray[Any], labels: NDArray[np.int32]) -> tuple[float, int]:
     finite, forbidden = 0.0, 0
     for node in range(labels.size):
-        if labels[node] >= 0:
-            cost = np.float64(costs[node, np.uint32(labels[node])])
-            if cost == np.inf:
-                forbidden += 1
-            else:
-                finite += cost
+        cost = np.float64(costs[node, np.uint32(max(labels[node], 0))])
+        cost = cost if labels[node] >= 0 else 0.0
+        finite += 0.0 if cost == np.inf else cost
+        forbidden += cost == np.inf
     return finite, forbidden
 
 
 @lean_kernel
 def _sum_edges(
-    table: NDArray[np.float64],
-    agreeing_is_free: bool,
     strength: NDArray[Any],
     first: NDArray[np.int32],
     second: NDArray[np.int32],
-    block_shape: tuple[int, int, int],
-    shape: tuple[int, int, int],
+    rows: Rows,
+    table: NDArray[np.float64],
 ) -> tuple[float, int]:
     """Walk a block row by row. A ``strength`` of size 1 serves every edge."""
-    finite, forbidden = 0.0, 0
-    depth, height, width = block_shape
+    finite, forbidden, agreeing_is_free = 0.0, 0, True
+    for label in range(len(table)):
+        agreeing_is_free &= table[label, label] == 0
+    depth, height, width, _, _ = rows
     for row in range(depth * height):
-        start = (row // height * shape[1] + row % height) * shape[2]
-        ends, others = first[start:], second[start:]
-        for x in range(width):
-            a, b = ends[x], others[x]
-            if (a == b and agreeing_is_free) or a < 0 or b < 0:
+        ends, others = first[row_start(rows, row) :], second[row_start(rows, row) :]
+        for start in range(0, width, RUN):
+            if agreeing_is_free and start + RUN <= width and run_agrees(ends, others, start):
                 continue
-            cost = table[a, b] * strength[row * width + x if strength.size > 1 else 0]
-            if cost < np.inf:
-                finite += cost
-            elif cost == np.inf:  # What remains is NaN: zero times infinity, which is zero.
-                forbidden += 1
+            for x in range(uintp(start), uintp(min(start + RUN, width))):
+                a, b = ends[x], others[x]
+                if a >= 0 and b >= 0:
+                    edge = uintp(row * width) + x if strength.size > 1 else uintp(0)
+                    cost = table[uintp(a), uintp(b)] * strength[edge]
+                    finite += cost if cost < np.inf else 0.0  # NaN is zero times infinity: zero.
+                    forbidden += cost == np.inf
     return finite, forbidden

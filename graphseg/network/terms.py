@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from copy import copy
 from operator import call
 from typing import Any, Self, TypeAlias
 
@@ -11,17 +10,18 @@ from numpy.typing import ArrayLike, NDArray
 
 from ..core.checks import as_real_array
 from ..core.errors import InputError
-from ..core.jit import kernel
+from ..core.jit import kernel, read_only
 from .costs import (
     as_costs,
     as_edge_arrays,
     check_some_label_allowed,
     finite_part,
     has_infinity,
+    lowest,
     times,
     weighted,
 )
-from .edge_costs import EdgeCosts, EdgeTables, SharedTable
+from .edge_costs import EdgeCosts, EdgeTables, SharedTable, potts_table
 from .tally import tally_nodes
 from .topology import Topology
 
@@ -45,8 +45,7 @@ class Term(ABC):
 
     def bind(self, graph: Topology, n_labels: int) -> Self:
         """Give a copy that belongs to a graph, once its arrays are found to fit it."""
-        bound = copy(self)
-        bound.graph = graph
+        bound = self._with(graph=graph)
         bound._check(n_labels)
         return bound
 
@@ -80,9 +79,9 @@ class Term(ABC):
     def mapped(self, on_nodes: ArrayMap, on_edges: Sequence[ArrayMap]) -> Self:
         """Give a copy to bind anew, with its arrays on the nodes or on each edge block changed."""
 
-    def _with(self, **arrays: Any) -> Self:
-        changed = copy(self)
-        vars(changed).update(arrays)
+    def _with(self, **attributes: Any) -> Self:
+        changed = object.__new__(type(self))
+        vars(changed).update(vars(self), **attributes)
         return changed
 
 
@@ -124,7 +123,7 @@ class NodeTerm(Term):
 
     def evaluate(self, labels: NDArray[np.int32]) -> tuple[NDArray[np.float64], bool]:
         finite, forbidden = tally_nodes(self.costs, labels)
-        return np.full(self.n_weights, finite), not forbidden
+        return np.array([finite] * self.n_weights), not forbidden
 
     def expected_features(
         self, marginals: NDArray[np.float64], edge_marginals: NDArray[np.float64]
@@ -185,17 +184,15 @@ class EdgeTerm(Term):
         self.strength = strength
 
     def _check(self, n_labels: int) -> None:
-        table = 1 - np.eye(n_labels) if self.table is None else self.table
         strength = as_edge_arrays(self.strength, self.graph, "The strength")
-        if _is_one_table(table):
-            shared = _as_table(table, n_labels)
-            for block in strength:
-                _check_signs(block, shared)
-            self.costs = SharedTable(self.graph, shared, strength)
-            return
-        tables = as_edge_arrays(table, self.graph, "The edge tables", (n_labels, n_labels))
-        scaled = (_scaled(*block) for block in zip(strength, tables, strict=True))
-        self.costs = EdgeTables(self.graph, tuple(scaled))
+        if self.table is None:
+            self.costs = SharedTable(self.graph, potts_table(n_labels), strength)
+        elif _is_one_table(self.table):
+            self.costs = SharedTable(self.graph, _as_table(self.table, n_labels), strength)
+            _check_signs(self.costs)
+        else:
+            tables = as_edge_arrays(self.table, self.graph, "The edge tables", (n_labels, n_labels))
+            self.costs = EdgeTables(self.graph, tuple(map(_scaled, strength, tables)))
 
     def weighted(self, weights: NDArray[np.float64]) -> EdgeCosts:
         return self.costs.weighted(weights[0])
@@ -232,8 +229,7 @@ class EdgeTerm(Term):
 def sum_by_bin(rows: NDArray[Any], bins: NDArray[np.integer], n_bins: int) -> NDArray[np.float64]:
     """Add up ``(n, F)`` rows into ``(n_bins, F)``, each in the bin that it names; −1 is none."""
     sums = np.zeros((n_bins, rows.shape[1]))
-    plain = np.ascontiguousarray(rows, np.result_type(rows, np.float32)).view()
-    plain.flags.writeable = False  # Numba would compile a second kernel for writable arrays.
+    plain = read_only(np.ascontiguousarray(rows, np.result_type(rows, np.float32)))
     _add_rows(plain, bins.astype(np.intp), sums)
     return sums
 
@@ -268,9 +264,10 @@ def _scaled(strength: NDArray[Any], tables: NDArray[Any]) -> NDArray[Any]:
     return as_costs(times(strength[..., None, None], tables), "The strength times the tables")
 
 
-def _check_signs(strength: NDArray[Any], table: NDArray[np.float64]) -> None:
-    negative_times_infinity = has_infinity(table) and (strength < 0).any()
-    if negative_times_infinity or (table.min() < 0 and has_infinity(strength)):
+def _check_signs(costs: SharedTable) -> None:
+    table, strength = costs.table, costs.strength
+    negative_times_infinity = has_infinity(table) and min(map(lowest, strength)) < 0
+    if negative_times_infinity or (lowest(table) < 0 and any(map(has_infinity, strength))):
         raise InputError(
             "An infinite strength or table entry meets a negative one, which makes a cost of "
             "-inf. Keep both at or above 0 where either is infinite."

@@ -25,10 +25,15 @@ _FEW_NODES = 1024
 
 
 class Cut(NamedTuple):
-    """The nodes that take label 1, and the most by which any other choice could be cheaper."""
+    """A labelling, −1 outside the mask, and the most by which any other could be cheaper."""
 
-    ones: NDArray[np.bool_]
+    labels: NDArray[np.int32]
     doubt: float
+
+    @property
+    def ones(self) -> NDArray[np.bool_]:
+        """The nodes that take label 1."""
+        return self.labels == 1
 
 
 def minimum_cut(flat: FlatNetwork, backend: str, monitor: Monitor) -> Cut | None:
@@ -49,21 +54,19 @@ def minimum_cut(flat: FlatNetwork, backend: str, monitor: Monitor) -> Cut | None
         check_unchanged(limit)
         rounding = Rounding.fitting(limit, degree, bits)
         if grid:
-            ones = cut_grid(grid, problem, rounding, monitor)
+            labels = cut_grid(grid, problem, rounding, monitor)
         else:
-            ones = cut_graph(problem, rounding, monitor)
-        if ones is None:
+            labels = cut_graph(problem, rounding, monitor)
+        if labels is None:
             return None
         if bits == NARROW and rounding.scale >= 1 and problem.is_whole():
-            return Cut(ones, 0.0)
-        nodes, edges = problem.payments(ones)
-        value = float(nodes.sum() + edges.sum())
+            return Cut(labels, 0.0)
+        value, doubt = problem.value(labels, rounding)
         check_unchanged(value)
         if value == np.inf:
-            return Cut(ones, 0.0)
-        doubt = rounding.loss(nodes, edges)
+            return Cut(labels, 0.0)
         if doubt <= _TOLERANCE[bits] * value or (bits == WIDE and 4 * value >= limit):
-            return Cut(ones, doubt)
+            return Cut(labels, doubt)
         limit, bits = min(limit, 2 * value), WIDE
 
 

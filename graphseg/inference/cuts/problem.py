@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ...core.threads import each, limit_threads, spans
 from ...network.costs import finite_part, has_infinity, highest, times, zero_outside
 from ...network.edge_costs import SharedTable
 from ...network.flat import FlatNetwork
 from ...network.graph import Graph
+from ...network.tally import sum_over_edges, sum_over_nodes
 from ...network.topology import EdgeArrays, Topology
-
-_WORTH_A_THREAD = 2**16
+from ..kernels.rounding import paid_by_edges, paid_by_nodes
+from .rounding import Rounding
 
 
 class Capacities(NamedTuple):
@@ -44,11 +44,12 @@ class CutProblem:
     def largest_capacity(self) -> float:
         """Give the most that any edge can pay."""
         ways = (self.rising,) if self.is_symmetric else (self.rising, self.falling)
-        return max(factor and factor * _largest(self.graph, blocks) for blocks, factor in ways)
+        return max(factor * _largest(self.graph, blocks) for blocks, factor in ways)
 
     def finite_total(self) -> float:
         """Give the sum of all that is finite: no allowed labelling pays more."""
-        total = finite_part(_difference(self.graph.pack(self.costs))).sum()
+        first, second = self.graph.pack(self.costs).T
+        total = finite_part(np.abs(np.subtract(first, second, dtype=np.float64))).sum()
         for way in (self.rising, self.falling):
             capacities = times(self.graph.pack_edges(way.blocks), np.array(way.factor))
             total += finite_part(capacities).sum()
@@ -62,40 +63,16 @@ class CutProblem:
             for values in blocks
         )
 
-    def payments(self, ones: NDArray[np.bool_]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        """Give what the nodes and the edges pay if the nodes in ``ones`` take label 1."""
-        parts = spans(ones.size, _WORTH_A_THREAD)
-        ways: list[tuple[Capacities, np.ufunc]] = [(self.rising, np.not_equal)]
-        if not self.is_symmetric:
-            ways = [(self.rising, np.less), (self.falling, np.greater)]
-        cuts = [
-            (block, *way) for way in ways if way[0].factor for block in range(len(way[0].blocks))
-        ]
-        with limit_threads(len(parts)):
-            nodes = each(lambda part: self._paid_by_nodes(ones, part), parts)
-            edges = each(lambda cut: self._paid_by_edges(ones, *cut), cuts)
-        return np.concatenate(nodes), np.concatenate([np.empty(0), *edges])
-
-    def _paid_by_nodes(self, ones: NDArray[np.bool_], part: slice) -> NDArray[np.float64]:
-        costs = self.costs.reshape(-1, 2)[part]
-        against = ones.ravel()[part] != (costs[:, 1] < costs[:, 0])
-        if self.graph.mask is not None:
-            against &= self.graph.mask.ravel()[part]
-        return _difference(costs.take(np.flatnonzero(against), axis=0))
-
-    def _paid_by_edges(
-        self, ones: NDArray[np.bool_], block: int, way: Capacities, is_cut: np.ufunc
-    ) -> NDArray[np.float64]:
-        cut = is_cut(*(ones.view(np.uint8)[end] for end in self.graph.ends[block]))
-        if (exists := self.graph.edge_mask(block)) is not None:
-            cut &= exists
-        values = way.blocks[block]
-        paid = (
-            values.take(np.flatnonzero(cut))
-            if values.ndim
-            else values.repeat(np.count_nonzero(cut))
-        )
-        return paid * np.float64(way.factor)
+    def value(self, labels: NDArray[np.int32], rounding: Rounding) -> tuple[float, float]:
+        """Give what a labelling pays, and how much of that the rounding leaves out."""
+        scale, edge_limit, node_limit, _ = rounding
+        paid, hidden = sum_over_nodes(paid_by_nodes, self.costs, labels, node_limit, scale)
+        ways = [(self.rising, -1)] if self.is_symmetric else [(self.rising, 1), (self.falling, 0)]
+        for (blocks, factor), never_from in ways:
+            options = factor, never_from, edge_limit, scale
+            more = sum_over_edges(paid_by_edges, self.graph, blocks, labels, *options)
+            paid, hidden = paid + more[0], hidden + more[1]
+        return paid, hidden
 
 
 def _largest(graph: Topology, blocks: EdgeArrays) -> float:
@@ -106,20 +83,21 @@ def _largest(graph: Topology, blocks: EdgeArrays) -> float:
     )
 
 
-def _difference(costs: NDArray[Any]) -> NDArray[np.float64]:
-    return np.abs(np.subtract(costs[:, 0], costs[:, 1], dtype=np.float64))
-
-
 def as_cut_problem(flat: FlatNetwork) -> CutProblem:
     """Rewrite a submodular network with two labels. The usual kinds need no copy."""
     pairs = flat.pairs
     if isinstance(pairs, SharedTable) and not has_infinity(pairs.table):
         (same, rising), (falling, same_too) = pairs.table.tolist()
         if same == same_too <= min(rising, falling):
-            up = Capacities(pairs.strength, rising - same)
-            down = up if rising == falling else Capacities(pairs.strength, falling - same)
+            up = _scaled(pairs.strength, rising - same)
+            down = up if rising == falling else _scaled(pairs.strength, falling - same)
             return CutProblem(flat.graph, flat.costs, up, down)
     return _from_tables(flat.graph, flat.costs, pairs.as_tables().tables)
+
+
+def _scaled(strength: EdgeArrays, factor: float) -> Capacities:
+    # Zero times an infinite strength is zero.
+    return Capacities(strength if factor else (np.zeros(()),) * len(strength), factor)
 
 
 def _from_tables(graph: Topology, costs: NDArray[Any], blocks: EdgeArrays) -> CutProblem:

@@ -22,14 +22,14 @@ _QUICK_EDGES = 150_000
 
 def cut_graph(
     problem: CutProblem, rounding: Rounding, monitor: Monitor
-) -> NDArray[np.bool_] | None:
-    """Give the fewest nodes that take label 1 in a minimum, or ``None`` if time runs out."""
+) -> NDArray[np.int32] | None:
+    """Give the minimum with the fewest 1s, or ``None`` if time runs out."""
     import maxflow
 
     graph = problem.graph
     n_nodes, n_edges = graph.n_nodes, graph.n_edges
     if n_nodes == 0:
-        return np.zeros(graph.shape, bool)
+        return np.full(graph.shape, -1, np.int32)
     check_memory(100 * n_nodes + 120 * n_edges, f"A cut of {n_edges:,} edges by PyMaxflow")
 
     def solve() -> NDArray[np.bool_]:
@@ -50,7 +50,7 @@ def cut_graph(
 
     apart = n_edges > _QUICK_EDGES and hasattr(os, "fork")
     ones = _in_child_process(solve, monitor) if apart else solve()
-    return None if ones is None else graph.unpack(ones, fill=False)
+    return None if ones is None else graph.unpack(ones.astype(np.int32))
 
 
 def _in_child_process(

@@ -27,15 +27,11 @@ class Rounding(NamedTuple):
         A node that outweighs all of its edges gets its way by any margin, so its clip is harmless.
         The scale is a power of two, which leaves whole numbers exact.
         """
-        exponent = math.frexp(edge_limit)[1] + (2 * degree + 1).bit_length()
+        mantissa, exponent = math.frexp(edge_limit)
+        exponent += math.frexp(mantissa * (2 * degree + 2))[1]
         scale = math.ldexp(1, min(bits - exponent, 1000))
         return cls(scale, edge_limit, edge_limit * (degree + 0.5), bits)
 
     def whole(self, costs: NDArray[Any], limit: float) -> NDArray[np.float64]:
         """Round costs, under one of the two limits."""
         return np.trunc(np.clip(costs, -limit, limit) * self.scale)
-
-    def loss(self, nodes: NDArray[np.float64], edges: NDArray[np.float64]) -> float:
-        """Give how much of these payments the rounding leaves out."""
-        parts = (nodes, self.node_limit), (edges, self.edge_limit)
-        return sum(float((p - self.whole(p, limit) / self.scale).sum()) for p, limit in parts)

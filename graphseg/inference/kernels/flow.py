@@ -37,15 +37,6 @@ class Flow(NamedTuple):
 
 
 @lean_kernel
-def fill_excess(excess: NDArray[Any], costs: NDArray[Any], scale: float, limit: float) -> None:
-    """Round the differences of ``(N, 2)`` costs, which may be anything outside a mask."""
-    for node in range(excess.size):
-        gain: float = np.float64(costs[node, 0]) - np.float64(costs[node, 1])
-        gain = gain if gain < limit else limit
-        excess[node] = excess.dtype.type(max(gain, -limit) * scale)
-
-
-@lean_kernel
 def conflicts(flow: Flow, samples: int) -> float:
     """Estimate the share of the nodes that have excess, and room to a neighbour that has none."""
     size, count = flow.excess.size, 0

@@ -1,0 +1,58 @@
+"""A block of edges as rows that a kernel can walk, on a grid or a graph alike."""
+
+import math
+from functools import lru_cache
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..core.jit import lean_inline
+from .grid import Grid
+from .topology import Topology
+
+# A block's depth, height and width; then the nodes in a plane and in a row of its grid.
+Rows: TypeAlias = tuple[int, int, int, int, int]
+
+# Kernels look at this many edges at once, to skip those that lie inside a region.
+RUN = 32
+
+
+def edge_rows(
+    graph: Topology, block: int, values: NDArray[Any]
+) -> tuple[NDArray[Any], NDArray[Any], Rows]:
+    """Give node values from the first and from the second end of a block's first edge onwards."""
+    if isinstance(graph, Grid):
+        first, second, rows = grid_rows(graph.shape, graph.offsets[block])
+        listed = values.ravel()
+        return listed[first:], listed[second:], rows
+    first_ends, second_ends = graph.ends[block]
+    return values.take(first_ends), values.take(second_ends), (1, 1, len(first_ends), 0, 0)
+
+
+@lru_cache(maxsize=1024)
+def grid_rows(shape: tuple[int, ...], offset: tuple[int, ...]) -> tuple[int, int, Rows]:
+    """Give the numbers of the two ends of an offset's first edge, and the rows of its block."""
+    sides, steps = (1, 1, *shape)[-3:], (0, 0, *offset)[-3:]
+    strides = [math.prod(sides[axis + 1 :]) for axis in range(3)]
+    first = sum(stride for stride, step in zip(strides, steps, strict=True) if step < 0)
+    second = sum(stride for stride, step in zip(strides, steps, strict=True) if step > 0)
+    depth, height, width = (side - abs(step) for side, step in zip(sides, steps, strict=True))
+    return first, second, (depth, height, width, strides[0], strides[1])
+
+
+@lean_inline
+def row_start(rows: Rows, row: int) -> int:
+    """Give how many nodes lie between the start of a block and that of one of its rows."""
+    _, height, _, plane, line = rows
+    return row // height * plane + row % height * line
+
+
+@lean_inline
+def run_agrees(first: NDArray[np.int32], second: NDArray[np.int32], start: int) -> bool:
+    """Tell whether the `RUN` edges from ``start`` all have equal labels at their two ends."""
+    differences = np.int32(0)
+    for i in range(RUN):
+        place = np.uintp(start + i)
+        differences = np.int32(differences | (first[place] ^ second[place]))
+    return differences == 0
