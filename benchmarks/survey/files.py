@@ -14,7 +14,7 @@ import PIL.Image
 import SimpleITK
 import tifffile
 import zarr
-from skimage.measure import label, marching_cubes
+from skimage.measure import find_contours, label, marching_cubes
 
 import graphseg as gs
 from graphseg.io.tables import write_table
@@ -24,6 +24,7 @@ from .memory import command
 from .table import IMAGES, Job, Row
 
 STACKS = (8, 8, 8), (32, 256, 256), (80, 512, 512)
+PAINTED = (64, 64), *IMAGES[1:]
 TILED = (16, 16, 16), (96, 96, 96), (207, 207, 207)
 
 _folder, _numbers = TemporaryDirectory(), count()
@@ -135,9 +136,9 @@ def writing(kind, shape):
 
 
 def strokes(shape):
-    """Give two classes of marks, in stripes three pixels wide that cover a quarter."""
-    stripes = inputs.threads(shape, 8)
-    return ((stripes == 0) + 2 * (stripes == 4)).astype(np.uint8)
+    """Give two classes of marks, in stripes three pixels wide that cover an eighth."""
+    stripes = inputs.threads(shape, 16)
+    return ((stripes == 0) + 2 * (stripes == 8)).astype(np.uint8)
 
 
 def painted(shape, paper):
@@ -155,7 +156,9 @@ def painted(shape, paper):
 def meshes(shape):
     inside = inputs.regions(shape, 4, grain=3) == 3
     work = partial(gs.write_meshes, new_path(".vtk"), label(inside), overwrite=True)
-    return Job(work, inside, partial(marching_cubes, inside, 0.5))
+    return Job(
+        work, peer=partial(marching_cubes if len(shape) == 3 else find_contours, inside, 0.5)
+    )
 
 
 def table(shape):
@@ -196,11 +199,16 @@ ROWS = [
     of_format("`read_scribbles`, TIFF", "TIFF", reading, read=gs.read_scribbles, make=strokes),
     of_format("`read_scribbles`, gray PNG", "PNG", reading, read=gs.read_scribbles, make=strokes),
     *(
-        Row(f"`read_scribbles`, colours on {paper}", partial(painted, paper=paper), peer="Pillow")
+        Row(
+            f"`read_scribbles`, colours on {paper}",
+            partial(painted, paper=paper),
+            PAINTED,
+            "Pillow",
+        )
         for paper in ("transparent", "white", "an export")
     ),
     *(of_format(f"`write_labels`, {kind}", kind, writing) for kind in FORMATS if kind != "JPEG"),
-    Row("`write_meshes`, outlines", meshes),
+    Row("`write_meshes`, outlines", meshes, peer="find_contours"),
     Row("`write_meshes`, surfaces", meshes, ((8,) * 3, (48,) * 3, (103,) * 3), "marching_cubes"),
     Row("a table", table, ((10, 10), (1000, 10), (10000, 10)), "pandas"),
     Row("`predict` in tiles, 2 classes", tiled, TILED, "whole"),

@@ -65,7 +65,7 @@ class ImageFile:
     def _counts(self, axis: str) -> bool:
         return axis != "Z" or self.stored.length("Z") > 1
 
-    @property
+    @cached_property
     def shape(self) -> tuple[int, ...]:
         """The spatial shape."""
         return tuple(self.stored.length(axis) for axis in self.space)

@@ -8,12 +8,14 @@ from numpy.typing import NDArray
 
 from ..core.image import Image
 from .paper import (
-    PLACES,
     TOLERANCE,
     changes_to,
     cores,
     decode,
+    encode,
     find_paper,
+    has_many_shades,
+    is_colored,
     is_on_white_paper,
     paint_over_picture,
     shows_picture,
@@ -30,7 +32,7 @@ def is_painted(samples: NDArray[Any], stored: Stored, name: str) -> bool:
         return _is_painted_with_palette(samples[..., 0], stored.palette, name)
     colors = samples[..., :-1] if stored.alpha else samples
     gray = colors[..., 0]
-    if "S" in stored.axes and (colors != colors[..., :1]).any():
+    if "S" in stored.axes and is_colored(colors):
         return True
     if shows_picture(gray) or (gray.dtype == np.uint8 and _has_soft_edges(gray)):
         return True
@@ -56,11 +58,13 @@ def _is_painted_with_palette(indices: NDArray[Any], palette: NDArray[np.uint8], 
 
 def _has_soft_edges(indices: NDArray[Any]) -> bool:
     """Tell whether, on mostly bare paper, many values lie side by side within the strokes."""
+    if not has_many_shades(indices):
+        return False
     counts = np.bincount(indices.ravel())
     left, right = indices[..., 1:], indices[..., :-1]
     inked = (left != counts.argmax()) & (right != counts.argmax())
     mixed = np.count_nonzero(inked & (left != right)) > 0.1 * np.count_nonzero(inked)
-    return bool(mixed and np.count_nonzero(counts) >= 12 and counts.max() > indices.size / 2)
+    return bool(mixed and counts.max() > indices.size / 2)
 
 
 def brush_strokes(
@@ -68,7 +72,7 @@ def brush_strokes(
 ) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
     """Give marks from 1, and the colour of each value from 0. Soft edges stay unmarked."""
     colors, opacity = _color_and_opacity(samples, stored)
-    codes, paper = colors @ PLACES, None
+    codes, paper = encode(colors), None
     if np.min(opacity) < np.max(opacity) / 2:
         painted = opacity >= np.max(opacity) / 2
     elif shows_picture(codes) or changes_to(under, colors) is not None:

@@ -1,5 +1,6 @@
 """Tell paint from what it was painted on: a transparent layer, plain paper, or a picture."""
 
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,12 @@ from ..core.image import Image
 
 # Colours nearer than this, in 8-bit RGB, are one brush.
 TOLERANCE = 48.0
-PLACES = np.array([1 << 16, 1 << 8, 1], np.int32)
 
 # Editors decode and round a picture a little differently.
 _ROUNDING = 8
 # Wider than the soft edges of a stroke.
 _BLOCK = 8
+_MANY_SHADES = 12
 # The fewest pixels that count as a stroke.
 _LEAST_STROKE = 8
 
@@ -28,9 +29,28 @@ def unreadable(name: str, cause: str) -> InputError:
     )
 
 
+def encode(colors: NDArray[Any]) -> NDArray[np.int32]:
+    """Turn 8-bit red, green and blue, on the last axis, into numbers ``0xRRGGBB``."""
+    red, green, blue = (plane.astype(np.int32) for plane in np.moveaxis(colors, -1, 0))
+    return red << 16 | green << 8 | blue
+
+
 def decode(codes: NDArray[Any]) -> NDArray[np.float64]:
     """Turn numbers ``0xRRGGBB`` into rows of red, green and blue."""
-    return (codes[:, None] // PLACES % 256).astype(float)
+    return (codes[:, None] >> np.array([16, 8, 0]) & 255).astype(float)
+
+
+def is_colored(colors: NDArray[Any]) -> bool:
+    """Tell whether the channels, on the last axis, differ anywhere."""
+    first, *others = np.moveaxis(colors, -1, 0)
+    return any((plane != first).any() for plane in others)
+
+
+def has_many_shades(codes: NDArray[Any]) -> bool:
+    """Tell whether there are as many values as a picture or soft edges have."""
+    flat = codes.ravel()
+    starts = flat[np.flatnonzero(flat[1:] != flat[:-1]) + 1]
+    return any(len(np.union1d(some, flat[:1])) >= _MANY_SHADES for some in (starts[:999], starts))
 
 
 def cores(codes: NDArray[Any]) -> NDArray[np.bool_]:
@@ -43,14 +63,17 @@ def cores(codes: NDArray[Any]) -> NDArray[np.bool_]:
 
 def shows_picture(codes: NDArray[Any], within: Any = True) -> bool:
     """Tell whether there are whole blocks of many shades, which neither strokes nor labels fill."""
+    if codes.ndim < 2 or not has_many_shades(codes):
+        return False
     *planes, height, width = codes.shape
     rows, columns = height // _BLOCK, width // _BLOCK
     shape = (*planes, rows, _BLOCK, columns, _BLOCK)
     crop = np.s_[..., : rows * _BLOCK, : columns * _BLOCK]
-    busy = (~cores(codes) & within)[crop].reshape(shape).mean(axis=(-3, -1)) > 0.9
+    restless = (~cores(codes) & within)[crop].reshape(shape)
+    busy = restless.sum(axis=-3, dtype=np.uint8).sum(axis=-1) > 0.9 * _BLOCK**2
     blocks = np.sort(codes[crop].reshape(shape).swapaxes(-3, -2)[busy].reshape(-1, _BLOCK**2))
     shaded = np.count_nonzero(np.count_nonzero(np.diff(blocks), axis=1) >= 4)
-    return bool(shaded > max(2, 0.005 * busy.size) and len(np.unique(blocks)) >= 12)
+    return bool(shaded > max(2, 0.005 * busy.size) and has_many_shades(blocks))
 
 
 def find_paper(codes: NDArray[Any]) -> tuple[NDArray[np.bool_], NDArray[Any] | None]:
@@ -96,25 +119,30 @@ def changes_to(under: Image | None, colors: NDArray[Any]) -> NDArray[np.bool_] |
     """Give the pixels that were changed, if this is a copy of the image and not plain paper."""
     if under is None or under.data.dtype != np.uint8 or under.n_channels not in (1, 3):
         return None
-    change = np.abs(colors.astype(np.int16) - under.data.reshape(*under.shape, -1)).max(axis=-1)
-    blank = np.mean(np.abs(colors - np.median(colors)).max(axis=-1) <= _ROUNDING)
+    change = _largest_difference(colors, under.data.reshape(*under.shape, -1))
+    blank = np.mean(_largest_difference(colors, np.uint8([np.median(colors)])) <= _ROUNDING)
     return change > TOLERANCE / 2 if np.mean(change <= _ROUNDING) > max(0.5, blank) else None
+
+
+def _largest_difference(one: NDArray[np.uint8], other: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    return reduce(np.maximum, np.moveaxis(np.maximum(one, other) - np.minimum(one, other), -1, 0))
 
 
 def paint_over_picture(colors: NDArray[Any], under: Image | None, name: str) -> NDArray[np.bool_]:
     """Find what differs from the image's own values, or else what is coloured over gray."""
-    codes, chroma = colors @ PLACES, np.ptp(colors, axis=-1)
+    codes, planes = encode(colors), np.moveaxis(colors, -1, 0)
+    chroma = reduce(np.maximum, planes) - reduce(np.minimum, planes)
     if not (chroma > TOLERANCE).any() and (under is None or under.n_channels == 1):
         raise unreadable(name, "shows a gray picture, from which gray strokes cannot be told")
     changed = changes_to(under, colors)
     if changed is not None and _is_plain(codes, changed):
         return changed
-    coloured, gray = chroma > TOLERANCE, chroma <= _ROUNDING
-    if not (shows_picture(codes, gray) and _is_plain(codes, coloured)):
+    colored, gray = chroma > TOLERANCE, chroma <= _ROUNDING
+    if not (shows_picture(codes, gray) and _is_plain(codes, colored)):
         raise unreadable(name, "shows a picture whose colours cannot be told from strokes")
     if _has_gray_paint(colors[..., 0], gray, under):
         raise unreadable(name, "has black, white or gray strokes, which may be part of its picture")
-    return coloured
+    return colored
 
 
 def _is_plain(codes: NDArray[Any], paint: NDArray[np.bool_]) -> bool:

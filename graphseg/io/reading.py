@@ -1,5 +1,6 @@
 """Read images, and the label, mask and scribble files that go with them."""
 
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from ..core.image import Image
 from .geometry import check_same_grid
 from .imagefile import ImageFile, Selection
 from .painted import brush_strokes, is_painted
-from .paper import PLACES, unreadable
+from .paper import encode, is_colored, unreadable
 from .registry import JPEG, PathLike
 
 
@@ -110,11 +111,11 @@ def open_over(path: PathLike, like: Image | None) -> ImageFile:
 def as_labels(file: ImageFile, samples: np.ma.MaskedArray[Any, Any]) -> NDArray[np.integer]:
     """Turn samples read from a label file into one integer for each pixel."""
     values = as_integer_array(_shown(file, samples), f"The labels in {file.name}")
-    if values.shape[-1] == 1 or (values == values[..., :1]).all():
+    if not is_colored(values):
         return np.ascontiguousarray(values[..., 0])
     if values.shape[-1] != 3 or values.dtype != np.uint8 or "S" not in file.stored.axes:
         raise InputError(f"{file.name} has {values.shape[-1]} channels, and labels have one.")
-    return values @ PLACES
+    return encode(values)
 
 
 def as_inside(file: ImageFile, samples: np.ma.MaskedArray[Any, Any]) -> NDArray[np.bool_]:
@@ -123,7 +124,8 @@ def as_inside(file: ImageFile, samples: np.ma.MaskedArray[Any, Any]) -> NDArray[
     if file.stored.alpha and not shown.any():  # Black paint on a transparent layer.
         opaque = samples.data[..., -1] > 0
         return opaque & ~opaque.all()
-    return np.asarray(np.any(shown > 127 if file.format is JPEG else shown != 0, axis=-1))
+    inside = shown > 127 if file.format is JPEG else shown != 0
+    return reduce(np.logical_or, np.moveaxis(inside, -1, 0))
 
 
 def _shown(file: ImageFile, samples: np.ma.MaskedArray[Any, Any]) -> NDArray[Any]:

@@ -70,7 +70,7 @@ def split_name(path: PathLike) -> tuple[str, str]:
     ('day.1', '.nii.gz')
     """
     name = Path(path).name
-    suffix = max((s for s in _BY_SUFFIX if name.lower().endswith(s)), key=len, default="")
+    suffix = max(filter(name.lower().endswith, _BY_SUFFIX), key=len, default="")
     return name[: len(name) - len(suffix)], suffix
 
 

@@ -1,5 +1,6 @@
 """What a format's module says about a file, before any pixel is read."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
@@ -63,7 +64,12 @@ class Stored:
 
     def length(self, axes: str) -> int:
         """Give the product of the lengths of the named axes: 1 if the file has none of them."""
-        return int(np.prod([n for a, n in zip(self.axes, self.shape, strict=True) if a in axes]))
+        return math.prod(n for a, n in zip(self.axes, self.shape, strict=True) if a in axes)
+
+
+def is_whole(key: Key) -> bool:
+    """Tell whether a key picks everything."""
+    return all(pick == slice(None) for pick in key)
 
 
 def series_index(names: Sequence[str], series: Series) -> int:

@@ -50,7 +50,7 @@ def describe(path: Path, series: Series) -> Stored:
         }
         return Stored(
             variable.shape,
-            np.asarray(variable[(slice(1),) * variable.ndim]).dtype,
+            np.asarray(variable[(slice(0),) * variable.ndim]).dtype,
             axes,
             partial(_fetch, path, variable.name),
             spacing={axis: _step(values) for axis, values in even.items()},
@@ -77,8 +77,12 @@ def write(path: Path, image: Image) -> None:
         # Readers take 255 in a byte, and 65,535 in a short, for a fill value.
         name, dtype = "map", image.data.dtype
         if dtype.kind != "f":
-            name, dtype = "labels", np.promote_types(dtype, np.int32)
-        file.createVariable(name, dtype, tuple(file.dimensions), zlib=True)[:] = image.data
+            name, dtype = (
+                "labels",
+                np.promote_types(dtype, np.int16 if dtype == np.uint8 else np.int32),
+            )
+        variable = file.createVariable(name, dtype, tuple(file.dimensions), zlib=True, complevel=1)
+        variable[:] = image.data
 
 
 @contextmanager

@@ -1,11 +1,14 @@
 """NumPy's ``.npy``, which holds an array and says nothing about its axes."""
 
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ...core.image import Image
-from ..stored import Series, Stored
+from ..stored import Key, Series, Stored, is_whole
 
 
 def describe(path: Path, series: Series) -> Stored:
@@ -15,9 +18,13 @@ def describe(path: Path, series: Series) -> Stored:
         array.shape,
         array.dtype,
         bare_axes(array.shape),
-        lambda key: np.array(np.load(path, mmap_mode="r")[key]),
+        partial(_fetch, path),
         seekable=True,
     )
+
+
+def _fetch(path: Path, key: Key) -> NDArray[Any]:
+    return np.load(path) if is_whole(key) else np.array(np.load(path, mmap_mode="r")[key])
 
 
 def write(path: Path, image: Image) -> None:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from ...core.errors import InputError
 from ...core.image import Image
+from ...core.threads import each
 from ..imagefile import ImageFile
 from ..registry import named_format
 from ..stored import Key, Series, Stored
@@ -35,7 +36,8 @@ def describe(path: Path, series: Series) -> Stored:
     def fetch(key: Key) -> NDArray[Any]:
         if not isinstance(key[0], slice):
             return _plane(paths[key[0]], first)[key[1:]]
-        return np.ma.stack([_plane(path, first)[key[1:]].copy() for path in paths[key[0]]])
+        planes = each(lambda path: _plane(path, first)[key[1:]].copy(), paths[key[0]])
+        return np.ma.stack(planes) if any(map(np.ma.is_masked, planes)) else np.array(planes)
 
     shape = (len(paths), *first.shape) + (stored.length("CS"),) * len(channels)
     return replace(

@@ -3,7 +3,7 @@
 import logging
 import math
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -19,7 +19,7 @@ from ...core.errors import InputError
 from ...core.extras import require
 from ...core.image import Image
 from ..geometry import METRES, in_one_unit, unit_name
-from ..stored import Key, Series, Stored, series_index
+from ..stored import Key, Series, Stored, is_whole, series_index
 
 _SCREEN_AND_PRINT_DPI = (72, 96, 100, 150, 200, 300, 600)
 _SIGNS_OF_DAMAGE = ("corrupt", "missing", "invalid page", "invalid offset", "failed to read")
@@ -45,7 +45,7 @@ def describe(path: Path, series: Series) -> Stored:
             tuple(chosen.shape),
             np.dtype(chosen.dtype),
             axes,
-            partial(_fetch, path, index),
+            _fetcher(path, index, chosen),
             color=_color(page) if "S" in axes else "",
             alpha="S" in axes and tuple(page.extrasamples[-1:]) in ((1,), (2,)),
             palette=_palette(page.colormap) if indexed else None,
@@ -74,7 +74,8 @@ def _ome_options(image: Image, spacing: dict[str, float]) -> dict[str, Any]:
     for axis, length in spacing.items():
         metadata |= {f"PhysicalSize{axis}": length, f"PhysicalSize{axis}Unit": unit}
     big = image.data.nbytes > _LARGEST_CLASSIC
-    return {"ome": True, "metadata": metadata, "compression": "zlib", "bigtiff": big}
+    packing = {"compression": "zlib", "compressionargs": {"level": 1}}
+    return {"ome": True, "metadata": metadata, "bigtiff": big, **packing}
 
 
 def _imagej_options(image: Image, spacing: dict[str, float]) -> dict[str, Any]:
@@ -190,6 +191,21 @@ def _imagej_calibration(notes: dict[str, Any], plane: dict[str, float]) -> dict[
     return {"spacing": spacing, "unit": unit, "origin": origin}
 
 
+def _fetcher(path: Path, index: int, series: Any) -> Callable[[Key], NDArray[Any]]:
+    """Values that lie in one piece are read straight from there, without parsing the file again."""
+    if series.dataoffset is None or series.transform:
+        return partial(_fetch, path, index)
+    file = series.keyframe.parent
+    layout = file.filehandle.path, series.dtype.newbyteorder(file.byteorder)
+    return partial(_fetch_raw, *layout, series.dataoffset, series.shape)
+
+
+def _fetch_raw(path: str, dtype: Any, offset: int, shape: tuple[int, ...], key: Key) -> Any:
+    if is_whole(key):
+        return np.fromfile(path, dtype, math.prod(shape), offset=offset).reshape(shape)
+    return np.array(np.memmap(path, dtype, "r", offset, shape)[key])
+
+
 def _fetch(path: Path, index: int, key: Key) -> NDArray[Any]:
     with _open(path) as file:
         return _read_part(file, file.series[index], key)
@@ -197,14 +213,10 @@ def _fetch(path: Path, index: int, key: Key) -> NDArray[Any]:
 
 def _read_part(file: tifffile.TiffFile, series: Any, key: Key) -> NDArray[Any]:
     page = series.keyframe
-    if all(pick == slice(None) for pick in key):
+    if is_whole(key):
         return series.asarray()
-    if series.dataoffset is not None:
-        dtype = series.dtype.newbyteorder(page.parent.byteorder)
-        mapped = np.memmap(page.parent.filehandle.path, dtype, "r", series.dataoffset, series.shape)
-        return np.array(mapped[key])
     n_outer = len(key) - len(page.shape)
-    if series.shape[n_outer:] == page.shape and all(p == slice(None) for p in key[n_outer:]):
+    if series.shape[n_outer:] == page.shape and is_whole(key[n_outer:]):
         pages = np.arange(len(series)).reshape(series.shape[:n_outer])[key[:n_outer]]
         data = file.asarray(key=pages.ravel().tolist(), series=series)
         return data.reshape(*pages.shape, *page.shape)
