@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,8 +11,10 @@ from numpy.typing import NDArray
 from ..core.errors import InputError
 from ..core.image import Image
 from ..core.threads import each
-from .registration import Placement, compare, place, register
+from .placement import compare, place
+from .registration import CAUTIOUS, Pair, mismatch, register_together
 from .resample import Floats, pixel_places, resize, sample, shrink, smooth
+from .votes import local_votes
 
 # Labels are carried at this resolution at most, and interpolated beyond it.
 MOST_PIXELS = {1: 4096, 2: 512**2, 3: 96**3}
@@ -22,10 +24,8 @@ _UNIT = 1 / 200
 # Distances are linear up to about _NEAR, and stop growing at _FAR.
 _NEAR, _FAR = 3.0, 20.0
 _MATCH_BLUR = 5.0
-# A squared difference this small, of images with a variance of 1, is as good as none.
-_SAME = 5e-3
-# An atlas counts by its mismatch to the minus this power.
-_PICKINESS = 0.5
+# Keeps a class possible that no neighbour votes for.
+_LEAST_VOTE = 0.01
 # The Dice overlap from which two regions count as one specimen's.
 _SAME_OUTLINE = 0.7
 
@@ -68,6 +68,16 @@ class Atlas:
         trust = np.maximum(1 / (1 + np.square(gap / _NEAR)), 1e-3).astype(np.float16)
         return cls(small.values, small.mask, small.spacing, distances, trust)
 
+    @property
+    def classes(self) -> NDArray[np.bool_]:
+        """Which of the classes it shows."""
+        return (self.distances < 0).reshape(len(self.distances), -1).any(axis=1)
+
+    def regions(self, classes: NDArray[np.bool_]) -> Floats:
+        """Give some of the classes as a `Pair` takes them. Pixels of any other are not trusted."""
+        sides = np.tanh(self.distances[classes], dtype=np.float32)
+        return np.concatenate([sides, self.trust * (sides < 0).any(axis=0, keepdims=True)])
+
     def beside(self, image: Image) -> tuple[Image, Image]:
         """Give the training image and a new one, ready to be registered.
 
@@ -87,34 +97,48 @@ class Atlas:
         )
 
 
-def blend_atlases(atlases: Sequence[Atlas], image: Image, nearest: int) -> Floats:
+def atlas_costs(atlases: Sequence[Atlas], image: Image, nearest: int, fuse: bool) -> Floats:
     """Register the ``nearest`` atlases to an image, and average their ``(K, ...)`` distances.
 
-    At each pixel an atlas counts by how well it then matches the image around there. The answer
+    At each pixel an atlas counts by how well it then matches the image around there. To ``fuse``
+    them, their labels are registered to one another too, and vote by their looks. The answer
     covers the image's frame, in fewer pixels if the image is large.
     """
     small = shrink(image, MOST_PIXELS[image.ndim])
     placed = each(lambda atlas: (atlas, place(*atlas.beside(small))), atlases)
-    placed.sort(key=lambda pair: pair[1].mismatch)
-    votes = each(lambda pair: _vote(*pair, small), placed[:nearest])
-    total = np.sum([weight for _, weight in votes], axis=0)
-    blend = np.zeros((len(atlases[0].distances), *small.shape), np.float32)
-    for (atlas, _), (places, weight) in zip(placed, votes, strict=False):
-        blend += weight / total * sample(atlas.distances, places)
-    return blend
+    placed = sorted(placed, key=lambda one: one[1].mismatch)[:nearest]
+    pairs = [Pair(*atlas.beside(small), placement.affine) for atlas, placement in placed]
+    chosen = [atlas for atlas, _ in placed]
+    shared = np.all([atlas.classes for atlas in chosen], axis=0)
+    if fuse and len(pairs) > 1 and shared.any():
+        pairs = [p._replace(regions=a.regions(shared)) for a, p in zip(chosen, pairs, strict=True)]
+    warps = register_together(pairs, CAUTIOUS)
+    opinions = each(lambda one: _opinion(*one, fuse), zip(chosen, pairs, warps, strict=True))
+    total = sum(opinion.weight for opinion in opinions)
+    costs: Any = sum(one.weight / total * one.distances for one in opinions)
+    if fuse:
+        costs -= np.log(_LEAST_VOTE + sum(one.weight / total * one.votes for one in opinions))
+    return costs
 
 
-def _vote(atlas: Atlas, placement: Placement, image: Image) -> tuple[Floats, Floats]:
-    """Give where each pixel lies in an atlas, and how much the atlas counts there."""
-    source, image = atlas.beside(image)
-    places = register(source, image, placement)
-    warped, target, overlap = compare(source, image, places)
-    squares = overlap * np.square(warped - target).mean(axis=0)
-    error, share = smooth(
-        np.concatenate([squares, overlap]), _MATCH_BLUR * _unit(image), image.steps
-    )
-    mismatch = (error + 1e-4) / (share + 1e-4)
-    return places, sample(atlas.trust[None], places) / (mismatch + _SAME) ** _PICKINESS
+class _Opinion(NamedTuple):
+    """How much an atlas counts at each pixel of the new image, and what it says there."""
+
+    weight: Floats
+    distances: Floats
+    votes: Floats | float
+
+
+def _opinion(atlas: Atlas, pair: Pair, places: Floats, vote: bool) -> _Opinion:
+    image, blur = pair.fixed, _MATCH_BLUR * _unit(pair.fixed)
+    warped, target, overlap = compare(pair.moving, image, places)
+    trust, distances = sample(atlas.trust[None], places), sample(atlas.distances, places)
+    weight = trust / np.sqrt(mismatch(warped, target, overlap, blur, image.steps))
+    if not vote:
+        return _Opinion(weight, distances, votes=0.0)
+    labels = distances.argmin(axis=0)
+    votes = local_votes(warped, target, labels, trust, overlap, len(distances), image.steps)
+    return _Opinion(weight, distances, votes)
 
 
 def class_shares(

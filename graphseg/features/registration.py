@@ -1,49 +1,73 @@
-"""Register one image to another: an affine placement, then a smooth warp by demons (Thirion 1998).
+"""Register images to another: an affine placement, then a smooth warp by demons (Thirion 1998).
 
 Both steps work on small copies, so their time does not grow with the images, and both compare
 brightness only after matching its mean and spread.
 """
 
 import math
+from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..core.errors import InputError
 from ..core.image import Image, ImageLike, as_image
-from .resample import Floats, coverage, pixel_places, planes_of, resize, sample, shrink, smooth
+from ..core.jit import float_kernel
+from ..core.threads import each
+from .placement import by_axis, compare, moved, place, slope_weights
+from .resample import Floats, pixel_places, resize, sample, shrink, smooth
 
-_THUMBNAIL_PIXELS = {1: 64, 2: 40**2, 3: 20**3}
 _WARP_PIXELS = {1: 256, 2: 200**2, 3: 56**3}
-_AFFINE_STEPS = 10
-_MATCHING_ROUNDS = 3
-# Steps at each level, from coarse to fine. Many coarse ones would bend what only looks alike.
-_DEMON_STEPS = (2, 6, 8)
 # Lengths, in pixels of the level at hand.
-_SURROUNDINGS, _STEP_BLUR, _STIFFNESS = 3.0, 0.7, 1.7
-# In units of the image's deviation: contrast that is mere noise, and a difference that is real.
-_FAINT, _OUTLIER = 0.1, 0.1
-_BRIGHTNESS_WEIGHT = 3.0
+_SURROUNDINGS, _MATCH_BLUR = 3.0, 5.0
+# Contrast that is mere noise, in units of the image's deviation.
+_FAINT = 0.1
+_BRIGHTNESS_WEIGHT, _REGION_WEIGHT = 3.0, 3.0
 _DAMPING = 0.01
-# The mismatch of a pixel that has no partner.
-_UNMATCHED = 0.3
-# Frames count as aligned already, unless a map leaves less than this share of their mismatch,
-# and moves the specimen by more of the frame than the warp can.
-_CLEARLY_BETTER, _WARP_REACH = 0.4, 0.04
+# A squared difference this small, of images with a variance of 1, is as good as none.
+_SAME = 5e-3
 
 
-class Placement(NamedTuple):
-    """An ``(ndim, ndim + 1)`` affine map from the fixed image's places to the moving one's.
+class Pace(NamedTuple):
+    """How far a warp goes.
 
-    ``mismatch`` is 0 if the images then agree, and about 1 if they are unrelated.
+    Attributes
+    ----------
+    steps : tuple of int
+        The steps at each level, from coarse to fine.
+    blur, stiffness : float
+        Over how many pixels each step is smoothed, and the whole warp after each step.
+    momentum : float
+        The share of each step that is taken again. It carries the warp along stripes and
+        outlines, where the images pull only weakly.
     """
 
+    steps: tuple[int, ...]
+    blur: float
+    stiffness: float
+    momentum: float
+
+
+# For two images of one specimen; and for neighbours, where more would bend what only looks alike.
+THOROUGH = Pace((10, 20, 10), blur=2.0, stiffness=1.0, momentum=0.8)
+CAUTIOUS = Pace((2, 6, 8), blur=0.7, stiffness=1.7, momentum=0.0)
+
+
+class Pair(NamedTuple):
+    """Two images to register, and the affine map to start from.
+
+    ``regions`` are planes over the moving image that go from −1 to 1 across the borders of its
+    classes, and a last one that says how well those are known.
+    """
+
+    moving: Image
+    fixed: Image
     affine: NDArray[np.float64]
-    mismatch: float
+    regions: Floats | None = None
 
 
-def register(moving: ImageLike, fixed: ImageLike, placement: Placement | None = None) -> Floats:
+def register(moving: ImageLike, fixed: ImageLike) -> Floats:
     """Find where each pixel of ``fixed`` lies in ``moving``.
 
     The images may differ in size, brightness and contrast. Pixels outside a mask are not compared.
@@ -54,141 +78,94 @@ def register(moving: ImageLike, fixed: ImageLike, placement: Placement | None = 
         From −½ to ½ across ``moving``. `resample.sample` reads any planes of that frame there.
     """
     moving, fixed = as_image(moving), as_image(fixed)
-    affine = (placement or place(moving, fixed)).affine
-    levels = [(shrink(moving, _WARP_PIXELS[fixed.ndim]), shrink(fixed, _WARP_PIXELS[fixed.ndim]))]
-    while len(levels) < len(_DEMON_STEPS):
-        pixels = max(math.prod(levels[-1][1].shape) / 2**fixed.ndim, 8**fixed.ndim)
-        levels.append((shrink(levels[-1][0], pixels), shrink(levels[-1][1], pixels)))
-    shift = np.zeros((fixed.ndim, *levels[-1][1].shape), np.float32)
-    for (source, target), count in zip(reversed(levels), _DEMON_STEPS, strict=True):
-        shift = _demons(source, target, affine, resize(shift, target.shape), count)
-    return _apply(affine, pixel_places(fixed.shape) + resize(shift, fixed.shape))
+    return register_together([Pair(moving, fixed, place(moving, fixed).affine)], THOROUGH)[0]
 
 
-def place(moving: Image, fixed: Image) -> Placement:
-    """Find the affine map that lays ``moving`` best on ``fixed``, from several first guesses."""
-    if (moving.ndim, moving.n_channels) != (fixed.ndim, fixed.n_channels):
-        raise InputError(
-            f"{moving!r} cannot be registered to {fixed!r}: they must have the same number of "
-            "axes and of channels."
-        )
-    source, target = (shrink(image, _THUMBNAIL_PIXELS[fixed.ndim]) for image in (moving, fixed))
-    physical = moving.spacing and fixed.spacing
-    extents = [np.multiply(i.shape, (physical and i.spacing) or i.steps) for i in (moving, fixed)]
-    # The frames may show the same field of view, or have pixels of the same size.
-    scales = np.unique([np.ones(fixed.ndim), extents[1] / extents[0]], axis=0)
-    centres = [_mean_over_detail(i, pixel_places(i.shape)) for i in (source, target)]
-    in_frame, fitted = [], []
-    for scale in scales:
-        for shift in (np.zeros(fixed.ndim), centres[0] - scale * centres[1]):
-            path = _descend(source, target, np.column_stack([np.diag(scale), shift]))
-            fitted.extend(path)
-            if not shift.any():
-                in_frame.append(path[0])
-    plain, best = (min(some, key=lambda one: one.mismatch) for some in (in_frame, fitted))
-    moves = _apply(best.affine - plain.affine, pixel_places(target.shape))
-    is_far = np.sqrt(_mean_over_detail(target, np.square(moves)).sum()) > _WARP_REACH
-    return best if is_far and best.mismatch < _CLEARLY_BETTER * plain.mismatch else plain
+def register_together(pairs: Sequence[Pair], pace: Pace) -> list[Floats]:
+    """Do as `register` for pairs whose fixed images share a frame.
 
-
-def compare(moving: Image, fixed: Image, places: Floats) -> tuple[Floats, Floats, Floats]:
-    """Give ``moving`` read at ``places``, ``fixed``, and how far each pixel is in both masks.
-
-    Each image has mean 0 and deviation 1, over those of the pixels where the two roughly agree.
+    Their regions, if they have any, are drawn towards one another too. So a border that the images
+    do not show settles between the places where they each have it.
     """
-    inside = sample(coverage(moving), places)
-    warped = sample(planes_of(moving), places)
-    warped /= np.maximum(inside, 1e-6)
-    overlap = inside * coverage(fixed)
-    target, weights = planes_of(fixed), overlap
-    for _ in range(_MATCHING_ROUNDS):
-        warped, target = _standardised(warped, weights), _standardised(target, weights)
-        weights = overlap / (1 + np.square(warped - target).mean(axis=0) / _OUTLIER**2)
-    return warped, target, overlap
+    shape = pairs[0].fixed.shape
+    pyramids = each(lambda pair: _pyramid(pair, len(pace.steps)), pairs)
+    shifts = [np.zeros((len(shape), *pyramids[0][0].fixed.shape), np.float32)] * len(pairs)
+    for level, count in zip(zip(*pyramids, strict=True), pace.steps, strict=True):
+        warps = each(lambda start: _Warp(*start, pace), zip(level, shifts, strict=True))
+        for _ in range(count):
+            agreed = None if pairs[0].regions is None else _agreed_regions(warps)
+            each(partial(_Warp.step, agreed=agreed), warps)
+        shifts = [warp.shift for warp in warps]
+    own = pixel_places(shape)
+    return [moved(p.affine, own + resize(s, shape)) for p, s in zip(pairs, shifts, strict=True)]
 
 
-def _standardised(planes: Floats, weights: Floats) -> Floats:
-    shares = (weights / max(weights.sum(), 1e-6)).ravel()
-    rows = planes.reshape(len(planes), -1)
-    centred = rows - (rows * shares).sum(axis=1, keepdims=True)
-    deviation = np.sqrt((centred**2 * shares).sum() / len(planes))
-    return (centred / max(deviation, np.float32(1e-5))).reshape(planes.shape)
-
-
-def _apply(affine: NDArray[np.float64], places: Floats) -> Floats:
-    matrix = affine.astype(np.float32)
-    moved = np.einsum("ij,j...->i...", matrix[:, :-1], places)
-    moved += _by_axis(matrix[:, -1])
-    return moved
-
-
-def _by_axis(numbers: Any) -> Floats:
-    """Shape one number for each axis so that it broadcasts over ``(ndim, *shape)``."""
-    return np.array(numbers, np.float32).reshape(-1, *[1] * len(numbers))
-
-
-def _slopes(planes: Floats, inside: Floats) -> Floats:
-    """Give ``(C, ndim, *shape)`` central differences, which are 0 where they leave the mask."""
-    slopes = np.zeros((len(planes), planes.ndim - 1, *planes.shape[1:]), np.float32)
-    for axis in range(1, planes.ndim):
-        before, middle, after = (
-            (*[slice(None)] * axis, part) for part in (slice(-2), slice(1, -1), slice(2, None))
-        )
-        both = 0.5 * inside[before] * inside[after]
-        slopes[:, axis - 1][middle] = both * (planes[after] - planes[before])
-    return slopes
-
-
-def _mean_over_detail(image: Image, planes: Floats) -> NDArray[np.float64]:
-    """Average planes over where an image has edges, which is where its specimen is."""
-    detail = np.abs(_slopes(planes_of(image), coverage(image))).sum(axis=(0, 1)).ravel() + 1e-12
-    return np.average(planes.reshape(len(planes), -1), axis=1, weights=detail)
-
-
-def _descend(moving: Image, fixed: Image, guess: NDArray[np.float64]) -> list[Placement]:
-    """Improve an affine map by Gauss-Newton steps, and give every map on the way."""
-    own = pixel_places(fixed.shape)
-    basis = np.concatenate([own, np.ones_like(own[:1])])
-    area = max(float(coverage(fixed).sum()), 1.0)
-    affine, seen = guess, []
-    for _ in range(_AFFINE_STEPS):
-        warped, target, overlap = compare(moving, fixed, _apply(affine, own))
-        residual = overlap * (target - warped)
-        lost = _UNMATCHED * (area - overlap.sum())
-        seen.append(Placement(affine, float(np.square(residual).mean(0).sum() / 2 + lost) / area))
-        slopes = _slopes((warped + target) / 2, overlap) * _by_axis(fixed.shape)
-        jacobian = np.einsum("ca...,b...->abc...", slopes, basis).reshape(affine.size, -1)
-        normal = (jacobian @ jacobian.T).astype(np.float64)
-        normal += (1e-3 * np.trace(normal) / len(normal) + 1e-6) * np.eye(len(normal))
-        step = np.linalg.solve(normal, jacobian @ residual.ravel()).reshape(affine.shape)
-        affine = affine + affine[:, :-1] @ step
-    return seen
-
-
-def _demons(
-    moving: Image, fixed: Image, affine: NDArray[np.float64], shift: Floats, n_steps: int
+def mismatch(
+    warped: Floats, target: Floats, overlap: Floats, blur: float, steps: Sequence[float]
 ) -> Floats:
-    """Improve the ``shift`` of each fixed pixel, which comes before the affine map."""
-    own, steps = pixel_places(fixed.shape), fixed.steps
-    shift_unit = 1 / _by_axis(np.multiply(fixed.shape, steps))
-    warped, target, overlap = compare(moving, fixed, _apply(affine, own + shift))
-    source = np.concatenate([_describe(warped, overlap, steps), overlap])
-    target, inside = _describe(target, overlap, steps), overlap
-    more = np.zeros_like(shift)
-    for _ in range(n_steps):
-        now = sample(source, own + more)
-        warped, overlap = now[:-1], now[-1:] * inside
-        residual = target - warped
-        slopes = _slopes((warped + target) / 2, overlap) / _by_axis(steps)
-        # Where the images show different things, neither pulls.
-        trust = overlap / (1 + np.square(residual).sum(axis=0))
-        pull = smooth(trust * np.einsum("ca...,c...->a...", slopes, residual), _STEP_BLUR, steps)
-        grip = smooth(trust * np.square(slopes).sum(axis=(0, 1)), _STEP_BLUR, steps)
-        more += np.clip(pull / (grip + _DAMPING), -1, 1) * shift_unit
+    """Give the mean squared difference around each pixel of what `compare` gave. It is never 0."""
+    squares = overlap * np.square(warped - target).mean(axis=0)
+    error, share = smooth(np.concatenate([squares, overlap]), blur, steps)
+    return (error + 1e-4) / (share + 1e-4) + _SAME
+
+
+def _pyramid(pair: Pair, n_levels: int) -> list[Pair]:
+    """Give copies of a pair from coarse to fine, each with twice the resolution of the last."""
+    levels, ndim = [], pair.fixed.ndim
+    pixels: float = _WARP_PIXELS[ndim]
+    for _ in range(n_levels):
+        moving, fixed = shrink(pair.moving, pixels), shrink(pair.fixed, pixels)
+        regions = None if pair.regions is None else resize(pair.regions, moving.shape)
+        levels.append(pair := Pair(moving, fixed, pair.affine, regions))
+        pixels = max(math.prod(fixed.shape) / 2**ndim, 8**ndim)
+    return levels[::-1]
+
+
+class _Warp:
+    """The ``shift`` of each fixed pixel, which comes before the affine map, at one level.
+
+    The moving planes are carried through the level's first shift once. The steps then move the
+    places at which those copies are read.
+    """
+
+    def __init__(self, pair: Pair, shift: Floats, pace: Pace) -> None:
+        self._pace, self._steps = pace, pair.fixed.steps
+        self._own = self._places = self._last_places = pixel_places(pair.fixed.shape)
+        self._first_shift = self.shift = resize(shift, pair.fixed.shape)
+        start = moved(pair.affine, self._own + self.shift)
+        warped, target, self._inside = compare(pair.moving, pair.fixed, start)
+        self._source = np.concatenate([_describe(warped, self._inside, self._steps), self._inside])
+        self._target = _describe(target, self._inside, self._steps)
+        if pair.regions is not None:
+            planes = sample(pair.regions, start)
+            self._first_regions = self.regions = _REGION_WEIGHT * planes[:-1]
+            self._trust = self._inside * planes[-1]
+            unlike = mismatch(warped, target, self._inside, _MATCH_BLUR, self._steps)
+            # The better an image matches, the more the others come to it.
+            self.say = self._trust / unlike + np.float32(1e-9)
+
+    def step(self, agreed: Floats | None) -> None:
+        """Move towards the fixed image, and towards any regions that the group has agreed on."""
+        pace, steps = self._pace, self._steps
+        places = self._places + pace.momentum * (self._places - self._last_places)
+        now = sample(self._source, places)
+        forces = _forces(now[:-1], self._target, now[-1:] * self._inside, steps, unlike=1.0)
+        if agreed is not None:
+            forces += _forces(self.regions, agreed, self._trust, steps, _REGION_WEIGHT)
+        forces = smooth(forces, pace.blur, steps)
+        pixel = by_axis(1 / np.multiply(places.shape[1:], steps))
+        places += np.clip(forces[:-1] / (forces[-1] + _DAMPING), -1, 1) * pixel
         # It is the whole shift that must stay smooth, not only this level's part of it.
-        total = smooth(more + sample(shift, own + more), _STIFFNESS, steps)
-        more = total - sample(shift, own + more)
-    return total
+        unshifted = self._own - sample(self._first_shift, places)
+        self.shift = smooth(places - unshifted, pace.stiffness, steps)
+        self._last_places, self._places = self._places, unshifted + self.shift
+        if agreed is not None:
+            self.regions = sample(self._first_regions, self._places)
+
+
+def _agreed_regions(warps: Sequence[_Warp]) -> Any:
+    total = sum(warp.say for warp in warps)
+    return sum(warp.say / total * warp.regions for warp in warps)
 
 
 def _describe(planes: Floats, inside: Floats, steps: tuple[float, ...]) -> Floats:
@@ -198,3 +175,37 @@ def _describe(planes: Floats, inside: Floats, steps: tuple[float, ...]) -> Float
     power = smooth(np.square(detail), _SURROUNDINGS, steps) / share
     described = np.concatenate([detail / np.sqrt(power + _FAINT**2), _BRIGHTNESS_WEIGHT * planes])
     return described / np.float32(math.sqrt(len(planes)))
+
+
+def _forces(
+    warped: Floats, target: Floats, inside: Floats, steps: tuple[float, ...], unlike: float
+) -> Floats:
+    """Give the pull along each axis, and then the grip: their ratio is the step that would match.
+
+    Where the planes differ by more than ``unlike`` they show different things, and neither pulls.
+    """
+    weights = slope_weights(inside) / by_axis(steps)
+    sums = np.zeros((len(steps) + 2, *inside.shape[1:]), np.float32)
+    strides = (np.array(sums.strides[1:]) // sums.itemsize).astype(np.uintp)
+    flat = [planes.reshape(len(planes), -1) for planes in (warped, target, weights, sums)]
+    _add_forces(flat[0], flat[1], flat[2], strides, flat[3])
+    return sums[:-1] * (inside / (1 + sums[-1] / unlike**2))
+
+
+@float_kernel
+def _add_forces(
+    warped: Floats, target: Floats, weights: Floats, strides: NDArray[np.uintp], sums: Floats
+) -> None:
+    """Sum over the planes: slope times difference for each axis, slope², and difference²."""
+    ndim, size = len(strides), np.uintp(warped.shape[1])
+    for plane in range(len(warped)):
+        now, goal = warped[plane], target[plane]
+        for axis in range(ndim):
+            stride = strides[axis]
+            for i in range(stride, size - stride):
+                rise = now[i + stride] + goal[i + stride] - now[i - stride] - goal[i - stride]
+                slope = np.float32(0.5) * rise * weights[axis, i]
+                sums[axis, i] += slope * (goal[i] - now[i])
+                sums[ndim, i] += slope * slope
+        for i in range(size):
+            sums[ndim + 1, i] += (goal[i] - now[i]) * (goal[i] - now[i])

@@ -11,7 +11,7 @@ from ..core.checks import check_choice, check_count, check_number
 from ..core.errors import InputError
 from ..core.image import Image, ImageLike
 from ..core.threads import each
-from ..features.atlas import Atlas, blend_atlases, class_shares
+from ..features.atlas import Atlas, atlas_costs, class_shares
 from ..features.resample import enlarge
 from ..network.terms import NodeTerm
 from ..network.topology import Topology
@@ -28,17 +28,19 @@ class Position:
 
     Parameters
     ----------
-    method : {"register", "share"}
+    method : {"fuse", "register", "share"}
         ``"register"`` warps training images on to the new one, and blends the signed distances
-        to each class's border, trusting each image where it matches best. ``"share"`` costs
-        ``−log`` of the class's share of the training labels near the same place in the frame.
+        to each class's border, trusting each image where it matches best. ``"fuse"`` also warps
+        their labels towards one another, and lets nearby training pixels that look alike vote.
+        ``"share"`` costs ``−log`` of the class's share of the training labels near the same
+        place in the frame.
     nearest : int
-        How many of the training images ``"register"`` uses: those most like the new one.
+        How many of the training images are warped: those most like the new one.
     radius : float
         How far ``"share"`` looks, as a share of the image's side.
     """
 
-    method: str = "register"
+    method: str = "fuse"
     nearest: int = 4
     radius: float = 0.015
     atlases_: list[Atlas] | None = field(default=None, repr=False)
@@ -48,7 +50,7 @@ class Position:
     local = False
 
     def __post_init__(self) -> None:
-        check_choice(self.method, "method", ("register", "share"))
+        check_choice(self.method, "method", ("fuse", "register", "share"))
         check_count(self.nearest, "nearest")
         check_number(self.radius, "radius", 0, 1)
 
@@ -79,7 +81,9 @@ class Position:
             _check_axes(len(shape), planes.ndim - 1)
         else:
             atlases = needs_fit(self, self.atlases_ or None)
-            planes = blend_atlases(atlases, needs_image(self, image), self.nearest)
+            planes = atlas_costs(
+                atlases, needs_image(self, image), self.nearest, self.method == "fuse"
+            )
         return NodeTerm(with_absent_labels(self, enlarge(planes, shape), n_labels))
 
     def check_fitted_state(self) -> None:

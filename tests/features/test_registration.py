@@ -45,12 +45,23 @@ def test_shrinking_spares_coarse_axes_and_ignores_what_is_masked():
     np.testing.assert_allclose(small.inside(small.values), 1, atol=1e-5)
 
 
-@pytest.mark.parametrize(("shape", "left"), [((80, 96), 0.35), ((48, 52, 52), 0.65)])
-def test_a_smooth_warp_is_recovered_under_other_brightness(shape, left):
+def speckled(places):
+    """A ball with detail in every direction: along a stripe, no warp could be seen."""
+    grains = np.random.default_rng(0).normal(size=(48,) * len(places))
+    grains = ndimage.gaussian_filter(grains, 2)
+    texture = sample(grains[None] / grains.std(), places)[0]
+    return (1 + texture / 4) / (1 + np.exp((np.linalg.norm(places, axis=0) - 0.38) * 80))
+
+
+@pytest.mark.parametrize(
+    ("shape", "spacing"), [((80, 96), None), ((40, 44, 44), None), ((24, 48, 48), (2, 1, 1))]
+)
+def test_a_smooth_warp_is_recovered_under_other_brightness(shape, spacing):
     own = pixel_places(shape)
     truth = own + 0.035 * np.sin(7 * np.roll(own, 1, axis=0))
-    found = register(Image(specimen(own)), Image(500 + 90 * specimen(truth)))
-    assert error(found, truth) < left * error(own, truth)
+    moving, fixed = speckled(own), 500 + 90 * speckled(truth)
+    found = register(Image(moving, spacing=spacing), Image(fixed, spacing=spacing))
+    assert error(found, truth) < 0.15 * error(own, truth)
 
 
 @pytest.mark.parametrize(("degrees", "zoom", "shift"), [(0, 1, 0.15), (15, 1, 0), (-8, 1.2, 0.08)])

@@ -12,7 +12,8 @@ from graphseg.potentials.potts import Potts
 MAKERS = {
     "epitome": lambda: Epitome(size=12, patch=4, rounds=3, n_patches=1000),
     "patches": PatchGMM,
-    "register": Position,
+    "fuse": Position,
+    "register": lambda: Position("register"),
     "share": lambda: Position("share"),
 }
 every_potential = pytest.mark.parametrize("make", MAKERS.values(), ids=MAKERS)
@@ -110,7 +111,7 @@ def test_registration_follows_a_thin_rim_that_the_share_loses(shape):
         found = costs_of(Position(method).fit(images, labels), new, 3).argmin(axis=-1)
         return ((found == 1) & (truth == 1)).sum() / ((found == 1) | (truth == 1)).sum()
 
-    assert rim_found("register") > 0.7 > 0.3 > rim_found("share")
+    assert min(rim_found("fuse"), rim_found("register")) > 0.7 > 0.3 > rim_found("share")
 
 
 def test_where_images_say_nothing_the_border_lies_midway():
@@ -118,6 +119,27 @@ def test_where_images_say_nothing_the_border_lies_midway():
     flat = np.ones((20, 40))
     found = costs_of(Position().fit([flat, flat], labels), flat).argmin(axis=-1)
     np.testing.assert_array_equal(found, np.indices((20, 40))[1] >= 19)
+
+
+def band(start):
+    return np.digitize(np.indices((24, 48))[1], [start, start + 4]) % 2
+
+
+def test_a_band_that_no_image_shows_moves_midway_and_keeps_its_width():
+    flat = np.ones((24, 48))
+
+    def found(method):
+        fitted = Position(method).fit([flat, flat], [band(18), band(22)])
+        return costs_of(fitted, flat).argmin(axis=-1)
+
+    np.testing.assert_array_equal(found("fuse"), band(20))
+    assert found("register").sum() <= band(20).sum() / 2
+
+
+def test_a_training_image_keeps_its_own_labels(rng):
+    images = gaussian_filter(rng.normal(size=(2, 24, 48)), (0, 2, 2))
+    fitted = Position().fit(list(images), [band(18), band(22)])
+    np.testing.assert_array_equal(costs_of(fitted, images[0]).argmin(axis=-1), band(18))
 
 
 def test_the_most_alike_training_image_is_chosen():

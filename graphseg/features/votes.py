@@ -1,0 +1,91 @@
+"""Let the labelled pixels near a pixel vote for its label, each by how much it looks like it."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..core.jit import float_kernel
+from .placement import by_axis, slopes_of
+from .resample import Floats, smooth
+
+# Voters lie on a lattice of this step, within this radius, and count a quarter at this distance.
+_STEP, _RADIUS, _NEAR = 2.0, 4.5, 4.0
+# A squared difference this small, of images with a variance of 1, is as good as none.
+_ALIKE = 0.01
+
+
+def local_votes(
+    source: Floats,
+    target: Floats,
+    labels: NDArray[np.integer],
+    trust: Floats,
+    inside: Floats,
+    n_labels: int,
+    steps: tuple[float, ...],
+) -> Floats:
+    """Give each class's ``(K, *shape)`` share of the votes at each pixel of ``target``.
+
+    Parameters
+    ----------
+    source, target : (C, *shape) ndarray
+        Two images that have been registered, each with a variance of 1.
+    labels, trust : ndarray
+        The label of each pixel of the source, and one plane of how much its vote counts.
+    inside : ndarray
+        One plane of how far each pixel is in both images' masks.
+    steps : tuple of float
+        The length of a pixel along each axis.
+    """
+    offsets, nearness = _voters(steps)
+    margins = [(reach, reach) for reach in np.abs(offsets).max(axis=1)]
+    voters = np.concatenate(
+        [_look(source, inside, steps), trust * inside, labels[None]], dtype="f4"
+    )
+    voters = np.pad(voters, [(0, 0), *margins])
+    strides = np.divide(voters.strides[1:], voters.itemsize).astype(np.intp)
+    # The flat place in the padded planes of the first voter of each row of pixels.
+    corners = np.indices((*labels.shape[:-1], 1)).reshape(labels.ndim, -1)
+    starts = (strides @ (corners + np.array(margins)[:, :1]))[:, None] + strides @ offsets
+    looks = _look(target, inside, steps).reshape(-1, len(starts), labels.shape[-1])
+    votes = np.zeros((n_labels, *looks.shape[1:]), np.float32)
+    _count(looks, voters.reshape(len(voters), -1), starts, nearness, votes)
+    votes /= np.maximum(votes.sum(axis=0), 1e-30)
+    return votes.reshape(n_labels, *labels.shape)
+
+
+def _voters(steps: tuple[float, ...]) -> tuple[NDArray[np.intp], Floats]:
+    """Give the ``(ndim, n)`` offsets of a pixel's voters, and how much each counts."""
+    lattice = np.arange(-(_RADIUS // _STEP), _RADIUS // _STEP + 1) * _STEP
+    along = [np.unique(np.rint(lattice / step)).astype(np.intp) for step in steps]
+    offsets = np.reshape(np.meshgrid(*along, indexing="ij"), (len(steps), -1))
+    distances = np.linalg.norm(offsets.T * steps, axis=1)
+    near = distances <= _RADIUS
+    return offsets[:, near], ((1 + (distances[near] / _NEAR) ** 2) ** -2).astype(np.float32)
+
+
+def _look(planes: Floats, inside: Floats, steps: tuple[float, ...]) -> Floats:
+    """Describe each pixel by its brightness and its slopes, which tell a border's sides apart."""
+    blurred = smooth(inside * planes, 1.0, steps) / (smooth(inside, 1.0, steps) + 1e-6)
+    slopes = slopes_of(blurred, inside) / by_axis(steps)
+    return np.concatenate([planes, *slopes]) / np.float32(np.sqrt(len(planes)))
+
+
+@float_kernel
+def _count(
+    looks: Floats, voters: Floats, starts: NDArray[np.intp], nearness: Floats, votes: Floats
+) -> None:
+    """Add up the votes, row by row. ``voters`` holds their looks, then their trust and label."""
+    n_looks, n_rows, width = looks.shape
+    unlike = np.empty(width, np.float32)
+    for row in range(n_rows):
+        for voter in range(len(nearness)):
+            start = np.uintp(starts[row, voter])
+            for x in range(width):
+                unlike[x] = _ALIKE
+            for look in range(n_looks):
+                for x in range(width):
+                    difference = looks[look, row, x] - voters[look, start + np.uintp(x)]
+                    unlike[x] += difference * difference
+            for x in range(width):
+                at, cube = start + np.uintp(x), unlike[x] * unlike[x] * unlike[x]
+                label = np.uintp(voters[n_looks + 1, at])
+                votes[label, row, x] += nearness[voter] * voters[n_looks, at] / cube
