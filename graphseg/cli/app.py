@@ -106,5 +106,6 @@ def main() -> None:
 
     Try: graphseg segment sample:ihc -o labels.tif --plot result.png
     """
-    # Else Python searches all of Numba's objects for cycles on its way out: a sixth of a short run.
+    # Or a quarter of a short run goes on searching Numba's objects for cycles, on import and exit.
     atexit.register(gc.freeze)
+    gc.set_threshold(50_000)

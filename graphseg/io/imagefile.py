@@ -3,7 +3,7 @@
 import logging
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -17,9 +17,10 @@ from ..core.checks import as_spacing, check_count
 from ..core.errors import GraphsegError, InputError, TooLargeError
 from ..core.image import Image
 from ..core.limits import check_memory
+from .chunks import ChunkCache
 from .colors import looks_like_photograph, visible_colors
 from .registry import PathLike, format_to_read
-from .stored import Series, Stored
+from .stored import Key, Series, Stored
 
 MAX_VALUES_IN_MEMORY = 2**32
 MAX_VALUES_IN_FILE = 2**42
@@ -135,11 +136,18 @@ class ImageFile:
         ]
         self._check_fits(math.prod(lengths if self.stored.seekable else self.stored.shape))
         with self._reading():
-            array = np.asanyarray(self.stored.fetch(key))
+            array = np.asanyarray((self._fetch_box if box else self.stored.fetch)(key))
         kept = [a for a, pick in zip(self.stored.axes, key, strict=True) if isinstance(pick, slice)]
         array = array.transpose([kept.index(axis) for axis in "ZYXCS" if axis in kept])
         array = array.reshape(*array.shape[: len(self.space)], -1)
         return np.ma.asarray(array.astype(array.dtype.newbyteorder("="), order="C", copy=False))
+
+    @cached_property
+    def _fetch_box(self) -> Callable[[Key], NDArray[Any]]:
+        stored = self.stored
+        if stored.chunks is None:
+            return stored.fetch
+        return ChunkCache(stored.fetch, stored.shape, stored.chunks, stored.dtype.itemsize)
 
     @cached_property
     def _is_photograph(self) -> bool:
@@ -238,4 +246,6 @@ class ImageFile:
             ) from error
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ImageFile, (self.path.absolute(), self.selection), {"spacing": self.spacing}
+        # A copy opens the file anew: it shares no decoded pixels, and repeats no warning.
+        known = {"name": self.name, "spacing": self.spacing}
+        return ImageFile, (self.path.absolute(), self.selection), known

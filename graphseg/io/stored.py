@@ -38,6 +38,8 @@ class Stored:
         The colour and opacity of each value.
     seekable : bool
         Whether a part can be fetched without holding the whole in memory.
+    chunks : tuple of int, optional
+        The shape of the pieces that are decoded whole, however little of one is fetched.
     series : sequence of str
         The names of all the arrays in the file, where there are several.
     companions : sequence of Path
@@ -58,6 +60,7 @@ class Stored:
     alpha: bool = False
     palette: NDArray[np.uint8] | None = None
     seekable: bool = False
+    chunks: tuple[int, ...] | None = None
     series: Sequence[str] = ()
     companions: Sequence[Path] = ()
     metadata: Mapping[str, Any] = field(default_factory=dict)

@@ -1,7 +1,9 @@
+import gc
 import json
 import shlex
 import subprocess
 import sys
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +15,7 @@ from click.testing import CliRunner
 import graphseg as gs
 from graphseg.cli.app import COMMANDS, main
 from graphseg.cli.segmenting import work
+from graphseg.io.formats import picture
 
 TRUTH = np.repeat([[1] * 10 + [2] * 14], 16, axis=0)
 TWO = "-m mixture --classes 2"
@@ -133,6 +136,20 @@ def test_a_batch_outlives_a_bad_file_and_a_rerun_finishes_it():
     assert [r["status"] for r in json.loads(result.stdout)] == ["done", *["skipped"] * 3]
     names = pandas.read_csv("t.csv")["image"].tolist()
     assert names[::2] == names[1::2] == ["bad.png", "a.png", "b/a.png", "c.png"]
+
+
+def test_a_batch_lets_go_of_each_image(monkeypatch):
+    def decode(*arguments):
+        gc.collect()
+        assert not any(earlier() is not None for earlier in decoded)
+        decoded.append(weakref.ref(pixels := original(*arguments)))
+        return pixels
+
+    decoded, original = [], picture._decode
+    monkeypatch.setattr(picture, "_decode", decode)
+    save("b.png")
+    assert graphseg(f"segment a.png b.png {TWO} --threads 1").exit_code == 0
+    assert len(decoded) == 2
 
 
 def test_ctrl_c_exits_cleanly(monkeypatch):

@@ -1,7 +1,8 @@
 """Segment one image, and write its files."""
 
 import time
-from dataclasses import dataclass, field
+from copy import copy
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -38,6 +39,7 @@ def segment_one(request: Request, model: Model, task: Task) -> Outcome:
     """Run the model on a task's image."""
     assert task.file
     start, outline = time.perf_counter(), task.file.outline
+    task = replace(task, file=copy(task.file))  # Or a batch would keep every image's pixels.
     if "labels" in task.outputs:
         kind = format_to_write(task.outputs["labels"], outline.ndim)
     outcome = (_in_tiles if request.tiled else _whole)(request, model, task)

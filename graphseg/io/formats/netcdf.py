@@ -56,6 +56,7 @@ def describe(path: Path, series: Series) -> Stored:
             spacing={axis: _step(values) for axis, values in even.items()},
             unit=unit,
             seekable=True,
+            chunks=tuple(chunks) if isinstance(chunks := variable.chunking(), list) else None,
             series=names,
             metadata={"coordinates": grid},
         )

@@ -14,6 +14,7 @@ from ..geometry import METRES, affine_of, unit_name, with_slice_axis
 from ..stored import Key, Series, Stored
 
 _UNITS = {"m": "meter", "mm": "mm", "um": "micron"}
+_SLICES_A_READ = 32
 _LONGEST_NIFTI1_AXIS = 2**15 - 1
 
 
@@ -32,6 +33,7 @@ def describe(path: Path, series: Series) -> Stored:
         part = voxels[key[: len(axes)]]
         return structured_to_unstructured(part)[..., key[-1]] if samples else part
 
+    packed = path.suffix.lower() == ".gz"
     scaled = (voxels.slope, voxels.inter) != (1, 0)
     return Stored(
         (*map(int, file.shape), len(samples)) if samples else tuple(map(int, file.shape)),
@@ -43,8 +45,14 @@ def describe(path: Path, series: Series) -> Stored:
         unit=unit_name(header.get_xyzt_units()[0]),
         alpha=len(samples) == 4,
         seekable=True,
+        chunks=_slab(file.shape) + (len(samples),) * bool(samples) if packed else None,
         metadata={"affine": file.affine, "nifti_header": header},
     )
+
+
+def _slab(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """Gzip is unpacked from its start for every read, so many whole slices are read at once."""
+    return tuple(map(min, shape, (*shape[:2], _SLICES_A_READ, 1, 1, 1, 1)))
 
 
 def write(path: Path, image: Image) -> None:

@@ -13,6 +13,8 @@ from ..stored import Series, Stored, series_index
 from .npy import bare_axes
 
 _CHUNK_SIDES = {1: 2**20, 2: 1024, 3: 128}
+# Looking whether a chunk is all 0 takes longer than packing and writing it.
+WRITING: Any = {"write_empty_chunks": True}
 _LETTERS = {"time": "T", "channel": "C"}
 
 
@@ -20,10 +22,7 @@ def describe(path: Path, series: Series) -> Stored:
     """Describe the full resolution of one image."""
     root = open_store(path)
     if hasattr(root, "shape"):
-        array = checked(root)
-        return Stored(
-            array.shape, array.dtype, bare_axes(array.shape), array.__getitem__, seekable=True
-        )
+        return _stored(root, bare_axes(root.shape))
     # bioformats2raw keeps each series in a numbered group.
     groups = {"": root} if _scales(root) else {n: g for n, g in root.groups() if _scales(g)}
     if not groups:
@@ -35,7 +34,7 @@ def describe(path: Path, series: Series) -> Stored:
     group = groups[names[series_index(names, series)]]
     scales = _scales(group)[0]
     level = scales["datasets"][0]
-    array = checked(group[level["path"]])
+    array = group[level["path"]]
     described = [a if isinstance(a, dict) else {"name": a} for a in scales.get("axes", "tczyx")]
     axes = "".join(_letter(axis) for axis in described)
     steps = level.get("coordinateTransformations", []) + scales.get("coordinateTransformations", [])
@@ -46,15 +45,12 @@ def describe(path: Path, series: Series) -> Stored:
     spatial = [(i, axis, described[i].get("unit")) for i, axis in enumerate(axes) if axis in "ZYX"]
     spacing, unit = in_one_unit({axis: (scale[i], own) for i, axis, own in spatial})
     ours = dict(group.attrs.get("graphseg", {}))
-    return Stored(
-        array.shape,
-        array.dtype,
+    return _stored(
+        array,
         axes,
-        array.__getitem__,
         spacing=spacing if steps and ours.get("calibrated", True) else {},
         origin=in_one_unit({axis: (shift[i], own) for i, axis, own in spatial})[0],
         unit=unit,
-        seekable=True,
         series=names,
         metadata={"affine": np.array(ours["affine"])} if "affine" in ours else {},
     )
@@ -76,6 +72,7 @@ def create(path: Path, like: Image, dtype: Any, chunks: tuple[int, ...]) -> Any:
         dtype=dtype,
         chunks=tuple(map(min, chunks, like.shape)),
         fill_value=0,
+        config=WRITING,
         chunk_key_encoding={"name": "v2", "separator": "/"},
     )
 
@@ -110,6 +107,11 @@ def checked(array: Any) -> Any:
     if "pickle" in str([notes.get(key) for key in ("filters", "compressor", "codecs")]).lower():
         raise InputError(f"{array.store_path} is encoded with pickle, which graphseg never loads.")
     return array
+
+
+def _stored(array: Any, axes: str, **facts: Any) -> Stored:
+    fetch, chunks = checked(array).__getitem__, array.chunks
+    return Stored(array.shape, array.dtype, axes, fetch, seekable=True, chunks=chunks, **facts)
 
 
 def _scales(group: Any) -> Any:

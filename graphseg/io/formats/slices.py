@@ -48,6 +48,7 @@ def describe(path: Path, series: Series) -> Stored:
         # ImageJ cannot tell a slice spacing of 1 from none.
         spacing={a: n for a, n in stored.spacing.items() if (a, n) != ("Z", 1.0)},
         seekable=True,
+        chunks=(1, *shape[1:]),
         companions=paths,
         metadata={},
     )

@@ -50,6 +50,7 @@ def describe(path: Path, series: Series) -> Stored:
             alpha="S" in axes and tuple(page.extrasamples[-1:]) in ((1,), (2,)),
             palette=_palette(page.colormap) if indexed else None,
             seekable=True,
+            chunks=_chunks(chosen),
             series=names,
             **_calibration(file, index),
         )
@@ -189,6 +190,15 @@ def _imagej_calibration(notes: dict[str, Any], plane: dict[str, float]) -> dict[
     spacing, unit = in_one_unit(sizes)
     origin = {a: -n * float(notes.get(f"{a.lower()}origin", 0)) for a, n in spacing.items()}
     return {"spacing": spacing, "unit": unit, "origin": origin}
+
+
+def _chunks(series: Any) -> tuple[int, ...] | None:
+    """A stack of pages in compressed strips is decoded a page at a time."""
+    page = series.keyframe
+    n_outer = len(series.shape) - len(page.shape)
+    in_strips = series.dataoffset is None and not page.is_tiled
+    stacked = n_outer > 0 and series.shape[n_outer:] == page.shape
+    return (1,) * n_outer + page.shape if in_strips and stacked else None
 
 
 def _fetcher(path: Path, index: int, series: Any) -> Callable[[Key], NDArray[Any]]:

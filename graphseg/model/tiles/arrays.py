@@ -59,8 +59,9 @@ def predict_in_tiles(
     array, grid = _array_and_grid(image, channel_axis, spacing)
     stores = [path for given in (array, mask, scribbles) for path in _stores(given)]
     check_outputs([output], [grid.metadata.get("path"), *stores], overwrite)
+    axis = channel_axis if is_chunked(array) else grid.channel_axis
     small = replace(grid, data=grid.data[(slice(1),) * grid.ndim].copy(), mask=None)
-    pixels = partial(_read_image, array, grid.mask, small, channel_axis)
+    pixels = partial(_read_image, _reader(array), grid.mask, small, axis)
     source = Source(
         pixels, _boxes(mask, grid, "The mask"), _boxes(scribbles, grid, "The scribbles")
     )
@@ -96,7 +97,16 @@ def _boxes(array: Any, grid: Image, what: str) -> Callable[[Box], NDArray[Any]] 
         return None
     array = array if is_chunked(array) else np.asarray(array)
     check_shape(array, grid.shape, what, "the image")
-    return partial(_read, array)
+    return _reader(array)
+
+
+def _reader(array: Any) -> Callable[[Any], NDArray[Any]]:
+    if not is_chunked(array):
+        return partial(_read, array)
+    from ...io.chunks import ChunkCache
+
+    chunks = getattr(array, "chunksize", array.chunks)
+    return ChunkCache(partial(_read, array), array.shape, chunks, array.dtype.itemsize)
 
 
 def _read(array: Any, box: Box) -> NDArray[Any]:
@@ -104,11 +114,11 @@ def _read(array: Any, box: Box) -> NDArray[Any]:
     return part.compute(scheduler="synchronous") if hasattr(part, "compute") else part
 
 
-def _read_image(array: Any, mask: Any, like: Image, channel_axis: int | None, box: Box) -> Image:
-    key, axis = list(box), channel_axis if is_chunked(array) else like.channel_axis
+def _read_image(read: Any, mask: Any, like: Image, axis: int | None, box: Box) -> Image:
+    key = list(box)
     if axis is not None:
-        key.insert(axis % array.ndim, slice(None))
-    part = _read(array, tuple(key))
+        key.insert(axis % (len(box) + 1), slice(None))
+    part = read(tuple(key))
     inside = None if mask is None else mask[box]
     if np.ma.is_masked(part):
         hidden = np.ma.getmaskarray(part)

@@ -59,7 +59,7 @@ class FrozenModel:
             sample, result.labels, classes=scene.classes, network=network, potentials=potentials
         )
         steps = []
-        for step in _steps(model):
+        for step in object_steps(model):
             steps.append(step.prepare(labelling) if hasattr(step, "prepare") else step)
             labelling = steps[-1].apply(labelling)
         reach = max(_reach(potential, sample, 0) for potential in potentials.values())
@@ -85,7 +85,12 @@ class FrozenModel:
 
 def check_local(model: Model) -> None:
     """Refuse a model in which a pixel's label depends on more than what is near it."""
-    for part in [*model.nodes.values(), *model.edges.values(), *_steps(model), model.superpixels]:
+    for part in [
+        *model.nodes.values(),
+        *model.edges.values(),
+        *object_steps(model),
+        model.superpixels,
+    ]:
         has_marks = isinstance(part, Scribbles) and part.marks is not None
         if has_marks or isinstance(part, Superpixels) or not getattr(part, "local", True):
             raise InputError(
@@ -95,7 +100,8 @@ def check_local(model: Model) -> None:
             )
 
 
-def _steps(model: Model) -> list[Any]:
+def object_steps(model: Model) -> list[Any]:
+    """Give the steps that a model takes after inference."""
     return list(model.fitted_.objects if model.fitted_ else model.objects)
 
 

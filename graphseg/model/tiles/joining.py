@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ...core.counts import count_labels
 from ...core.overlap import overlaps
 from ...objects.labelling import Labelling
 from .job import Job
@@ -25,8 +26,8 @@ def finish_tile(arrays: tuple[Job, Any, Any], tile: int) -> Entry:
     window = job.around(job.layout.grow(box, job.frozen.object_reach)) if job.frozen.steps else box
     labels, instances = _apply_steps(job, window)
     labels = labels[relative(box, window)]
-    class_values[box] = np.append(classes, classes.dtype.type(0))[labels]
-    entry: Entry = {"counts": np.bincount(labels.ravel() + 1, minlength=len(classes) + 1)[1:]}
+    class_values[box] = np.append(classes, classes.dtype.type(0)).take(labels)
+    entry: Entry = {"counts": count_labels([labels], len(classes))[0]}
     if pieces is not None:
         pieces[box] = instances[relative(box, window)]
         entry |= _extents(instances[relative(box, window)], box, int(instances.max()))

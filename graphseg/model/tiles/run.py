@@ -79,7 +79,7 @@ def segment_in_tiles(
         remedy = "Name an output that ends in .ome.zarr."
         check_memory(4 * outline.data.size, f"Writing {output} in one piece", remedy)
     with connect(scheduler) as workers, _writing(output):
-        sample, marks, fingerprint = survey(source, layout, workers)
+        sample, marks, fingerprint = survey(source, layout, model, workers)
         frozen, example = FrozenModel.fitted_to(model, sample, marks)
         # The sample's energy also shows what a potential keeps outside its dataclass fields.
         energy = example.network.energy(example.labels)

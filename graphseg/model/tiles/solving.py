@@ -78,9 +78,8 @@ def _bounds(job: Job, box: Box, margin: int) -> tuple[NDArray[Any], NDArray[np.b
         _set_outside(costs, relative(free, window), held)
         cut = minimum_cut(replace(flat, costs=costs), "auto", Monitor())
         assert cut is not None
-        cuts.append(cut.ones[inner])
-    inside = True if scene.grid.mask is None else scene.grid.mask[inner]
-    return np.where(inside, cuts[0], np.int8(-1)), (cuts[0] != cuts[-1]) & inside
+        cuts.append(cut.labels[inner])
+    return cuts[0].astype(np.int8), cuts[0] != cuts[-1]
 
 
 def _set_outside(array: NDArray[Any], box: Box, value: Any) -> None:

@@ -4,16 +4,17 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
+from threading import Lock
 from typing import Any
 from uuid import uuid4
 
 import dask
-import dask.threaded
 
 from ...core.errors import InputError
 from ...core.extras import require
 from ...core.progress import show_progress, track
-from ...core.threads import available, limit_threads
+from ...core.threads import each, limit_threads
 
 _SECONDS_TO_CONNECT = 10
 _SECONDS_FOR_A_WORKER = 600
@@ -29,18 +30,16 @@ class Workers:
         self, work: Callable[[Any, Any], Any], shared: Any, items: Sequence[Any], description: str
     ) -> list[Any]:
         """Give ``work(shared, item)`` for each item. A task that is lost is run again."""
+        if self.client is None:
+            return _on_threads(partial(_on_one_thread, work, shared), items, description)
         # As a task, what is shared travels once, and can be made again if its worker dies.
         common = dask.delayed(_Sealed(shared).open, name=f"shared-{uuid4().hex}")()
-        tasks = [dask.delayed(_on_one_thread)(work, common, item) for item in items]
-        if self.client is not None:
-            with self.client.as_current():
-                return self._on_cluster(tasks, description)
-        ticks = iter(track(range(len(tasks)), description))
-        callbacks = [(None, None, None, lambda *_: next(ticks, None), None)]
-        answers = dask.compute(
-            *tasks, scheduler="threads", num_workers=available(), callbacks=callbacks
-        )
-        return list(answers)
+        # Dask goes by the names, and tiles that are done in order share what was read for them.
+        names = [f"{common.key}-{place:08}" for place in range(len(items))]
+        task = dask.delayed(_on_one_thread)
+        tasks = [task(work, common, i, dask_key_name=n) for i, n in zip(items, names, strict=True)]
+        with self.client.as_current():
+            return self._on_cluster(tasks, description)
 
     def _on_cluster(self, tasks: list[Any], description: str) -> list[Any]:
         from distributed import KilledWorker, as_completed
@@ -92,6 +91,17 @@ class _Sealed:
 
     def open(self) -> Any:
         return self.value
+
+
+def _on_threads(work: Callable[[Any], Any], items: Sequence[Any], description: str) -> list[Any]:
+    ticks, lock = iter(track(items, description)), Lock()
+
+    def ticking(item: Any) -> Any:
+        with lock:
+            next(ticks)
+        return work(item)
+
+    return each(ticking, items)
 
 
 def _on_one_thread(work: Callable[[Any, Any], Any], shared: Any, item: Any) -> Any:

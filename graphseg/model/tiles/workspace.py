@@ -48,7 +48,8 @@ class Workspace:
         if not self.path(name).exists():
             with atomic_path(self.path(name)) as scratch:
                 omezarr.create(scratch, like, dtype, (side,) * like.ndim)
-        return omezarr.checked(omezarr.open_store(self.path(name), "r+")["0"])
+        array = omezarr.checked(omezarr.open_store(self.path(name), "r+")["0"])
+        return array.with_config(omezarr.WRITING)
 
     def path(self, name: str) -> Path:
         """Give the place of one of the run's arrays."""

@@ -125,6 +125,14 @@ def test_statistics_come_from_a_sample_that_spans_the_volume(tiled, monkeypatch)
     assert (first[110:, 100:] == 2).all() and np.count_nonzero(first == 2) == 40 * 50
 
 
+@pytest.mark.parametrize("shape", [(1024,) * 3, (300, 900, 4000), (10**5, 10**5)])
+def test_a_model_that_finds_objects_is_shown_whole_ones(shape):
+    needs = survey._needs(cut_model(objects=[Components()]), shape)
+    for places, length in zip(survey.sample_places(shape, *needs), shape, strict=True):
+        runs = np.split(places, np.flatnonzero(places < 0))
+        assert len(runs) > 1 and min(map(len, runs)) >= 79 and places.max() > 0.8 * length
+
+
 @pytest.mark.parametrize("sample_pixels", [64**2, 2**22])
 def test_scribbles_teach_every_tile_and_are_kept(monkeypatch, sample_pixels):
     monkeypatch.setattr(survey, "SAMPLE_PIXELS", sample_pixels)
