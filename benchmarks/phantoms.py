@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-CONDITIONS = ("clean", "outliers", "light")
+CONDITIONS = ("clean", "outliers", "light", "correlated")
 LEAST_SHARE = 0.02
 
 
@@ -18,8 +18,9 @@ class Phantom(NamedTuple):
 def phantom(seed, condition="clean"):
     """Draw 2 to 6 classes of unequal size and spread, numbered from dark to bright.
 
-    One seed gives the same classes and noise under each condition. "outliers" replaces 5% of the
+    One seed gives the same classes under each condition. "outliers" replaces 5% of the
     pixels, and "light" multiplies the image by a ramp or vignette that runs from 0.7 to 1.3.
+    "correlated" blurs the noise by 0.5 to 1.2 pixels and restores its deviation.
     """
     rng = np.random.default_rng(seed)
     n_classes = int(rng.integers(2, 7))
@@ -35,6 +36,8 @@ def phantom(seed, condition="clean"):
     if condition == "light":
         light = _light(rng, shape)
         image = image * light if rng.random() < 0.5 else signal * light + noise
+    if condition == "correlated":
+        image = signal + deviations[truth] * _smooth_noise(rng, shape, rng.uniform(0.5, 1.2))
     if condition == "outliers":
         wild = rng.uniform(0, 255, shape) if rng.random() < 0.5 else rng.choice([0, 255], shape)
         image = np.where(rng.random(shape) < 0.05, wild, image)

@@ -75,6 +75,15 @@ def weighted_median(values: NDArray[Any], weights: NDArray[Any]) -> float:
     return float(values[order[middle]].mean())
 
 
+def extremes(values: NDArray[Any], share: float) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Give the least and the greatest along the last axis, but for this share at either end.
+
+    NumPy sorts some thousands of numbers several times sooner than it finds their quantiles.
+    """
+    ordered, left_out = np.sort(values), round(share * (values.shape[-1] - 1))
+    return ordered[..., left_out], ordered[..., -1 - left_out]
+
+
 def kolmogorov_smirnov(first: ArrayLike, second: ArrayLike) -> float:
     """Give the largest gap between the cumulative shares of two histograms on the same levels.
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.image import Image
-from ..features.classes.patches import Patches
+from ..features.classes.sample import Sample
 from ..network.terms import EdgeTerm
 from ..network.topology import Topology
 from .base import Hints, Report, needs_image
@@ -21,13 +21,15 @@ class AdaptivePotts:
     """`Potts`, stronger the noisier the image and the larger its regions.
 
     The strength is ``0.45 · sqrt(noise) · log((1 − boundary) / boundary)``, for node costs in nats.
-    ``noise`` is the share of a small patch's variance that no slope or curve explains, and
-    ``boundary`` the share of neighbours whose labels differ: judged from the patches until there
-    are labels. So noisy blobs are smoothed hard, while print and folded tissue keep their detail.
+    ``noise`` is the share of a small patch's variance that no slope or curve explains, times the
+    distance in pixels over which neighbours share it. ``boundary`` is the share of neighbours whose
+    labels differ: judged from the patches until there are labels. So noisy blobs are smoothed hard,
+    while print and folded tissue keep their detail.
     """
 
     noise_: float | None = field(default=None, repr=False)
     boundary_: float = field(default=0.1, repr=False)
+    seed_: int = field(default=0, repr=False)
 
     @property
     def strength(self) -> float:
@@ -40,15 +42,15 @@ class AdaptivePotts:
         """Give a copy that has measured this image's noise."""
         if image.mask is not None and not image.mask.any():
             return type(self)(noise_=1.0)
-        patches = Patches.of(image, hints.seed)
-        return type(self)(noise_=patches.whiteness(), boundary_=patches.boundary())
+        sample = Sample.of(image, hints.seed)
+        return type(self)(noise_=sample.noise, boundary_=sample.fine.boundary(), seed_=hints.seed)
 
     def update(self, image: Image, labels: NDArray[np.int32]) -> Self:
         """Give a copy that has measured how much boundary these labels have."""
         if image.mask is not None and not image.mask.any():
             return self
-        patches = Patches.of(image)
-        return replace(self, boundary_=patches.boundary(labels.ravel()[patches.sites]))
+        patches = Sample.of(image, self.seed_).fine
+        return replace(self, boundary_=patches.boundary(labels.take(patches.sites.flat)))
 
     def term(self, graph: Topology, image: Image | None, n_labels: int) -> EdgeTerm:
         own = self if self.noise_ is not None else self.prepare(needs_image(self, image), Hints())

@@ -11,7 +11,7 @@ from ..core.checks import check_count
 from ..core.errors import InputError
 from ..core.image import Image, ImageLike, as_image
 from ..features.classes.appearance import Appearance
-from ..features.classes.patches import Patches
+from ..features.classes.sample import Sample
 from ..features.region_growing import grow
 from ..network.terms import NodeTerm
 from ..network.topology import Topology
@@ -61,8 +61,8 @@ class Robust:
             check_count(hints.n_labels, "The number of classes of Robust", most=_MOST_CLASSES)
         if image.mask is not None and not image.mask.any():
             return replace(self, appearance_=None, n_labels_=hints.n_labels or 1)
-        patches = Patches.of(image, hints.seed)
-        found = Appearance.of(patches, hints.n_labels, rgb=image.rgb, bias=self.bias)
+        sample = Sample.of(image, hints.seed)
+        found = Appearance.of(sample, hints.n_labels, rgb=image.rgb, bias=self.bias)
         n_labels = hints.n_labels or len(found.classes.centres)
         return replace(self, appearance_=found, n_labels_=n_labels, seed_=hints.seed)
 
@@ -72,8 +72,7 @@ class Robust:
             return self.prepare(image, Hints(int(labels.max(initial=0)) + 1)).update(image, labels)
         if self.appearance_ is None:
             return self
-        patches = Patches.of(image, self.seed_)
-        refitted = self.appearance_.following(patches, labels.ravel()[patches.sites])
+        refitted = self.appearance_.following(Sample.of(image, self.seed_), labels)
         return replace(self, appearance_=refitted)
 
     def term(self, graph: Topology, image: Image | None, n_labels: int) -> NodeTerm:

@@ -5,7 +5,7 @@ from skimage import data
 from skimage.filters import threshold_sauvola
 
 import graphseg as gs
-from benchmarks.phantoms import CONDITIONS, phantom, two_discs
+from benchmarks.phantoms import phantom, two_discs
 from graphseg import potentials as P
 from graphseg.core.errors import InputError
 from graphseg.potentials.base import Hints
@@ -31,7 +31,7 @@ def test_the_papers_image_has_three_classes():
     assert accuracy(gs.segment(image, model="robust-published"), truth + 1) > 0.95
 
 
-@pytest.mark.parametrize("condition", CONDITIONS)
+@pytest.mark.parametrize("condition", ["clean", "outliers", "light"])
 @pytest.mark.parametrize("seed", [1002, 1004])
 def test_five_classes_are_counted_and_found(seed, condition):
     image, truth, _ = phantom(seed, condition)
@@ -136,6 +136,20 @@ def test_a_shadowed_page_is_ink_and_paper():
 def test_every_coin_is_found():
     pieces = ndimage.label(gs.segment(data.coins()) == 2)[0]
     assert np.sum(np.bincount(pieces.ravel())[1:] > 400) == 24
+    y, x = np.indices(pieces.shape)
+    in_the_haze = ((y - 54) / 18) ** 2 + ((x - 44) / 21) ** 2 < 1
+    assert np.mean(pieces[in_the_haze] > 0) > 0.93
+
+
+def test_the_count_does_not_hang_on_the_sample():
+    section = gs.Image(data.immunohistochemistry(), channel_axis=-1)
+    assert {P.Robust().prepare(section, Hints(seed=seed)).n_labels for seed in range(5)} == {3}
+
+
+@pytest.mark.parametrize("seed", [1004, 1009, 1011])
+def test_noise_that_neighbours_share_hides_no_class(seed):
+    image, truth, _ = phantom(seed, "correlated")
+    assert accuracy(gs.segment(image), truth + 1) > 0.95
 
 
 @pytest.mark.parametrize("name", ["robust", "robust-published"])

@@ -11,8 +11,10 @@ from ...core.threads import each
 from .bias_field import BiasField
 from .blended_classes import fit_blends
 from .class_search import Found, find_classes, nearest
-from .patches import CRISP, Patches
+from .light_fit import LightFit
+from .patches import CRISP, Floats, Patches
 from .region_classes import fit_regions
+from .sample import Sample
 from .t_classes import TClasses
 from .value_space import ValueSpace
 
@@ -34,6 +36,8 @@ class Appearance:
         It is 1 everywhere unless ``bias`` is set.
     found : Found
         What the search for classes saw.
+    wide : bool
+        Whether all this comes from the sample's wide patches.
     """
 
     classes: TClasses
@@ -41,37 +45,41 @@ class Appearance:
     space: ValueSpace
     found: Found
     bias: bool
+    wide: bool
 
     @classmethod
-    def of(cls, patches: Patches, n_classes: int | None, *, rgb: bool, bias: bool) -> Self:
+    def of(cls, sample: Sample, n_classes: int | None, *, rgb: bool, bias: bool) -> Self:
         """Estimate the light, find the classes under it, and fit them."""
-        space = ValueSpace.of(patches, rgb)
-        linear = replace(patches, pixels=space.linear(patches.pixels))
-        light = BiasField.even(patches.places)
-        light = light.levelling(linear) if bias else light
-        even = _evenly_lit(linear, light, space)
-        found = find_classes(even, n_classes)
+        space = ValueSpace.of(sample.fine, rgb)
+        light, even, found = _first_look(sample.fine, space, n_classes, bias)
+        wide = False
+        if sample.wide:
+            # Wide patches miss what is thin, so they count only if they explain all, and see more.
+            second = _first_look(sample.wide, space, n_classes, bias)
+            wide = second[2].whiteness >= CRISP and second[2].n_peaks > found.n_peaks
+            light, even, found = second if wide else (light, even, found)
         labels = nearest(even.denoised(found.whiteness), found.centres)
-        own = cls(_fit(even, labels, found, space), light, space, found, bias)
+        classes = _fit(even, light.factors, labels, found, space)
+        own = cls(classes, light.field, space, found, bias, wide)
         # Rounds on the sample alone are far cheaper than rounds of inference.
         rounds = _REGION_REHEARSALS if found.evident else _BLEND_REHEARSALS
         for _ in range(rounds if found.whiteness < CRISP else 0):
-            pixels = even.denoised(found.whiteness).reshape(labels.size, -1)
-            labels = own.classes.costs(pixels.T).argmin(axis=0).reshape(labels.shape)
-            own, even = own._refitted(linear, labels)
+            labels = own.classes.likeliest(even.denoised(found.whiteness), light.factors)
+            own, even = own._refitted(light, labels)
         return own
 
-    def following(self, patches: Patches, labels: NDArray[np.integer]) -> Self:
-        """Refit the light and the classes to the patches' ``(n, P)`` labels."""
-        linear = replace(patches, pixels=self.space.linear(patches.pixels))
-        return self._refitted(linear, labels.clip(0, len(self.classes.centres) - 1))[0]
+    def following(self, sample: Sample, labels: NDArray[np.integer]) -> Self:
+        """Refit the light and the classes to the labels of the sample's image."""
+        patches = sample.wide if self.wide and sample.wide else sample.fine
+        known = labels.take(patches.sites.flat).clip(0, len(self.classes.centres) - 1)
+        return self._refitted(LightFit(self.light, self.space.linear_patches(patches)), known)[0]
 
-    def corrected(self, image: Image) -> NDArray[np.float32]:
+    def corrected(self, image: Image) -> Floats:
         """Give the ``(*shape, C)`` values as the classes see them, under even light."""
-        light = self.light.on_grid(image.shape)[..., None]
-        return self.space.compared(self.space.linear(image.values) / light)
+        linear = self.space.linear(np.moveaxis(image.values, -1, 0))
+        return np.moveaxis(self.space.compared(linear, self.light.on_grid(image.shape)), 0, -1)
 
-    def costs(self, image: Image, n_labels: int) -> NDArray[np.float32]:
+    def costs(self, image: Image, n_labels: int) -> Floats:
         """Give the ``(*shape, n_labels)`` costs, made in pieces that stay in the cache."""
         light = self.light.on_grid(image.shape).ravel()
         values = image.values.reshape(len(light), -1)
@@ -82,30 +90,44 @@ class Appearance:
         def fill(start: int) -> None:
             at: Any = slice(start, start + step)
             at = at if inside is None else start + np.flatnonzero(inside[at])
-            # Channel by channel in memory, so that NumPy's inner loops are long.
-            points = self.space.linear(np.asfortranarray(values[at])).T / light[at]
-            for label, row in enumerate(self.classes.costs(self.space.compared(points))):
+            points = self.space.compared(self.space.linear(values[at].T), light[at])
+            for label, row in enumerate(self.classes.costs(points, light[at])):
                 costs[at, label] = row
 
         each(fill, range(0, len(costs), step))
         costs[:, len(self.classes.centres) :] = _ABSENT
         return costs.reshape(*image.shape, n_labels)
 
-    def _refitted(self, linear: Patches, labels: NDArray[np.integer]) -> tuple[Self, Patches]:
-        light = self.light.following(linear, labels) if self.bias else self.light
-        even = _evenly_lit(linear, light, self.space)
-        classes = _fit(even, labels, replace(self.found, centres=self.classes.centres), self.space)
-        return replace(self, classes=classes, light=light), even
+    def _refitted(self, light: LightFit, labels: NDArray[np.integer]) -> tuple[Self, Patches]:
+        if self.bias:
+            light.follow(labels)
+        even = self.space.compared_patches(light.patches, light.factors)
+        classes = _fit(
+            even,
+            light.factors,
+            labels,
+            replace(self.found, centres=self.classes.centres),
+            self.space,
+        )
+        return replace(self, classes=classes, light=light.field), even
 
 
-def _evenly_lit(linear: Patches, light: BiasField, space: ValueSpace) -> Patches:
-    pixels = linear.pixels / light.at(linear.places)[:, None, None]
-    return replace(linear, pixels=space.compared(pixels))
+def _first_look(
+    patches: Patches, space: ValueSpace, n_classes: int | None, bias: bool
+) -> tuple[LightFit, Patches, Found]:
+    """Give the light as it seems without labels, the patches evenly lit, and their classes."""
+    light = LightFit(BiasField.even(patches.sites.places), space.linear_patches(patches))
+    if bias:
+        light.level()
+    even = space.compared_patches(light.patches, light.factors)
+    return light, even, find_classes(even, n_classes)
 
 
-def _fit(even: Patches, labels: NDArray[np.integer], found: Found, space: ValueSpace) -> TClasses:
+def _fit(
+    even: Patches, light: Floats, labels: NDArray[np.integer], found: Found, space: ValueSpace
+) -> TClasses:
     if found.evident:
-        classes = fit_regions(even, labels, found.centres, found.whiteness)
+        classes = fit_regions(even, light, labels, found.centres, found.whiteness)
     else:
         classes = fit_blends(even, found.centres, found.whiteness)
     return classes.ordered(space.brightness(classes.centres))

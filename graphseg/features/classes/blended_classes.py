@@ -9,17 +9,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..robust_statistics import extremes
 from .class_search import has_background_class, nearest
-from .patches import Patches
-from .t_classes import TClasses, whitening
+from .patches import Floats, Patches
+from .t_classes import TClasses, squared_distances, whitening
 
 _FRACTIONS = (np.arange(4) + 0.5) / 4
-_STEPS = 30
+_STEPS, _CLIMBS = 30, 10
 # The blends already explain most of what would be heavy tails.
 _FREEDOM = 20.0
-# An outermost class lies within _MARGIN deviations of the extreme values, unless it is already
-# _APART deviations from the next.
-_EXTREME, _MARGIN, _APART = 0.998, 2.0, 4.0
+# An outermost class lies within _MARGIN deviations of all but the _EXTREME share of the values,
+# unless it is already _APART deviations from the next.
+_EXTREME, _MARGIN, _APART = 0.002, 2.0, 4.0
 
 
 def fit_blends(patches: Patches, centres: NDArray[np.float64], whiteness: float) -> TClasses:
@@ -27,34 +28,40 @@ def fit_blends(patches: Patches, centres: NDArray[np.float64], whiteness: float)
     background = np.empty((0, centres.shape[1]))
     if has_background_class(patches, len(centres)):
         background = np.array([patches.background])
-        centres = np.delete(centres, nearest(background, centres), axis=0)
-    points = patches.despeckled[patches.specimen]
+        centres = np.delete(centres, nearest(background.T, centres), axis=0)
+    points = patches.despeckled.compress(patches.specimen, axis=1)
     centres, scatter, shares = _maximise_likelihood(points, centres, patches.span)
+    centres = _at_modes(centres, points, scatter)
     scatters = np.array([scatter] * len(centres) + [scatter / 100] * len(background))
     # Where noise decides a pixel, its neighbours are a better guide than the classes' sizes.
     priors = np.append(-(1 - whiteness) * np.log(shares), [0] * len(background))
-    return TClasses.seen_in(patches, np.vstack([centres, background]), scatters, priors, whiteness)
+    centres = np.vstack([centres, background])
+    return TClasses.seen_in(patches, centres, scatters, priors, np.zeros_like(centres), whiteness)
 
 
 def _maximise_likelihood(
-    points: NDArray[Any], centres: NDArray[Any], span: float
+    points: Floats, centres: NDArray[Any], span: float
 ) -> tuple[NDArray[np.float64], NDArray[np.float64], NDArray[np.float64]]:
-    """Give the classes' centres, their one scatter and their shares, by EM."""
-    origin = centres.mean(axis=0)
-    points, centres = points - origin, centres[np.argsort(centres.mean(axis=1))] - origin
+    """Give the classes' centres, their one scatter and their shares, by EM on ``(C, n)`` points."""
+    origin, count = centres.mean(axis=0), points.shape[1]
+    points = points - origin[:, None].astype(np.float32)
+    centres = centres[np.argsort(centres.mean(axis=1))] - origin
     floor = np.eye(len(origin)) * (span / 100) ** 2
-    away = points - centres[nearest(points, centres)]
-    scatter = floor + away.T @ away / (2 * len(points))
+    away = points - centres[nearest(points, centres)].T
+    scatter = floor + away @ away.T / (2 * count)
     recipes, kinds = _recipes(len(centres))
     shares = np.ones(len(recipes))
     inertia = 1e-3 * np.eye(len(centres))  # It holds an empty class in place.
     centres = _pushed_out(centres, points, scatter, 2 * _APART)
     for _ in range(_STEPS):
         members, pulls = _expect(points, recipes @ centres, scatter, shares)
-        shares = (np.bincount(kinds, members.mean(axis=1)) / np.bincount(kinds))[kinds] + 1e-6
-        normal = (recipes.T * pulls.sum(axis=1)) @ recipes + inertia
-        centres = np.linalg.solve(normal, recipes.T @ (pulls @ points) + inertia @ centres)
-        scatter = floor + _squares(points, recipes @ centres, pulls) / len(points)
+        shares = (np.bincount(kinds, members) / np.bincount(kinds))[kinds] + 1e-6
+        counts, sums = pulls.sum(axis=1), pulls @ points.T
+        normal = (recipes.T * counts) @ recipes + inertia
+        centres = np.linalg.solve(normal, recipes.T @ sums + inertia @ centres)
+        means = recipes @ centres
+        squares = (points * pulls.sum(axis=0)) @ points.T + (means.T * counts) @ means
+        scatter = floor + (squares - means.T @ sums - sums.T @ means) / count
         centres = _pushed_out(centres, points, scatter, _APART)
     return centres + origin, scatter, shares @ recipes
 
@@ -69,24 +76,33 @@ def _recipes(n_classes: int) -> tuple[NDArray[np.float64], NDArray[np.intp]]:
 
 
 def _expect(
-    points: NDArray[Any], means: NDArray[Any], scatter: NDArray[Any], shares: NDArray[Any]
-) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """Give the ``(M, n)`` memberships, and the same with far points held back as a t holds them."""
-    whiten = whitening(scatter).T
-    points, means = points @ whiten, means @ whiten
-    tails = np.square(means).sum(axis=1)[:, None] - 2 * means @ points.T
-    tails += np.square(points).sum(axis=1) + _FREEDOM
-    power = _FREEDOM + points.shape[1]
-    members = shares[:, None] * np.exp(np.log(tails.min(axis=0) / tails) * power / 2)
+    points: Floats, means: NDArray[Any], scatter: NDArray[Any], shares: NDArray[Any]
+) -> tuple[Floats, Floats]:
+    """Give the components' shares, and ``(M, n)`` memberships that hold far points back as a t."""
+    whiten = whitening(scatter).astype(np.float32)
+    tails = np.full((len(means), points.shape[1]), _FREEDOM, np.float32)
+    for values, mean in zip(whiten @ points, whiten @ means.T.astype(np.float32), strict=True):
+        tails += np.square(values - mean[:, None])
+    power = _FREEDOM + len(points)
+    logs = np.log(tails.min(axis=0) / tails) * (power / 2)
+    members = shares.astype(np.float32)[:, None] * np.exp(np.maximum(logs, -30))
     members /= members.sum(axis=0)
-    return members, members * power / tails
+    return members.mean(axis=1), members * power / tails
 
 
-def _squares(points: NDArray[Any], means: NDArray[Any], pulls: NDArray[Any]) -> NDArray[Any]:
-    """Sum the outer products of every point's difference from every mean, weighted by ``pulls``."""
-    cross = means.T @ (pulls @ points)
-    own = (points.T * pulls.sum(axis=0)) @ points + (means.T * pulls.sum(axis=1)) @ means
-    return own - cross - cross.T
+def _at_modes(centres: NDArray[Any], points: Floats, scatter: NDArray[Any]) -> NDArray[np.float64]:
+    """Let each inner class climb to the densest of its own points, one deviation away at most.
+
+    It blends with a neighbour on either side, and seldom equally, which draws its mean aside.
+    """
+    labels, modes = nearest(points, centres), centres.copy()
+    for label, mode in enumerate(modes[1:-1], 1):
+        own = points.compress(labels == label, axis=1)
+        for _ in range(_CLIMBS if own.size else 0):
+            squares = squared_distances(own, mode, scatter)
+            mode[:] = np.average(own, 1, np.exp(-np.minimum(squares / 2, 30)))
+    moves = np.linalg.norm((modes - centres) @ whitening(scatter).T, axis=1, keepdims=True)
+    return centres + (modes - centres) / np.maximum(moves, 1)
 
 
 def _pushed_out(
@@ -101,7 +117,8 @@ def _pushed_out(
         gap = np.linalg.norm(centres[end] - centres[inner])
         outward = (centres[end] - centres[inner]) / (gap or 1)
         deviation = (outward @ scatter @ outward) ** 0.5
-        extreme = np.quantile((points - centres[inner]) @ outward, _EXTREME)
+        along = np.einsum("c,cn->n", outward.astype(np.float32), points)
+        extreme = extremes(along, _EXTREME)[1] - centres[inner] @ outward
         wanted = min(extreme - _MARGIN * deviation, apart * deviation)
         centres[end] += max(0, wanted - gap) * outward
     return centres

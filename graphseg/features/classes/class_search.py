@@ -18,36 +18,50 @@ _CAUTION = (0.3, 0.6, CRISP), (2.5, 1.3, 1.0)
 
 @dataclass(frozen=True, eq=False)
 class Found:
-    """``(K, C)`` centres, the image's whiteness about them, and whether valleys part them."""
+    """What the search for classes saw.
+
+    Attributes
+    ----------
+    centres : (K, C) ndarray
+    whiteness : float
+        The image's, about those centres.
+    evident : bool
+        Whether the classes stand apart, and do not merely divide a range of shades.
+    n_peaks : int
+        How many groups the valleys part, whatever number of classes was asked for.
+    """
 
     centres: NDArray[np.float64]
     whiteness: float
     evident: bool
+    n_peaks: int
 
 
 def find_classes(patches: Patches, n_classes: int | None) -> Found:
     """Find the classes: ``n_classes`` of them if that is given, and if there are so many values."""
-    if patches.clipped.all() and len(values := np.unique(patches.levels, axis=0)) == 2:
-        return Found(_merged(values.astype(float), np.ones(2), n_classes or 2), 1.0, True)
+    if patches.clipped.all() and len(values := np.unique(patches.despeckled.T, axis=0)) == 2:
+        return Found(_merged(values.astype(float), np.ones(2), n_classes or 2), 1.0, True, 2)
     groups = part_at_valleys(patches)
     whiteness = patches.whiteness(_centres(patches, groups)[groups])
     if whiteness < CRISP:
         groups = part_at_valleys(patches, float(np.interp(whiteness, *_CAUTION)))
     centres = _centres(patches, groups)
+    n_peaks = len(centres)
     if len(centres) == 1 or (whiteness < CRISP and len(centres) <= centres.shape[1]):
         marked = np.vstack([centres, *_marks(patches, centres)])
         centres = centres if n_classes == len(centres) else marked
     if n_classes is None or n_classes == len(centres) <= 2:
-        return Found(centres, whiteness, True)
+        return Found(centres, whiteness, True, n_peaks)
     if whiteness >= CRISP and n_classes < len(centres):
         # Clipped regions beside noisy ones keep a class only if there is one to spare.
         trust = patches.purity * np.where(patches.clipped, 1e-6, 1)
         sizes = np.bincount(nearest(patches.levels, centres), trust, len(centres)) + 1e-12
-        return Found(_merged(centres, sizes, n_classes), whiteness, True)
+        return Found(_merged(centres, sizes, n_classes), whiteness, True, n_peaks)
     if whiteness >= CRISP:
-        return Found(_extended(patches, centres, n_classes), whiteness, True)
+        return Found(_extended(patches, centres, n_classes), whiteness, True, n_peaks)
     centres = _clustered(patches, n_classes)
-    return Found(centres, patches.whiteness(centres[nearest(patches.levels, centres)]), False)
+    whiteness = patches.whiteness(centres[nearest(patches.levels, centres)])
+    return Found(centres, whiteness, False, n_peaks)
 
 
 def has_background_class(patches: Patches, n_classes: int) -> bool:
@@ -58,16 +72,27 @@ def has_background_class(patches: Patches, n_classes: int) -> bool:
     return n_classes > 3 and patches.background is not None
 
 
-def nearest(points: NDArray[Any], centres: NDArray[Any]) -> NDArray[np.intp]:
-    """Give the number of the centre that is nearest to each of ``(..., C)`` points."""
-    origin = centres.mean(axis=0)
-    around = centres - origin
-    return np.argmax((points - origin) @ around.T - np.square(around).sum(axis=1) / 2, axis=-1)
+def nearest(points: NDArray[Any], centres: NDArray[Any]) -> NDArray[np.uint8]:
+    """Give the number of the ``(K, C)`` centre that is nearest to each of ``(C, ...)`` points."""
+    origin = centres.mean(axis=0).astype(np.float32)
+    around = (centres - origin).astype(np.float32)
+    nearness = np.einsum("kc,cn->kn", around, points.reshape(len(points), -1) - origin[:, None])
+    nearness -= np.square(around).sum(axis=1, keepdims=True) / 2
+    return first_largest(nearness).reshape(points.shape[1:])
+
+
+def first_largest(scores: NDArray[Any]) -> NDArray[np.uint8]:
+    """Do as ``scores.argmax(axis=0)``, which is ten times slower for a few long rows."""
+    best, found = scores[0].copy(), np.zeros(scores.shape[1], np.uint8)
+    for number, row in enumerate(scores[1:], 1):
+        np.maximum(found, (row > best) * np.uint8(number), out=found)
+        np.maximum(best, row, out=best)
+    return found
 
 
 def _centres(patches: Patches, groups: NDArray[np.intp]) -> NDArray[np.float64]:
     members = (groups == np.arange(groups.max() + 1)[:, None]) * patches.purity.astype(float)
-    return members @ patches.levels / members.sum(axis=1, keepdims=True)
+    return members @ patches.levels.T / members.sum(axis=1, keepdims=True)
 
 
 def _marks(patches: Patches, centres: NDArray[np.float64]) -> list[NDArray[np.float64]]:
@@ -77,19 +102,19 @@ def _marks(patches: Patches, centres: NDArray[np.float64]) -> list[NDArray[np.fl
     that they lie far from the ground, and next to each other.
     """
     unexplained = np.linalg.svd(centres - centres[0])[2][len(centres) - 1 :]
-    away = (patches.pixels - centres[0]) @ unexplained.T
-    flat = away.reshape(-1, len(unexplained))
-    along = away @ np.linalg.eigh(flat.T @ flat)[1][:, -1]
-    along -= weighted_median(along[:, patches.middle], patches.purity)
-    spread = MAD_TO_DEVIATION * weighted_median(abs(along[:, patches.middle]), patches.purity)
+    pixels, middle = patches.pixels.reshape(len(patches.pixels), -1), patches.sites.middle
+    away = unexplained.astype(np.float32) @ (pixels - centres[0, :, None].astype(np.float32))
+    along = (np.linalg.eigh(away @ away.T)[1][:, -1] @ away).reshape(patches.pixels.shape[1:])
+    along -= weighted_median(along[middle], patches.purity)
+    spread = MAD_TO_DEVIATION * weighted_median(abs(along[middle]), patches.purity)
     spread = max(spread, patches.span / 100)
     for side in sorted((along, -along), key=lambda side: -np.sum(side.clip(0) ** 2)):
         far = side > 3.5 * spread
-        neighbours = far[far[:, patches.middle]][:, patches.adjacent]
+        neighbours = far[patches.sites.adjacent][:, far[middle]]
         chance = far.mean()
         excess = neighbours.sum() - chance * neighbours.size
         if excess > 0.15 * (1 - chance) * neighbours.size + 10 and chance > 1e-3:
-            return [patches.pixels[far].mean(axis=0, dtype=float)]
+            return [pixels.compress(far.ravel(), axis=1).mean(axis=1, dtype=float)]
     return []
 
 
@@ -110,14 +135,16 @@ def _extended(
     patches: Patches, centres: NDArray[np.float64], n_classes: int
 ) -> NDArray[np.float64]:
     """Add classes for the levels that are worst explained, but never split mere noise."""
-    noise = 25 * patches.noise / len(patches.offsets) + (patches.span / 500) ** 2
+    noise = 25 * patches.noise / len(patches.sites.offsets) + (patches.span / 500) ** 2
     while len(centres) < n_classes:
-        misfit = np.square(patches.levels - centres[nearest(patches.levels, centres)]).mean(axis=1)
+        misfit = np.square(patches.levels - centres[nearest(patches.levels, centres)].T).mean(
+            axis=0
+        )
         rows = np.flatnonzero(misfit > noise)
         rows = rows[:: 1 + len(rows) // 300]
         if not rows.size:
             break
-        strays = patches.levels[rows]
+        strays = patches.levels.T[rows]
         gains = (misfit[rows] - np.square(strays[:, None] - strays).mean(axis=2)).clip(0)
         centres = np.vstack([centres, strays[np.argmax(gains @ patches.purity[rows])]])
     return centres
@@ -129,5 +156,5 @@ def _clustered(patches: Patches, n_classes: int) -> NDArray[np.float64]:
     weights = np.sqrt(patches.purity, dtype=float) * patches.specimen
     drawn = np.random.default_rng(0).choice(len(weights), 4000, p=weights / weights.sum())
     count, floor = n_classes - len(background), (patches.span / 50) ** 2
-    mixture = fit_mixture(patches.levels[drawn].T, count, floor=floor, starts=5)
+    mixture = fit_mixture(patches.levels[:, drawn], count, floor=floor, starts=5)
     return np.array([*background, *mixture.means])

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from .class_search import nearest
+from .class_search import first_largest, nearest
 from .patches import Patches
 
 _FREEDOM = 8.0
@@ -26,6 +26,9 @@ class TClasses:
     scatters : (K, C, C) ndarray
     priors : (K,) ndarray
         Each class's cost before a pixel is seen.
+    drifts : (K, C) ndarray
+        How far each centre moves with the `shade`. It is 0 where the light multiplies the class as
+        it does the others, and not where it is haze, or falls on the ground alone.
     strays : float
         The share of pixels whose value says nothing of their class. It bounds every cost.
     """
@@ -33,6 +36,7 @@ class TClasses:
     centres: NDArray[np.float64]
     scatters: NDArray[np.float64]
     priors: NDArray[np.float64]
+    drifts: NDArray[np.float64]
     strays: float
 
     @classmethod
@@ -42,6 +46,7 @@ class TClasses:
         centres: NDArray[np.float64],
         scatters: NDArray[np.float64],
         priors: NDArray[np.float64],
+        drifts: NDArray[np.float64],
         whiteness: float,
     ) -> Self:
         """Give fitted classes with room for the blur and the outliers in the patches."""
@@ -49,10 +54,10 @@ class TClasses:
         gap = min(gaps[np.triu_indices(len(centres), 1)], default=0)
         scatters = scatters + (1 - whiteness) * _BLUR**2 * gap * np.eye(centres.shape[1])
         variances = np.trace(scatters, axis1=1, axis2=2)[nearest(patches.levels, centres)]
-        jumps = np.square(patches.pixels[:, patches.middle] - patches.despeckled).sum(axis=1)
+        jumps = np.square(patches.pixels[:, patches.sites.middle] - patches.despeckled).sum(axis=0)
         # As many outliers again fall too near their neighbours to be seen.
         strays = np.clip(2 * np.mean(jumps > 9 * variances), _FEWEST_STRAYS, 0.5)
-        return cls(centres, scatters, priors, float(strays))
+        return cls(centres, scatters, priors, drifts, float(strays))
 
     @property
     def deviations(self) -> NDArray[np.float64]:
@@ -62,7 +67,7 @@ class TClasses:
     def ordered(self, keys: NDArray[Any]) -> Self:
         """Give the same classes in the order of their keys."""
         order = np.argsort(keys, kind="stable")
-        parts = self.centres[order], self.scatters[order], self.priors[order]
+        parts = self.centres[order], self.scatters[order], self.priors[order], self.drifts[order]
         return type(self)(*parts, self.strays)
 
     def distances(self, values: NDArray[np.float32]) -> NDArray[np.float32]:
@@ -79,21 +84,51 @@ class TClasses:
         squares = np.square(values - self.centres[label].mean())
         return height * (1 + squares / variance) ** (-(_FREEDOM + 1) / 2)
 
-    def costs(self, points: NDArray[np.float32]) -> NDArray[np.float32]:
-        """Give ``−log P(class | value)`` for ``(C, n)`` points, as ``(K, n)``."""
+    def costs(self, points: NDArray[np.float32], light: NDArray[np.float32]) -> NDArray[np.float32]:
+        """Give ``−log P(class | value)`` for ``(C, n)`` points in this light, as ``(K, n)``."""
+        logs = self._log_joint(points, light)
+        logs -= logs.max(axis=0)
+        shares = np.exp(np.maximum(logs, -30, out=logs), out=logs)
+        shares *= (1 - self.strays) / shares.sum(axis=0)
+        shares += self.strays / len(shares)
+        return np.negative(np.log(shares, out=shares), out=shares)
+
+    def likeliest(
+        self, points: NDArray[np.float32], light: NDArray[np.float32]
+    ) -> NDArray[np.uint8]:
+        """Give the cheapest class of each of ``(C, ..., n)`` points, in ``(n,)`` light."""
+        light = np.broadcast_to(light, points.shape[1:])
+        logs = self._log_joint(points.reshape(len(points), -1), light.ravel())
+        return first_largest(logs).reshape(light.shape)
+
+    def _log_joint(
+        self, points: NDArray[np.float32], light: NDArray[np.float32]
+    ) -> NDArray[np.float32]:
         n_classes, n_channels = self.centres.shape
         # Far beyond the outermost class, a wider class's tail would win over it.
-        reach = 2 * self.deviations
+        reach = 2 * self.deviations + abs(self.drifts) / 2
         ends = (self.centres - reach).min(axis=0), (self.centres + reach).max(axis=0)
         points = points.clip(*(end[:, None].astype(np.float32) for end in ends))
         logs = np.empty((n_classes, points.shape[1]), np.float32)
-        for row, centre, scatter in zip(logs, self.centres, self.scatters, strict=True):
-            np.log(_FREEDOM + squared_distances(points, centre, scatter), out=row)
+        hazy = self.drifts.any()
+        shades, drifts = shade(light) if hazy else 0, self.drifts.astype(np.float32)[..., None]
+        for row, centre, scatter, drift in zip(
+            logs, self.centres, self.scatters, drifts, strict=True
+        ):
+            steady = points - drift * shades if drift.any() else points
+            row[:] = squared_distances(steady, centre, scatter)
+        if hazy:  # Haze adds no noise, so dividing it out has narrowed the classes.
+            logs *= np.square(light)
+        logs += _FREEDOM
+        np.log(logs, out=logs)
         logs *= -(_FREEDOM + n_channels) / 2
         logs -= (self.priors + np.linalg.slogdet(self.scatters)[1] / 2)[:, None].astype(np.float32)
-        shares = np.exp(np.maximum(logs - logs.max(axis=0), -30))
-        shares *= (1 - self.strays) / shares.sum(axis=0)
-        return -np.log(shares + self.strays / n_classes)
+        return logs
+
+
+def shade(light: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Give what becomes of a constant when the light is divided out, less that constant."""
+    return np.reciprocal(light) - 1
 
 
 def squared_distances(
@@ -102,7 +137,8 @@ def squared_distances(
     """Give the squared Mahalanobis distances of ``(C, n)`` points from a centre."""
     away = points - centre.astype(np.float32)[:, None]
     whiten = whitening(scatter).astype(np.float32)
-    return np.square(whiten * away if len(away) == 1 else whiten @ away).sum(axis=0)
+    away = np.multiply(away, whiten, out=away) if len(away) == 1 else whiten @ away
+    return np.einsum("cn,cn->n", away, away)
 
 
 def whitening(scatter: NDArray[Any]) -> NDArray[np.float64]:

@@ -1,12 +1,14 @@
 """The units in which an image's classes are compared."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .patches import Patches
+from ..robust_statistics import extremes
+from .patches import Floats, Patches
 
 # Optical density is ill-conditioned near black. It is used where most pixels are brighter than
 # _LIT in every channel, and with _STRAY_LIGHT added to each.
@@ -33,21 +35,38 @@ class ValueSpace:
     @classmethod
     def of(cls, patches: Patches, rgb: bool) -> Self:
         """Choose the space for the image that the patches come from."""
-        black = np.minimum(np.quantile(patches.levels, 0.001, axis=0), 0).astype(np.float32)
+        black = np.minimum(extremes(patches.levels, 0.001)[0], 0)
         gains = np.ones_like(black)
         if not rgb and len(gains) > 1:
-            low, high = np.quantile(patches.despeckled, [0.002, 0.998], axis=0)
+            low, high = extremes(patches.despeckled, 0.002)
             spans = np.where(high > low, high - low, patches.span)
             gains = (spans.max() / spans).astype(np.float32)
-        return cls(black, gains, rgb and bool(np.median(patches.levels.min(axis=1)) > _LIT))
+        return cls(black, gains, rgb and bool(np.median(patches.levels.min(axis=0)) > _LIT))
 
-    def linear(self, values: NDArray[np.float32]) -> NDArray[np.float32]:
-        """Give ``(..., C)`` values in the form that light multiplies."""
-        return (values - self.black) * self.gains
+    def linear(self, values: Floats) -> Floats:
+        """Give ``(C, ...)`` values in the form that light multiplies."""
+        by_channel = (-1,) + (1,) * (values.ndim - 1)
+        linear = np.subtract(values, self.black.reshape(by_channel), order="C")
+        linear *= self.gains.reshape(by_channel)
+        return linear
 
-    def compared(self, linear: NDArray[np.float32]) -> NDArray[np.float32]:
-        """Turn `linear` values, with the light divided out, into those of the classes."""
-        return np.log(np.maximum(linear, 0) + np.float32(_STRAY_LIGHT)) if self.density else linear
+    def compared(self, linear: Floats, light: Floats) -> Floats:
+        """Divide the light out of `linear` values, and give those of the classes."""
+        even = linear / light
+        if self.density:
+            np.maximum(even, 0, out=even)
+            even += _STRAY_LIGHT
+            np.log(even, out=even)
+        return even
+
+    def linear_patches(self, patches: Patches) -> Patches:
+        """Do as `linear`, for patches."""
+        return patches.mapped(self.linear, self.gains[:, None])
+
+    def compared_patches(self, linear: Patches, light: Floats) -> Patches:
+        """Do as `compared`, for patches and the light on each."""
+        run = np.maximum(linear.levels, 0) + _STRAY_LIGHT * light if self.density else light
+        return linear.mapped(partial(self.compared, light=light), np.reciprocal(run))
 
     def brightness(self, compared: NDArray[Any]) -> NDArray[Any]:
         """Give a measure that orders ``(..., C)`` points as the mean of their channels does."""
