@@ -13,6 +13,8 @@ import graphseg as gs
 from graphseg.core import limits
 from graphseg.core.errors import InputError, TooLargeError, UnsupportedNetworkError
 from graphseg.inference.cuts import grid_solver, pymaxflow
+from graphseg.inference.cuts.minimum import minimum_cut
+from graphseg.inference.monitor import Monitor
 from graphseg.testing import brute_force, check_engine
 
 network_of = gs.MarkovNetwork.from_arrays
@@ -173,3 +175,21 @@ def test_a_stuck_pymaxflow_can_be_stopped(rng, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         threading.Timer(0.1, _thread.interrupt_main).start()
         gs.infer(network, "graphcut", backend="pymaxflow")
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("data", [0, 0.02])
+def test_long_paths_lose_no_flow_to_thin_arcs(rng, threads, data):
+    costs, strength = blobs(rng, (70, 90))
+    costs, strength = data * costs, [block**6 / 50 for block in strength]
+    costs[:, 0, 0] = costs[:, -1, 1] = 1e3
+    result = gs.infer(network_of(costs, strength=strength), "graphcut", threads=threads)
+    assert (result.labels == plain_pymaxflow(costs, strength)).all()
+
+
+def test_a_flow_goes_on_to_the_minimum_with_other_held_nodes(rng):
+    (costs, strength), held = blobs(rng, (50, 60)), rng.random((50, 60)) < 0.05
+    costs[held] = 0, np.inf
+    cut = minimum_cut(network_of(costs, strength=strength).flatten(), "auto", Monitor())
+    costs[held] = np.inf, 0
+    assert (cut.flow.with_ones(held) == plain_pymaxflow(costs, strength)).all()

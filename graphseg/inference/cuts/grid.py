@@ -16,27 +16,42 @@ from .problem import CutProblem
 from .rounding import NARROW, Rounding
 
 
-def cut_grid(
-    grid: Grid, problem: CutProblem, rounding: Rounding, monitor: Monitor
-) -> NDArray[np.int32] | None:
-    """Give the minimum with the fewest 1s, or ``None`` if time runs out."""
-    solver = GridSolver(grid, np.int32 if rounding.bits == NARROW else np.int64, monitor)
-    (flow,), costs = solver.new_flows(1, np.empty), read_only(problem.costs.reshape(-1))
+class GridCut:
+    """A rounded problem as a flow. Its methods give ``None`` if time runs out."""
 
-    def fill(index: int) -> None:
-        slab = solver.slabs[index]
-        own = costs[2 * slab.start : 2 * slab.stop]
-        fill_excess(flow.excess[slab], own, rounding.node_limit, rounding.scale)
-        for block in range(index, len(grid.offsets), len(solver.slabs)):
-            _fill_block(grid, flow, block, problem, rounding)
+    def __init__(
+        self, grid: Grid, problem: CutProblem, rounding: Rounding, monitor: Monitor
+    ) -> None:
+        solver = GridSolver(grid, np.int32 if rounding.bits == NARROW else np.int64, monitor)
+        (flow,), costs = solver.new_flows(1, np.empty), read_only(problem.costs.reshape(-1))
+        self._grid, self._rounding, self._solver, self._flow = grid, rounding, solver, flow
 
-    each(fill, range(len(solver.slabs)))
-    if not solver.saturate(flow):
-        return None
-    ones = solver.sides.reshape(grid.shape) == SOURCE
-    if grid.mask is None:
-        return ones.astype(np.int32)
-    return np.subtract(ones & grid.mask, ~grid.mask, dtype=np.int32)
+        def fill(index: int) -> None:
+            slab = solver.slabs[index]
+            own = costs[2 * slab.start : 2 * slab.stop]
+            fill_excess(flow.excess[slab], own, rounding.node_limit, rounding.scale)
+            for block in range(index, len(grid.offsets), len(solver.slabs)):
+                _fill_block(grid, flow, block, problem, rounding)
+
+        each(fill, range(len(solver.slabs)))
+
+    def minimum(self) -> NDArray[np.int32] | None:
+        """Give the minimum with the fewest 1s."""
+        return self._labels() if self._solver.saturate(self._flow) else None
+
+    def with_ones(self, nodes: NDArray[np.bool_]) -> NDArray[np.int32] | None:
+        """Go on from `minimum`, with these nodes, which were held at 0, held at 1 instead."""
+        held = int(self._rounding.node_limit * self._rounding.scale)
+        self._flow.excess[nodes.ravel()] += 2 * held
+        return self._labels() if self._solver.top_up(self._flow) else None
+
+    def _labels(self) -> NDArray[np.int32]:
+        ones, mask = self._solver.sides.reshape(self._grid.shape) == SOURCE, self._grid.mask
+        return (
+            ones.astype(np.int32)
+            if mask is None
+            else np.subtract(ones & mask, ~mask, dtype=np.int32)
+        )
 
 
 def _fill_block(

@@ -2,9 +2,8 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from itertools import pairwise
-from operator import mul
 from typing import Any
 
 import numpy as np
@@ -23,11 +22,13 @@ from ..kernels.maxflow import (
     N_ACTIVE,
     SINK,
     SOURCE,
+    THIN,
     State,
     new_forest,
     new_state,
     plant,
     search,
+    sprout,
     wake,
 )
 from ..monitor import Monitor
@@ -40,12 +41,28 @@ _CROWDED, _FEW, _SAMPLES = 0.02, 300, 1000
 # They go on while a round brings this share of the nodes to another side.
 _RESTLESS, _MOST_ROUNDS = 0.01, 40
 _SWEEPS_A_ROUND = 3  # Odd, so that the seams are crossed in both directions by turns.
-_ROUNDS_TO_GATHER = 2  # A longer run means long paths.
+# More rounds than these mean long paths, and very long ones.
+_ROUNDS_TO_GATHER, _ROUNDS_TO_THIN = 2, 4
+
+# After this many steps a node, a search passes by the arcs with this share of the mean room.
+_PATIENCE, _THIN, _FEW_STEPS = 2, 0.02, 10_000
 
 
 def on_grid(grid: Grid, values: NDArray[Any]) -> NDArray[Any]:
     """View values that are listed node by node, perhaps with padding, in the grid's shape."""
     return values[: math.prod(grid.shape)].reshape(grid.shape + values.shape[1:])
+
+
+def _thin_room(flow: Flow, state: State) -> int:
+    sample = flow.room[:, state[FIRST] : state[LAST] : 101]
+    return int(_THIN * sample.sum(dtype=float) / sample.size)
+
+
+@lru_cache
+def _steps(shape: tuple[int, ...], offsets: tuple[tuple[int, ...], ...]) -> NDArray[np.int64]:
+    """Give how far each direction leads among the nodes' numbers."""
+    forward = np.array(offsets) @ [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    return np.column_stack([forward, -forward]).ravel().astype(np.int64)
 
 
 class GridSolver:
@@ -69,10 +86,8 @@ class GridSolver:
             raise TooLargeError(f"{job} is past the limit of 2³² nodes. Use tiles.")
         self._forest, self._clock, self._abandoned = new_forest(size), 0, False
 
-        strides = [math.prod(grid.shape[axis + 1 :]) for axis in range(grid.ndim)]
-        forward = [sum(map(mul, offset, strides)) for offset in grid.offsets]
-        self._steps = np.array([(step, -step) for step in forward], np.int64).ravel()
-        self._reach = reach = max(map(abs, forward))
+        self._steps = _steps(grid.shape, grid.offsets)
+        self._reach = reach = max(self._steps.tolist())
         self._along_rows = 2 * (grid.ndim - 1)
         self._run = min(max(grid.shape[-1] // 32, 1) * 32, 2048)  # Whole vectors, within a row.
 
@@ -100,7 +115,15 @@ class GridSolver:
         """
         crowded = conflicts(flow, _SAMPLES) > _CROWDED + _FEW / self._size
         rounds = self._sweep_until_calm(flow) if crowded else 0
-        sides = SOURCE if nearly_full and not crowded else SOURCE | SINK
+        return self._search_all(
+            flow, rounds, SOURCE | SINK if crowded or not nearly_full else SOURCE
+        )
+
+    def top_up(self, flow: Flow) -> bool:
+        """Saturate again a flow in which some excess has risen."""
+        return self._search_all(flow, 0, SOURCE)
+
+    def _search_all(self, flow: Flow, rounds: int, sides: int) -> bool:
         searches = self._each(lambda slab: self._search_slab(flow, slab, rounds, sides), self.slabs)
         while True:
             self._clock = max(state[CLOCK] for state in searches)
@@ -110,11 +133,15 @@ class GridSolver:
             searches = joined + searches[2 * len(joined) :]
 
     def _search_slab(self, flow: Flow, slab: slice, rounds: int, sides: int) -> State:
-        if rounds > _ROUNDS_TO_GATHER:
-            for direction in range(self._along_rows, -1, -2):
-                gather(flow, slab.start, slab.stop, direction)
         state = new_state(slab.start, slab.stop, self._clock)
+        axes = range(0, self._along_rows + 1, 2) if rounds > _ROUNDS_TO_GATHER else range(0)
+        for direction in reversed(axes):
+            gather(flow, slab.start, slab.stop, direction)
         plant(flow, self._forest, slab.start, slab.stop)
+        if rounds > _ROUNDS_TO_THIN:
+            state[THIN] = _thin_room(flow, state)
+        for direction in axes:
+            sprout(flow, self._forest, state, direction)
         wake(flow, self._forest, state, slab.start, slab.stop, sides)
         return self._search(flow, state)
 
@@ -143,9 +170,23 @@ class GridSolver:
         return self._search(flow, state)
 
     def _search(self, flow: Flow, state: State) -> State:
+        """Finish a search. A long one first passes thin arcs by, since each costs a whole path."""
+        first, last = state[FIRST], state[LAST]
+        if not state[THIN]:
+            search(flow, self._forest, state, min(_PATIENCE * (last - first) + _FEW_STEPS, _BUDGET))
+            if not state[N_ACTIVE]:
+                return state
+            state[THIN] = _thin_room(flow, state)
+        self._exhaust(flow, state)
+        if not self._abandoned:
+            state[THIN] = 0
+            wake(flow, self._forest, state, first, last, SOURCE | SINK)
+            self._exhaust(flow, state)
+        return state
+
+    def _exhaust(self, flow: Flow, state: State) -> None:
         while state[N_ACTIVE] and not self._must_stop():
             search(flow, self._forest, state, _BUDGET)
-        return state
 
     def _around(self, node: int, reach: int) -> slice:
         return slice(max(node - reach, 0), min(node + reach, self._size))

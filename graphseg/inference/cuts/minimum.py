@@ -10,7 +10,7 @@ from ...network.flat import FlatNetwork
 from ...network.grid import Grid
 from ...network.topology import Topology
 from ..monitor import Monitor
-from .grid import cut_grid
+from .grid import GridCut
 from .problem import as_cut_problem
 from .pymaxflow import cut_graph
 from .rounding import NARROW, WIDE, Rounding
@@ -25,10 +25,14 @@ _FEW_NODES = 1024
 
 
 class Cut(NamedTuple):
-    """A labelling, −1 outside the mask, and the most by which any other could be cheaper."""
+    """A labelling, −1 outside the mask, and the most by which any other could be cheaper.
+
+    ``flow`` can go on from it. It is there if a grid's own costs were cut, with no edge clipped.
+    """
 
     labels: NDArray[np.int32]
     doubt: float
+    flow: GridCut | None = None
 
     @property
     def ones(self) -> NDArray[np.bool_]:
@@ -53,21 +57,20 @@ def minimum_cut(flat: FlatNetwork, backend: str, monitor: Monitor) -> Cut | None
     while True:
         check_unchanged(limit)
         rounding = Rounding.fitting(limit, degree, bits)
-        if grid:
-            labels = cut_grid(grid, problem, rounding, monitor)
-        else:
-            labels = cut_graph(problem, rounding, monitor)
+        flow = grid and GridCut(grid, problem, rounding, monitor)
+        labels = flow.minimum() if flow else cut_graph(problem, rounding, monitor)
+        flow = flow if bits == NARROW and problem.costs is flat.costs else None
         if labels is None:
             return None
         if bits == NARROW and rounding.scale >= 1 and problem.is_whole():
-            return Cut(labels, 0.0)
+            return Cut(labels, 0.0, flow)
         value, doubt = problem.value(labels, rounding)
         check_unchanged(value)
         if value == np.inf:
             return Cut(labels, 0.0)
         if doubt <= _TOLERANCE[bits] * value or (bits == WIDE and 4 * value >= limit):
-            return Cut(labels, doubt)
-        limit, bits = min(limit, 2 * value), WIDE
+            return Cut(labels, doubt, flow)
+        limit, bits, flow = min(limit, 2 * value), WIDE, None  # Which frees its memory.
 
 
 def _largest_degree(graph: Topology) -> int:

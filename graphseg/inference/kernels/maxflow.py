@@ -18,8 +18,9 @@ _ROOT, _ORPHAN = 254, 255  # In place of a direction to the parent.
 _UNLIMITED = 2**63 - 1
 _TICK = 2**20  # A node's `checked` is a multiple of this, plus its depth.
 
-# The fields of a search's `state`: its nodes, its two queues, its clock and the steps it has made.
-FIRST, LAST, HEAD, N_ACTIVE, N_ORPHANS, CLOCK, WORK = range(7)
+# The fields of a search's `state`: its nodes, its two queues, its clock, the steps it has made,
+# and the room up to which it passes an arc by.
+FIRST, LAST, HEAD, N_ACTIVE, N_ORPHANS, CLOCK, WORK, THIN = range(8)
 
 
 class Forest(NamedTuple):
@@ -31,7 +32,7 @@ class Forest(NamedTuple):
     parent : The direction in which the parent lies.
     checked : When the node was last seen to reach a root, and in how many steps.
     is_active, active : The nodes whose trees may yet grow from them, as marks and as a ring.
-    orphans : The nodes that have lost their parents.
+    orphans : The nodes that have lost their parents; before that, the path that cut them off.
     """
 
     side: NDArray[np.uint8]
@@ -75,6 +76,20 @@ def plant(flow: Flow, forest: Forest, first: int, last: int) -> Int:
 
 
 @lean_kernel
+def sprout(flow: Flow, forest: Forest, state: State, direction: int) -> None:
+    """Hang free nodes from the tree ahead of them: in one pass, much faster than trees grow."""
+    first, step = state[FIRST], flow.steps[direction]
+    here, there = forest.side[first : max(first, state[LAST] - step)], forest.side[first + step :]
+    out, back = flow.room[direction, first:], flow.room[direction ^ 1, first + step :]
+    parent, thin = forest.parent[first:], state[THIN]
+    for behind in range(here.size):
+        i = uintp(here.size - 1 - behind)
+        room = back[i] if there[i] == SOURCE else out[i]
+        if here[i] == FREE and there[i] != FREE and room > thin:
+            here[i], parent[i] = there[i], direction
+
+
+@lean_kernel
 def wake(flow: Flow, forest: Forest, state: State, first: int, last: int, sides: int) -> None:
     """Activate the nodes of ``first:last`` whose trees can grow, if their side is in ``sides``."""
     for start in range(first, last, 256):
@@ -108,10 +123,10 @@ def _mark_growing(
     if not differences:  # Then the room, which is most of the memory, need not be read.
         return False
     out, back = flow.room[direction, low:], flow.room[direction ^ 1, low + step :]
-    sinks_too = sides & SINK != 0
+    sinks_too, thin = sides & SINK != 0, out.dtype.type(state[THIN])
     for i in range(high - low):
-        spreads = (here[i] == SOURCE) & (there[i] != SOURCE) & (out[i] > 0)
-        draws = (here[i] == SINK) & (there[i] == FREE) & (back[i] > 0)
+        spreads = (here[i] == SOURCE) & (there[i] != SOURCE) & (out[i] > thin)
+        draws = (here[i] == SINK) & (there[i] == FREE) & (back[i] > thin)
         marks[i] |= spreads | (draws & sinks_too)
     return True
 
@@ -142,7 +157,7 @@ def _grow(flow: Flow, forest: Forest, state: State, node: Int) -> Int:
             other = _neighbour(flow, node, direction)
             if not _within(state, other) or forest.side[other] == side:
                 continue
-            if _room_to_child(flow, side, node, direction) > 0:
+            if _room_to_child(flow, side, node, direction) > state[THIN]:
                 if forest.side[other] != FREE:
                     return np.int64(direction)
                 forest.side[other], forest.parent[other] = side, _opposite(direction)
@@ -156,43 +171,46 @@ def _augment(flow: Flow, forest: Forest, state: State, node: Int, direction: Int
     tail, head, across = node, _neighbour(flow, node, direction), direction
     if forest.side[node] == SINK:
         tail, head, across = head, tail, _opposite(direction)
-    amount = min(
-        flow.room[across, tail],
-        _narrowest(flow, forest, SOURCE, tail),
-        _narrowest(flow, forest, SINK, head),
-    )
+    first = uintp(state[FIRST])
+    middle, supply = _trace(flow, forest, SOURCE, tail, first)
+    last, demand = _trace(flow, forest, SINK, head, middle)
+    amount = min(flow.room[across, tail], supply, demand)
     flow.room[across, tail] -= amount
     flow.room[_opposite(across), head] += amount
-    state[WORK] += _push(flow, forest, state, SOURCE, tail, amount)
-    state[WORK] += _push(flow, forest, state, SINK, head, amount)
+    _push(flow, forest, state, SOURCE, first, middle, amount)
+    _push(flow, forest, state, SINK, middle, last, amount)
+    state[WORK] += np.int64(last - first)
 
 
 @lean_inline
-def _narrowest(flow: Flow, forest: Forest, side: Int, node: Int) -> int:
+def _trace(flow: Flow, forest: Forest, side: Int, node: Int, place: Int) -> tuple[Int, Int]:
+    """List the way to a node's root from ``place`` on. Give the list's end, and what fits."""
     least = _UNLIMITED
-    while forest.parent[node] != _ROOT:
-        up = uintp(forest.parent[node])
+    while True:
+        forest.orphans[place], place, up = node, place + uintp(1), uintp(forest.parent[node])
+        if up == _ROOT:
+            return place, min(least, abs(flow.excess[node]))
         least = min(least, _room_to_parent(flow, side, node, up))
         node = _neighbour(flow, node, up)
-    return min(least, abs(flow.excess[node]))
 
 
 @lean_inline
-def _push(flow: Flow, forest: Forest, state: State, side: Int, node: Int, amount: Int) -> int:
-    """Push flow between a node and its root, orphan what that cuts off, and give the distance."""
-    upward, distance = -amount if side == SOURCE else amount, 0
-    while forest.parent[node] != _ROOT:
-        up = uintp(forest.parent[node])
-        parent = _neighbour(flow, node, up)
+def _push(
+    flow: Flow, forest: Forest, state: State, side: Int, first: Int, last: Int, amount: Int
+) -> None:
+    """Push flow along a listed way, and list what that cuts off over the part already read."""
+    upward, thin = -amount if side == SOURCE else amount, state[THIN]
+    node = uintp(forest.orphans[first])
+    for place in range(first + uintp(1), last):
+        up, parent = uintp(forest.parent[node]), uintp(forest.orphans[place])
         out, back = flow.room[up, node] - upward, flow.room[_opposite(up), parent] + upward
         flow.room[up, node], flow.room[_opposite(up), parent] = out, back
-        if (back if side == SOURCE else out) == 0:
+        if (back if side == SOURCE else out) <= thin:
             _orphan(forest, state, node)
-        node, distance = parent, distance + 1
+        node = parent
     flow.excess[node] += upward
     if flow.excess[node] == 0:
         _orphan(forest, state, node)
-    return distance
 
 
 @lean_inline
@@ -217,10 +235,12 @@ def _adopt(flow: Flow, forest: Forest, state: State, node: Int) -> bool:
         other = _neighbour(flow, node, direction)
         if not _within(state, other) or forest.side[other] != side:
             continue
-        if _room_to_parent(flow, side, node, direction) > 0:
+        if _room_to_parent(flow, side, node, direction) > state[THIN]:
             depth = _depth(flow, forest, state[CLOCK], other)
             if depth < nearest:
                 nearest, best = depth, direction
+            if depth == 0:
+                break
     if nearest == _TICK:
         return False
     forest.parent[node] = best
@@ -252,7 +272,7 @@ def _release(flow: Flow, forest: Forest, state: State, node: Int) -> None:
     for direction in range(uintp(flow.steps.size)):
         other = _neighbour(flow, node, direction)
         if _within(state, other) and forest.side[other] == side:
-            if _room_to_parent(flow, side, node, direction) > 0:
+            if _room_to_parent(flow, side, node, direction) > state[THIN]:
                 _activate(forest, state, other)
             if forest.parent[other] == _opposite(direction):
                 _orphan(forest, state, other)
