@@ -1,19 +1,17 @@
 """Training examples: networks cut down to their labelled nodes, and what learners read off them."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
-from ..core.counts import count_labels
-from ..core.errors import InputError
 from ..network.costs import finite_part
 from ..network.evidence import as_labels
 from ..network.network import MarkovNetwork
-from .parts import Labelled, emphasised, part_of, rim_of
+from .labelled import Labelled
+from .parts import emphasised, part_of, rim_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,6 +73,16 @@ class Example:
         terms = self.network.terms.values()
         return [(term.n_weights, term.local_features(self.labels)) for term in terms]
 
+    def conditional_costs(
+        self, weights: NDArray[np.float64], rows: slice | NDArray[np.intp] = slice(None)
+    ) -> NDArray[np.float64]:
+        """Give some nodes' costs among their true neighbours; ``+inf`` forbids a label."""
+        costs, first = np.where(self.allowed[rows], 0.0, np.inf), 0
+        for count, features in self.local_features:
+            costs += local_costs(features[rows], weights[first : first + count])
+            first += count
+        return costs
+
     def squared_effects(self) -> NDArray[np.float64]:
         """For each weight: how strongly it tells a node's labels apart, squared, over all nodes."""
         sums = []
@@ -88,53 +96,11 @@ class Example:
         return np.concatenate(sums)
 
 
-def checked_data(networks: Sequence[MarkovNetwork], labels: Sequence[ArrayLike]) -> list[Labelled]:
-    """Check what a learner's ``fit`` was given."""
-    if isinstance(networks, MarkovNetwork):
-        networks, labels = [networks], [labels]  # type: ignore[list-item]
-    networks, labels = list(networks), list(labels)
-    if len(networks) != len(labels) or not networks:
-        raise InputError(
-            f"A learner takes one or more networks and the labels of each, but was given "
-            f"{len(networks)} networks and {len(labels)} arrays of labels."
-        )
-    data = []
-    for network, array in zip(networks, labels, strict=True):
-        if not isinstance(network, MarkovNetwork):
-            raise InputError(
-                f"A learner takes networks, not {type(network).__name__}. To learn from images, "
-                "use gs.Model(..., learner=...).fit(images, labels)."
-            )
-        if _layout(network) != _layout(networks[0]):
-            raise InputError(
-                f"All networks must have the same labels and weights, but one has "
-                f"{_layout(networks[0])} and another has {_layout(network)}."
-            )
-        known = as_labels(array, network.graph, network.n_labels, "true labels", partial=True)
-        data.append(Labelled(network, known))
-    if not any((item.labels >= 0).any() for item in data):
-        raise InputError("Every label is -1, which means unlabelled. Label at least one node.")
-    return data
-
-
-def _layout(network: MarkovNetwork) -> str:
-    terms = (f"{name!r} ({t.n_weights})" for name, t in network.terms.items() if t.n_weights)
-    return f"{network.n_labels} labels and the terms {', '.join(terms)}"
-
-
-def class_weights(
-    truths: Sequence[NDArray[np.int32]], n_labels: int, balanced: bool
-) -> NDArray[Any]:
-    """Give what a node of each class counts: 1, or if ``balanced`` less in a larger class."""
-    if not balanced:
-        return np.ones(n_labels)
-    counts = count_labels(truths, n_labels).sum(axis=0)
-    return np.sum(counts) / np.count_nonzero(counts) / np.maximum(counts, 1)
-
-
 def local_costs(features: NDArray[Any], weights: NDArray[np.float64]) -> NDArray[np.float64]:
     """Turn one term's local features and its weights into ``(n_nodes, K)`` costs."""
     by_label = weights.reshape(-1, features.shape[-1])
     if features.shape[1] == 1:
         return features[:, 0] @ by_label.T
+    if weights.size == 1:
+        return features[..., 0] * weights[0]
     return np.einsum("...f,...f->...", features, by_label)

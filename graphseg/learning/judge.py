@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 
 from ..core.counts import count_labels
 from ..core.threads import each
-from .examples import class_weights
+from .labelled import Labelled, class_weights
 from .oracle import Oracle
-from .parts import Labelled, part_of, sample_regions
+from .parts import part_of
+from .regions import sample_regions
 
 # Neighbours err together, so chance is judged over this many bands of each network.
 _BANDS = 16

@@ -12,12 +12,15 @@ from ..core.checks import check_count, check_positive
 from ..core.errors import InputError
 from ..core.threads import one_blas_thread
 from ..network.network import MarkovNetwork
+from .batches import batched
 from .curve import LearningCurve
-from .examples import Example, checked_data
+from .examples import Example
 from .judge import Judge, Trial
-from .parts import Labelled, marks_alone, sample_regions
+from .labelled import Labelled, checked_data
+from .parts import edge_weights, marks_alone, without_edges
 from .problem import Problem
-from .smoothing import edge_weights, search_smoothing, shows_borders, without_edges
+from .regions import sample_regions
+from .smoothing import search_smoothing, shows_borders
 
 
 @runtime_checkable
@@ -86,7 +89,10 @@ class BaseLearner(ABC):
             For `MarkovNetwork.with_weights`.
         """
         self.curve_ = None
-        return self._weights_for(checked_data(networks, labels))
+        return self._weights_for(self._batched(checked_data(networks, labels)))
+
+    def _batched(self, data: Sequence[Labelled]) -> Sequence[Labelled]:
+        return batched(data)
 
     def _weights_for(self, data: Sequence[Labelled]) -> NDArray[np.float64]:
         if not edge_weights(data[0].network).any():

@@ -1,7 +1,7 @@
 """Maximum likelihood: move the weights until the model's features match the truth's."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,12 +18,15 @@ from ..inference.result import Result
 from ..inference.sampling.sampler import Sampler
 from ..network.network import MarkovNetwork
 from .curve import LearningCurve
+from .examples import local_costs
+from .labelled import Labelled
 from .learner import BaseLearner
 from .problem import Problem
-from .pseudo_likelihood import PseudoLikelihood, descend, local_curvature, rim_is_small
+from .pseudo_likelihood import PseudoLikelihood
 
 _SWEEPS = 10
 _EXACT_NODES, _EXACT_ENTRIES = 100, 1e5
+_CURVATURE_VALUES = 2**22
 
 
 @dataclass(kw_only=True)
@@ -51,13 +54,16 @@ class MaxLikelihood(BaseLearner):
         if self.engine is not None:
             as_engine(self.engine)
 
+    def _batched(self, data: Sequence[Labelled]) -> Sequence[Labelled]:
+        is_sampled = isinstance(self._engine_for([network for network, _ in data]), Sampler)
+        return super()._batched(data) if is_sampled else data
+
     def solve(self, problem: Problem) -> tuple[NDArray[np.float64], LearningCurve]:
         start, _ = PseudoLikelihood().solve(problem)
         # Given the rim, the other nodes do not depend on the unlabelled ones beyond it.
-        hold_rim = rim_is_small(problem)
         networks = [
             e.network.condition(np.where(e.rim, e.labels, -1))
-            if hold_rim and e.rim.any()
+            if problem.rim_is_small and e.rim.any()
             else e.network
             for e in problem.examples
         ]
@@ -76,7 +82,7 @@ class MaxLikelihood(BaseLearner):
             log_partition, expected = exact(weights)
             return weights @ truth + log_partition, truth - expected
 
-        return descend(problem, loss, start, self.max_iterations)
+        return problem.descend(loss, start, self.max_iterations)
 
     def _engine_for(self, networks: list[MarkovNetwork]) -> Engine:
         choice = self.engine
@@ -94,7 +100,7 @@ class MaxLikelihood(BaseLearner):
     ) -> tuple[NDArray[np.float64], LearningCurve]:
         """Follow noisy gradients, scaled by the pseudo-likelihood's curvature."""
         truth = np.sum([example.features for example in problem.examples], axis=0)
-        curvature = local_curvature(problem, v)
+        curvature = _local_curvature(problem, v)
         rate, last, path, gradients, mismatches = 0.25, np.zeros_like(v), [], [], []
         for _ in track(range(self.max_iterations), "Learning"):
             gradient = problem.ridge * v + problem.per_node(truth - expected(problem.weights(v)))
@@ -109,6 +115,22 @@ class MaxLikelihood(BaseLearner):
         left = -gradient @ _newton_step(problem, v, gradient, curvature)
         converged = left <= max(1e-4, len(v) / problem.n_nodes)
         return v, LearningCurve(np.array(mismatches), bool(converged), "feature mismatch")
+
+
+def _local_curvature(problem: Problem, v: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Give the Hessian of the pseudo-likelihood's objective, from an even sample of the nodes."""
+    from scipy.special import softmax
+
+    stride = 1 + problem.n_nodes * problem.n_labels * len(v) // _CURVATURE_VALUES
+    rows, total, count = slice(None, None, stride), np.zeros((len(v), len(v))), 0
+    for example in problem.examples:
+        shares = softmax(-example.conditional_costs(problem.weights(v), rows), axis=1)
+        terms = example.local_features
+        slopes = np.array([local_costs(f[rows], unit) for n, f in terms for unit in np.eye(n)])
+        slopes -= (slopes * shares).sum(axis=-1, keepdims=True)
+        spread = (slopes * np.sqrt(shares)).reshape(len(v), -1) / problem.units[:, None]
+        total, count = total + spread @ spread.T, count + len(shares)
+    return total / count + np.diag(problem.ridge)
 
 
 def _newton_step(

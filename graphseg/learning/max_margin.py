@@ -13,15 +13,16 @@ from ..inference.dispatch import as_engine
 from ..inference.engine import Engine
 from ..network.feature_terms import NodeFeatureTerm
 from ..network.terms import NodeTerm
+from .batches import batched
 from .curve import LearningCurve
-from .examples import Example, class_weights
+from .examples import Example
+from .labelled import Labelled, class_weights
 from .learner import BaseLearner
 from .oracle import Oracle
-from .parts import Labelled
+from .parts import edge_weights, without_edges
 from .planes import Planes
 from .problem import Problem
 from .pseudo_likelihood import PseudoLikelihood
-from .smoothing import edge_weights, without_edges
 
 # Examples share planes beyond this many, which keeps the QP small.
 _MAX_GROUPS = 8
@@ -75,6 +76,11 @@ class MaxMargin(BaseLearner):
         check_count(self.max_iterations, "max_iterations")
         if self.engine is not None:
             as_engine(self.engine)
+
+    def _batched(self, data: Sequence[Labelled]) -> Sequence[Labelled]:
+        # Each group adds a plane at every step, and many weights need many planes.
+        groups = min(1 + len(data[0].network.weights) // 4, _MAX_GROUPS)
+        return batched(data, groups) if self.engine is None else data
 
     def _weights_for(self, data: Sequence[Labelled]) -> NDArray[np.float64]:
         weights = super()._weights_for(data)

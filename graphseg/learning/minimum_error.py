@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -10,12 +11,13 @@ from ..core.checks import check_count, check_number
 from ..core.progress import track
 from ..network.feature_terms import EdgeFeatureTerm
 from ..network.network import MarkovNetwork
+from .batches import batched
 from .curve import LearningCurve
-from .examples import Example, checked_data
+from .examples import Example
 from .judge import Judge, Trial
-from .parts import Labelled
-from .pseudo_likelihood import conditional_costs
-from .smoothing import edge_weights
+from .labelled import Labelled, checked_data
+from .parts import edge_weights
+from .pseudo_likelihood import log_loss
 
 Weights = NDArray[np.float64]
 Move = Callable[[Trial], Weights]
@@ -23,8 +25,8 @@ Move = Callable[[Trial], Weights]
 _NODE_FACTORS = (2, 1 / 2)
 # Smoothing that has erased small regions may have to fall far before any of them return.
 _EDGE_FACTORS = (2, 1 / 2, 1 / 8, 1 / 32)
-# Of factors that explain the labels equally well, the one nearest to 1 comes first.
-_SCALES = np.exp2(sorted(np.arange(-8, 3.1, 0.125), key=abs))
+# The common factor lies between 2⁻⁸ and 2³.
+_STEPS_AN_OCTAVE, _STEPS = 8, range(-64, 25)
 _CALIBRATION_NODES = 8000
 
 
@@ -74,7 +76,8 @@ class MinimumError:
 
     def fit(self, networks: Sequence[MarkovNetwork], labels: Sequence[ArrayLike]) -> Weights:
         """Give weights for networks with the same terms, from labels with −1 where unknown."""
-        judge = Judge(checked_data(networks, labels), self.balanced, self.max_nodes, self.seed)
+        data = batched(checked_data(networks, labels))
+        judge = Judge(data, self.balanced, self.max_nodes, self.seed)
         first = judge.parts[0].network
         moves = list(_moves(first))
         best = judge.trial(np.where(first.nonnegative, first.weights.clip(0), first.weights))
@@ -99,17 +102,26 @@ class MinimumError:
 
 def _calibration(parts: Sequence[Labelled], best: Trial) -> float:
     """Find the common factor under which the true labels are likeliest, among those found."""
-    surprise = np.zeros(len(_SCALES))
+    samples = []
     for (network, labels), found in zip(parts, best.found, strict=True):
         truth = network.graph.pack(labels)
         known = np.flatnonzero(truth >= 0)
         rows = known[:: 1 + len(known) // _CALIBRATION_NODES]
         example = Example(network, found, rim=np.zeros(found.shape, bool))
-        costs = conditional_costs(example, best.weights, rows)
-        true = costs[np.arange(len(rows)), truth[rows]]
-        costs, true = costs[true < np.inf], true[true < np.inf]
-        surprise += [s * true.sum() + np.log(np.exp(-s * costs).sum(axis=1)).sum() for s in _SCALES]
-    return float(_SCALES[surprise.argmin()])
+        costs, truth = example.conditional_costs(best.weights, rows), truth[rows]
+        possible = costs[np.arange(len(rows)), truth] < np.inf
+        samples.append((costs[possible], truth[possible]))
+    costs, truth = map(np.concatenate, zip(*samples, strict=True))
+
+    @cache
+    def surprise(step: int) -> float:
+        return log_loss(2 ** (step / _STEPS_AN_OCTAVE) * costs, truth, np.ones(len(truth)))[0]
+
+    # The surprise is convex in the factor, so the first step from 1 that does not pay ends it.
+    step, way = 0, 1 if surprise(1) < surprise(0) else -1
+    while step + way in _STEPS and surprise(step + way) < surprise(step):
+        step += way
+    return 2 ** (step / _STEPS_AN_OCTAVE)
 
 
 def _moves(network: MarkovNetwork) -> Iterator[Move]:

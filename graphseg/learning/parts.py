@@ -1,29 +1,20 @@
-"""Cut networks down to the nodes that a learner needs."""
+"""Cut networks down to the nodes and the terms that a learner needs."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
-from itertools import product
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..core.counts import count_labels
+from ..network.feature_terms import EdgeFeatureTerm
 from ..network.graph import Graph
 from ..network.grid import Grid
 from ..network.network import MarkovNetwork
+from ..network.terms import EdgeTerm, Term
 from ..network.topology import Topology
-
-# Too large a grid is sampled in at least this many tiles.
-_TILES = 8
-
-
-class Labelled(NamedTuple):
-    """A network with its labels: −1 where they are unknown, and outside its mask."""
-
-    network: MarkovNetwork
-    labels: NDArray[np.int32]
+from .labelled import Labelled
 
 
 def part_of(network: MarkovNetwork, keep: NDArray[np.bool_]) -> tuple[MarkovNetwork, Any]:
@@ -41,6 +32,26 @@ def marks_alone(item: Labelled) -> Labelled:
     marked = item.labels >= 0
     row = Grid(int(np.count_nonzero(marked)))
     return Labelled(_rebuilt(item.network, row, _pick, marked, ()), item.labels[marked])
+
+
+def without_edges(network: MarkovNetwork) -> MarkovNetwork:
+    """Leave out the edge terms."""
+    bare = MarkovNetwork(network.graph, network.n_labels)
+    for name, weight in network.term_weights.items():
+        if not is_on_edges(network.terms[name]):
+            bare.add(name, network.terms[name], weight=weight)
+    return bare
+
+
+def edge_weights(network: MarkovNetwork) -> NDArray[np.bool_]:
+    """Mark the weights that edge terms own."""
+    terms = network.terms.values()
+    return np.array([is_on_edges(term) for term in terms for _ in range(term.n_weights)], bool)
+
+
+def is_on_edges(term: Term) -> bool:
+    """Tell an edge term from a node term."""
+    return isinstance(term, EdgeTerm | EdgeFeatureTerm)
 
 
 def emphasised(network: MarkovNetwork, factors: NDArray[np.float64]) -> MarkovNetwork:
@@ -95,49 +106,3 @@ def rim_of(graph: Topology, keep: NDArray[np.bool_]) -> NDArray[np.bool_]:
             else:
                 touched[own[lost[other]]] = True
     return touched & keep
-
-
-def sample_regions(
-    data: Sequence[Labelled], max_nodes: int, seed: int, unlabelled_count: bool
-) -> Iterator[tuple[Labelled, NDArray[np.bool_]]]:
-    """Give each network with all its nodes; or, if they exceed ``max_nodes``, tiles at random.
-
-    The tiles hold every label between them. A general graph is never cut.
-    """
-
-    def size(labels: NDArray[np.int32]) -> int:
-        return labels.size if unlabelled_count else int(np.count_nonzero(labels >= 0))
-
-    fits = sum(size(item.labels) for item in data) <= max_nodes
-    tiles = [
-        (item, box)
-        for item in data
-        for box in ([...] if fits else _tiles(item.network.graph, max_nodes // _TILES))
-    ]
-    order = np.arange(len(tiles)) if fits else np.random.default_rng(seed).permutation(len(tiles))
-    seen, taken = np.zeros(data[0].network.n_labels, bool), 0
-    for item, box in (tiles[index] for index in order):
-        present = count_labels([item.labels[box]], len(seen))[0] > 0
-        if present.any() and (taken < max_nodes or (present & ~seen).any()):
-            seen, taken = seen | present, taken + size(item.labels[box])
-            region, mask = np.zeros(item.labels.shape, bool), item.network.graph.mask
-            region[box] = True if mask is None else mask[box]
-            yield item, region
-
-
-def _tiles(graph: Topology, most: int) -> list[Any]:
-    if not isinstance(graph, Grid):
-        return [...]
-    return boxes(graph.shape, graph.spacing, math.ceil(math.prod(graph.shape) / max(most, 1)))
-
-
-def boxes(shape: tuple[int, ...], spacing: Sequence[float], count: int) -> list[tuple[slice, ...]]:
-    """Cut an array into at least ``count`` boxes, if it has the pixels, each nearly a cube."""
-    cuts = np.ones(len(shape), int)
-    while cuts.prod() < min(count, math.prod(shape)):
-        cuts[np.argmax(np.multiply(shape, spacing) / cuts * (cuts < shape))] += 1
-    sides = [
-        [slice(length * i // n, length * (i + 1) // n) for i in range(n)]
-        for length, n in zip(shape, cuts.tolist(), strict=True)
-    ]
-    return list(product(*sides))

@@ -33,23 +33,25 @@ class Planes:
     ) -> tuple[NDArray[np.float64], float]:
         """Minimise `objective` plus ``pull · ½‖v − centre‖²``. Also bound the true optimum."""
         import clarabel
-        from scipy import sparse
+        from scipy.sparse import csc_matrix
 
         problem, n_weights = self._problem, len(centre)
         self._unused[0] = 0
         used = np.nonzero(self._unused < _PATIENCE)
         offsets, slopes, groups = self._offsets[used], self._slopes[used], used[1]
         # The variables are v and each group's loss; each row of constraints is at most its limit.
-        signs = -sparse.eye(n_weights, format="csr")[problem.nonnegative]
-        losses = -sparse.eye(self._n_groups, format="csr")[groups]
-        rows = sparse.bmat([[sparse.csr_matrix(slopes), losses], [signs, None]], "csc")
-        limits = np.concatenate([-offsets, np.zeros(signs.shape[0])])
-        squares = sparse.diags(np.pad(problem.ridge + pull, (0, self._n_groups)), format="csc")
+        marked = np.flatnonzero(problem.nonnegative)
+        rows = np.zeros((len(offsets) + len(marked), n_weights + self._n_groups))
+        rows[: len(offsets), :n_weights] = slopes
+        rows[np.arange(len(rows)), np.concatenate([n_weights + groups, marked])] = -1
+        limits = np.concatenate([-offsets, np.zeros(len(marked))])
+        squares = np.diag(np.concatenate([problem.ridge + pull, np.zeros(self._n_groups)]))
         linear = np.concatenate([-pull * centre, np.ones(self._n_groups)])
         settings = clarabel.DefaultSettings()
         settings.verbose, settings.max_threads = False, 1
         cones = [clarabel.NonnegativeConeT(len(limits))]
-        solution = clarabel.DefaultSolver(squares, linear, rows, limits, cones, settings).solve()
+        program = csc_matrix(squares), linear, csc_matrix(rows), limits, cones
+        solution = clarabel.DefaultSolver(*program, settings).solve()
 
         shares = np.maximum(solution.z[: len(offsets)], 0)
         shares /= np.maximum(np.bincount(groups, shares), 1)[groups]

@@ -1,11 +1,17 @@
 """A learning problem, in units that suit an optimiser."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ..core.progress import track
+from .curve import LearningCurve
 from .examples import Example
+
+# Nodes on the rim count only if the others are fewer than this share.
+_ENOUGH_WHOLE = 0.05
 
 
 class Problem:
@@ -18,12 +24,16 @@ class Problem:
     ----------
     idle : ndarray of bool
         The weights that make no difference to any example.
+    rim_is_small : bool
+        Whether enough nodes have all their neighbours to learn from those alone.
     """
 
     def __init__(self, examples: Sequence[Example], C: float, normalize: bool) -> None:
         self.examples = examples
         self.n_labels = examples[0].network.n_labels
         self.n_nodes = sum(len(example.truth) for example in examples)
+        on_rim = sum(np.count_nonzero(example.rim) for example in examples)
+        self.rim_is_small = self.n_nodes - on_rim >= _ENOUGH_WHOLE * self.n_nodes
         self.nonnegative = examples[0].network.nonnegative
         effects = np.sqrt(np.sum([e.squared_effects() for e in examples], axis=0) / self.n_nodes)
         self.idle = effects == 0
@@ -46,3 +56,36 @@ class Problem:
     def per_node(self, features: NDArray[np.float64]) -> NDArray[np.float64]:
         """Turn a gradient of the summed loss by the weights into one of the objective by ``v``."""
         return features / (self.units * self.n_nodes)
+
+    def descend(
+        self,
+        loss: Callable[[NDArray[np.float64]], tuple[float, NDArray[np.float64]]],
+        start: NDArray[np.float64],
+        max_iterations: int,
+    ) -> tuple[NDArray[np.float64], LearningCurve]:
+        """Minimise by L-BFGS, given a smooth summed ``loss`` of the weights, with its gradient."""
+        from scipy.optimize import minimize
+
+        def objective(v: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
+            value, gradient = loss(self.weights(v))
+            total = self.penalty(v) + value / self.n_nodes
+            return total, self.ridge * v + self.per_node(gradient)
+
+        def record(intermediate_result: Any) -> None:
+            values.append(intermediate_result.fun)
+            next(steps, None)
+
+        values: list[float] = []
+        steps = iter(track(range(max_iterations), "Learning"))
+        found = minimize(
+            objective,
+            start,
+            jac=True,
+            method="L-BFGS-B",
+            bounds=[(0 if mark else None, None) for mark in self.nonnegative],
+            callback=record,
+            options={"maxiter": max_iterations, "ftol": 1e-8, "gtol": 1e-6, "maxcor": 30},
+        )
+        return found.x, LearningCurve(
+            np.array(values or [found.fun]), found.status == 0, "objective"
+        )

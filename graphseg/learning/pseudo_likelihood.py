@@ -1,6 +1,6 @@
 """Pseudo-likelihood (Besag 1975)."""
 
-from collections.abc import Callable
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,15 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.checks import check_count
-from ..core.progress import track
+from ..core.jit import float_kernel
 from .curve import LearningCurve
-from .examples import Example, class_weights, local_costs
+from .examples import Example
+from .labelled import class_weights
 from .learner import BaseLearner
 from .problem import Problem
-
-# Nodes on the rim count only if the others are fewer than this share.
-_ENOUGH_WHOLE = 0.05
-_CURVATURE_VALUES = 2**22
 
 
 @dataclass(kw_only=True)
@@ -47,7 +44,7 @@ class PseudoLikelihood(BaseLearner):
         examples = problem.examples
         by_class = class_weights([e.truth for e in examples], problem.n_labels, self.balanced)
         counted = [by_class[e.truth] for e in examples]
-        if rim_is_small(problem):  # A node on the rim does not have its true conditional.
+        if problem.rim_is_small:  # A node on the rim does not have its true conditional.
             counted = [
                 c * ~e.network.graph.pack(e.rim) for c, e in zip(counted, examples, strict=True)
             ]
@@ -56,90 +53,43 @@ class PseudoLikelihood(BaseLearner):
             parts = [_loss(e, c, weights) for e, c in zip(examples, counted, strict=True)]
             return sum(part[0] for part in parts), np.sum([part[1] for part in parts], axis=0)
 
-        return descend(problem, loss, np.zeros(len(problem.units)), self.max_iterations)
-
-
-def rim_is_small(problem: Problem) -> bool:
-    """Tell whether enough nodes have all their neighbours to learn from those alone."""
-    on_rim = sum(np.count_nonzero(example.rim) for example in problem.examples)
-    return bool(problem.n_nodes - on_rim >= _ENOUGH_WHOLE * problem.n_nodes)
-
-
-def descend(
-    problem: Problem,
-    loss: Callable[[NDArray[np.float64]], tuple[float, NDArray[np.float64]]],
-    start: NDArray[np.float64],
-    max_iterations: int,
-) -> tuple[NDArray[np.float64], LearningCurve]:
-    """Minimise a problem by L-BFGS, given its smooth summed ``loss`` and that loss's gradient."""
-    from scipy.optimize import minimize
-
-    def objective(v: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
-        value, gradient = loss(problem.weights(v))
-        total = problem.penalty(v) + value / problem.n_nodes
-        return total, problem.ridge * v + problem.per_node(gradient)
-
-    def record(intermediate_result: Any) -> None:
-        values.append(intermediate_result.fun)
-        next(steps, None)
-
-    values: list[float] = []
-    steps = iter(track(range(max_iterations), "Learning"))
-    found = minimize(
-        objective,
-        start,
-        jac=True,
-        method="L-BFGS-B",
-        bounds=[(0 if mark else None, None) for mark in problem.nonnegative],
-        callback=record,
-        options={"maxiter": max_iterations, "ftol": 1e-8, "gtol": 1e-6, "maxcor": 30},
-    )
-    return found.x, LearningCurve(np.array(values or [found.fun]), found.status == 0, "objective")
+        return problem.descend(loss, np.zeros(len(problem.units)), self.max_iterations)
 
 
 def _loss(
     example: Example, counted: NDArray[np.float64], weights: NDArray[np.float64]
 ) -> tuple[float, NDArray[np.float64]]:
     """Give ``−Σ log P(label | neighbours)`` over an example's nodes, and its gradient."""
-    costs = conditional_costs(example, weights, slice(None))
-    odds = np.exp(-costs)
-    totals, true = odds.sum(axis=1), (np.arange(len(costs)), example.truth)
-    # The gradient by each cost: 1 at the true label, less each label's probability.
-    surprise = odds * (-counted / totals)[:, None]
-    surprise[true] += counted
-    gradient = [_gradient(features, count, surprise) for count, features in example.local_features]
-    return float(counted @ (costs[true] + np.log(totals))), np.concatenate(gradient)
+    value, by_cost = log_loss(example.conditional_costs(weights), example.truth, counted)
+    gradient = [_gradient(features, count, by_cost) for count, features in example.local_features]
+    return value, np.concatenate(gradient)
 
 
-def local_curvature(problem: Problem, v: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Give the Hessian of the pseudo-likelihood's objective, from an even sample of the nodes."""
-    stride = 1 + problem.n_nodes * problem.n_labels * len(v) // _CURVATURE_VALUES
-    rows, total, count = slice(None, None, stride), np.zeros((len(v), len(v))), 0
-    for example in problem.examples:
-        odds = np.exp(-conditional_costs(example, problem.weights(v), rows))
-        shares = odds / odds.sum(axis=1, keepdims=True)
-        terms = example.local_features
-        slopes = np.array([local_costs(f[rows], unit) for n, f in terms for unit in np.eye(n)])
-        slopes -= (slopes * shares).sum(axis=-1, keepdims=True)
-        spread = (slopes * np.sqrt(shares)).reshape(len(v), -1) / problem.units[:, None]
-        total, count = total + spread @ spread.T, count + len(shares)
-    return total / count + np.diag(problem.ridge)
-
-
-def conditional_costs(
-    example: Example, weights: NDArray[np.float64], rows: slice | NDArray[np.intp]
-) -> NDArray[np.float64]:
-    """Give some nodes' costs among their true neighbours, with 0 for each one's cheapest label."""
-    costs, first = np.where(example.allowed[rows], 0.0, np.inf), 0
-    for count, features in example.local_features:
-        costs += local_costs(features[rows], weights[first : first + count])
-        first += count
-    return costs - costs.min(axis=1, keepdims=True)
+@float_kernel
+def log_loss(
+    costs: NDArray[np.float64], truth: NDArray[np.int32], counted: NDArray[np.float64]
+) -> tuple[float, NDArray[np.float64]]:
+    """Give ``−Σ counted · log P(truth)`` where ``P ∝ exp(−costs)``, and its gradient by them."""
+    loss, by_cost = 0.0, np.empty_like(costs)
+    for node in range(len(costs)):
+        least, total = np.inf, 0.0
+        for label in range(costs.shape[1]):
+            least = min(least, costs[node, label])
+        for label in range(costs.shape[1]):
+            by_cost[node, label] = math.exp(least - costs[node, label])
+            total += by_cost[node, label]
+        for label in range(costs.shape[1]):
+            by_cost[node, label] *= -counted[node] / total
+        by_cost[node, truth[node]] += counted[node]
+        loss += counted[node] * (costs[node, truth[node]] - least + math.log(total))
+    return loss, by_cost
 
 
 def _gradient(features: NDArray[Any], count: int, by_cost: NDArray[np.float64]) -> NDArray[Any]:
     """Carry a gradient by `local_costs` back to the term's weights."""
     if features.shape[1] == 1:
         return (by_cost.T @ features[:, 0]).ravel()
+    if count == 1:
+        return np.array([np.vdot(by_cost, features)])
     by_label = np.einsum("nk,nkf->kf", by_cost, features)
     return by_label.ravel() if by_label.size == count else by_label.sum(axis=0)

@@ -11,27 +11,16 @@ from numpy.typing import NDArray
 
 from ..core.progress import track
 from ..network.costs import finite_part
-from ..network.feature_terms import EdgeFeatureTerm
 from ..network.network import MarkovNetwork
-from ..network.terms import EdgeTerm, Term
 from .examples import local_costs
 from .judge import Judge, Trial
-from .parts import Labelled
+from .labelled import Labelled
+from .parts import edge_weights, is_on_edges
 
 # The edges' effect on a node's costs, against that of the node terms, to try after 1.
 _FACTORS = (0.5, 2, 0.25, 4, 0, 8, 16, 32)
 # Labels show borders if they meet another label this often, for each time that they simply stop.
 _BORDER_SHARE = 0.05
-
-
-def edge_weights(network: MarkovNetwork) -> NDArray[np.bool_]:
-    """Mark the weights that edge terms own."""
-    terms = network.terms.values()
-    return np.array([_on_edges(term) for term in terms for _ in range(term.n_weights)], bool)
-
-
-def _on_edges(term: Term) -> bool:
-    return isinstance(term, EdgeTerm | EdgeFeatureTerm)
 
 
 def shows_borders(data: Sequence[Labelled]) -> bool:
@@ -45,15 +34,6 @@ def shows_borders(data: Sequence[Labelled]) -> bool:
             meetings += np.count_nonzero((a != b) & (a >= 0) & (b >= 0))
             stops += np.count_nonzero(((a < 0) != (b < 0)) & (True if exists is None else exists))
     return bool(meetings >= _BORDER_SHARE * stops)
-
-
-def without_edges(network: MarkovNetwork) -> MarkovNetwork:
-    """Leave out the edge terms."""
-    bare = MarkovNetwork(network.graph, network.n_labels)
-    for name, weight in network.term_weights.items():
-        if not _on_edges(network.terms[name]):
-            bare.add(name, network.terms[name], weight=weight)
-    return bare
 
 
 def search_smoothing(judge: Judge, weights: NDArray[np.float64]) -> Trial:
@@ -78,7 +58,7 @@ def _even_match(network: MarkovNetwork) -> float:
     labels = network.graph.unpack(costs.argmin(axis=1).astype(np.int32))
     local = np.zeros(costs.shape)
     for name, weights in network.term_weights.items():
-        if _on_edges(term := network.terms[name]):
+        if is_on_edges(term := network.terms[name]):
             local += local_costs(finite_part(term.local_features(labels)), weights)
     on_edges = local.std(axis=1).mean()
     return float(on_nodes / on_edges) if on_nodes > 0 and on_edges > 0 else 1.0

@@ -13,8 +13,8 @@ from ..core.errors import InputError
 from ..core.limits import MAX_LABELS
 from ..core.progress import track
 from ..learning.curve import LearningCurve
+from ..learning.labelled import Labelled
 from ..learning.learner import Learner
-from ..learning.parts import Labelled
 from ..network.feature_terms import EdgeFeatureTerm
 from ..network.terms import Constraint, NodeTerm
 from ..potentials.amn import AMN
