@@ -108,9 +108,17 @@ def _class_lines(scores: "ClassScores") -> str:
     if scores.renamed:
         pairs = ", ".join(f"{old} as {new}" for old, new in scores.renamed.items())
         lines.append(f"The prediction's values were read as the truth's: {pairs}.")
+    if _are_numbered_objects(scores):
+        lines.append("If each value is one object and not a class, add --instances.")
     if 0 in scores.iou.values():
         lines.append("A class scores 0. If the files number classes differently, add --match.")
     return "\n".join(lines)
+
+
+def _are_numbered_objects(scores: "ClassScores") -> bool:
+    """Two numberings of the same objects have the background in common, and little else."""
+    strangers = sum(iou < 0.1 for iou in scores.iou.values())
+    return len(scores.iou) > 20 or (scores.iou.get(0, 0) > 0.5 and strangers > 1)
 
 
 def _draw(

@@ -16,9 +16,9 @@ from ..core.checks import check_number
 from ..core.errors import InputError
 from ..core.image import Image, ImageLike
 from ..core.progress import track
+from .binary import as_foreground, denoised, outline_faces
 from .convolution import Spectrum, as_radii, offsets_within, shell
 from .filling import filled_values
-from .nuclei.foreground import as_foreground, denoised, outline_faces
 
 _CIRCLE_RADII = tuple(np.geomspace(3, 48, 41).tolist())
 

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from ..core.checks import check_number
 from ..core.image import ImageLike
+from .binary import as_foreground, denoised
 from .curvature import integral_curvature
 from .gaussian import gaussian
-from .nuclei.foreground import as_foreground, denoised
 from .relief import depth_inside, typical_depth
 
 # The least bend of a neck, in its ball's radii; and the sine of the least turn of its contour.

@@ -7,7 +7,7 @@ from itertools import product
 import numpy as np
 from numpy.typing import NDArray
 
-from ..core.jit import inline, kernel
+from ..core.jit import lean_inline, lean_kernel
 from ..core.threads import each, spans
 from .gaussian import gaussian
 
@@ -44,7 +44,7 @@ def _nearer_along(
     return nearer
 
 
-@kernel
+@lean_kernel
 def _look_both_ways(
     owners: NDArray[np.int32],
     squares: NDArray[np.float32],
@@ -113,7 +113,7 @@ def neighbours_in(array: NDArray[np.generic]) -> tuple[NDArray[np.int64], NDArra
     return offsets, offsets @ [math.prod(array.shape[axis + 1 :]) for axis in range(array.ndim)]
 
 
-@kernel
+@lean_kernel
 def _point_uphill(
     land: NDArray[np.float32],
     jumps: NDArray[np.int64],
@@ -126,14 +126,16 @@ def _point_uphill(
     for pixel in range(first, last):
         if land[pixel] == -np.inf:
             continue
-        steepest = np.float32(0)
-        for direction, jump in enumerate(jumps):
-            slope = (land[pixel + jump] - land[pixel]) * nearness[direction]
-            if slope > steepest or (slope == steepest and jump > 0):
-                steepest, uphill[pixel] = slope, jump
+        here, steepest, way = land[pixel], np.float32(0), 0
+        for direction in range(len(jumps)):
+            jump = jumps[direction]
+            slope = (land[np.uintp(pixel + jump)] - here) * nearness[direction]
+            better = (slope > steepest) | ((slope == steepest) & (jump > 0))
+            steepest, way = slope if better else steepest, jump if better else way
+        uphill[pixel] = way
 
 
-@kernel
+@lean_kernel
 def _climb(uphill: NDArray[np.int32], numbers: NDArray[np.int32]) -> None:
     for start in range(uphill.size):
         if uphill[start] != 0:
@@ -143,7 +145,7 @@ def _climb(uphill: NDArray[np.int32], numbers: NDArray[np.int32]) -> None:
                 pixel += uphill[pixel]
 
 
-@inline
+@lean_inline
 def _first_number_above(pixel: int, uphill: NDArray[np.int32], numbers: NDArray[np.int32]) -> int:
     while numbers[pixel] == 0:
         pixel += uphill[pixel]

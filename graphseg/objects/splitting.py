@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable, Sequence
 from copy import copy
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,10 +15,7 @@ from ..core.checks import check_number
 from ..core.errors import InputError
 from ..core.image import Image, ImageLike
 from ..core.overlap import overlaps
-from ..features.gaussian import gaussian
-from ..features.nuclei.blobs import is_stack
-from ..features.nuclei.foreground import as_foreground
-from ..features.relief import depth_inside, hills, typical_depth
+from ..features.binary import as_foreground
 from .evidence import (
     JOIN_WEIGHTS,
     KEEP_WEIGHTS,
@@ -28,19 +25,10 @@ from .evidence import (
     log_odds,
     object_evidence,
 )
-from .fragments import Fragments, ball_volume
+from .fragments import Fragments
 from .joining import group_pieces, join_lessons, usual_shape
 from .labelling import Labelling, with_instances
-
-# In radii.
-_DEEPEST = 4.0
-
-
-class _Pieces(NamedTuple):
-    """A foreground cut into more pieces than it has objects: their image, and their graph."""
-
-    numbers: NDArray[np.int32]
-    fragments: Fragments
+from .pieces import Pieces, cut_into_pieces, shape_cues
 
 
 @dataclass
@@ -112,8 +100,13 @@ class Split:
 
     def check_fitted_state(self) -> None:
         """Refuse weights for other evidence than this step weighs, as a damaged file's may be."""
-        pairs = (self.join_weights_, JOIN_WEIGHTS), (self.keep_weights_, KEEP_WEIGHTS)
-        if any(ours is not None and ours.keys() != usual.keys() for ours, usual in pairs):
+        joins = {
+            "in_a_stack",
+            *(self.join_weights_ or JOIN_WEIGHTS),
+        }  # Earlier files lack that one.
+        if joins != set(JOIN_WEIGHTS) or set(self.keep_weights_ or KEEP_WEIGHTS) != set(
+            KEEP_WEIGHTS
+        ):
             raise InputError("The weights of its Split are not those that a Split has.")
 
     def _cues(
@@ -124,13 +117,13 @@ class Split:
             if hasattr(potential, "cues"):
                 cues = potential.cues(labelling.image)
                 return cues.steps, cues.body, cues.height
-        return _shape_cues(labelling.labels > 0, labelling.image.steps, self.radius)
+        return shape_cues(labelling.labels > 0, labelling.image.steps, self.radius)
 
-    def _pieces(self, labelling: Labelling) -> _Pieces | None:
-        return _cut(labelling.labels > 0, labelling.image.mask, *self._cues(labelling))
+    def _pieces(self, labelling: Labelling) -> Pieces | None:
+        return cut_into_pieces(labelling.labels > 0, labelling.image.mask, *self._cues(labelling))
 
     def _instances(
-        self, pieces: _Pieces | None, scribbles: NDArray[np.int32] | None = None
+        self, pieces: Pieces | None, scribbles: NDArray[np.int32] | None = None
     ) -> NDArray[np.int32] | None:
         if pieces is None:
             return None
@@ -161,71 +154,10 @@ def split_touching(
     2
     """
     inside, steps = as_foreground(foreground, spacing)
-    numbers = Split(radius)._instances(_cut(inside, None, *_shape_cues(inside, steps, radius)))
+    numbers = Split(radius)._instances(
+        cut_into_pieces(inside, None, *shape_cues(inside, steps, radius))
+    )
     return np.zeros(inside.shape, np.int32) if numbers is None else numbers
-
-
-def _shape_cues(
-    inside: NDArray[np.bool_], steps: Sequence[float], radius: float | None
-) -> tuple[Sequence[float], NDArray[np.float32], NDArray[np.float32]]:
-    """Give the cues of objects that are evenly bright."""
-    radius = radius or max(typical_depth(inside, steps, most=200.0), 1.0)
-    in_radii = tuple(step / radius for step in steps)
-    return in_radii, gaussian(inside, 0.25, in_radii), inside.astype(np.float32)
-
-
-def _cut(
-    inside: NDArray[np.bool_],
-    mask: NDArray[np.bool_] | None,
-    steps: Sequence[float],
-    body: NDArray[np.float32],
-    height: NDArray[np.float32],
-) -> _Pieces | None:
-    """Cut the foreground into the hills of its depth and its body; ``None`` if it is empty."""
-    if not inside.any():
-        return None
-    if inside.ndim == 3 and not is_stack(body) and len(inside) * steps[0] < 2:
-        return _cut_from_above(inside, mask, steps, body, height)
-    inside = _without_holes(inside, mask, steps)
-    cores = _without_holes(inside & (body > 0.5), mask, steps)
-    # Necks show best between the cores, and the rest needs some depth to be led to one of them.
-    depth = 0.3 * depth_inside(inside, steps, _DEEPEST)
-    depth += 0.7 * depth_inside(cores, steps, _DEEPEST)
-    depth = gaussian(depth, 0.1, steps)
-    numbers, _ = hills(depth + body, inside, steps)
-    if mask is not None:
-        numbers[~mask] = -1
-    return _Pieces(numbers, Fragments.of(numbers, depth, {"body": body, "height": height}, steps))
-
-
-def _cut_from_above(
-    inside: NDArray[np.bool_],
-    mask: NDArray[np.bool_] | None,
-    steps: Sequence[float],
-    body: NDArray[np.float32],
-    height: NDArray[np.float32],
-) -> _Pieces | None:
-    """Cut a stack that is thinner than its objects, and so has shapes only within its slices."""
-    shadow = np.any(inside, axis=0)
-    flat = _cut(shadow, None, steps[1:], body.max(axis=0), height.max(axis=0))
-    if flat is None:
-        return None
-    numbers = flat.numbers * (inside | ~shadow)
-    return flat._replace(numbers=numbers if mask is None else np.where(mask, numbers, -1))
-
-
-def _without_holes(
-    inside: NDArray[np.bool_], mask: NDArray[np.bool_] | None, steps: Sequence[float]
-) -> NDArray[np.bool_]:
-    """Fill holes of up to a quarter of an object, such as nucleoli leave."""
-    from scipy.ndimage import label
-
-    gaps = label(~inside)[0]
-    small = np.bincount(gaps.ravel()) * math.prod(steps) < ball_volume(inside.ndim) / 4
-    for axis in np.flatnonzero(np.array(inside.shape) > 1):
-        small[gaps.take([0, -1], axis)] = False
-    filled = inside | small[gaps]
-    return filled if mask is None else filled & mask
 
 
 def _owners(numbers: NDArray[np.integer], truth: NDArray[np.int32]) -> NDArray[np.int64]:

@@ -7,9 +7,9 @@ from numpy.typing import ArrayLike
 
 from ..core.checks import as_mask, check_number
 from ..core.image import Image
+from ..features.binary import otsu_foreground
 from ..features.gaussian import gaussian
 from ..features.necks import neck_cuts
-from ..features.nuclei.foreground import otsu_foreground
 from ..network.terms import EdgeTerm
 from ..network.topology import Topology
 from .base import needs_grid, needs_image

@@ -18,11 +18,13 @@ from ..features.bank import FeatureChoice
 from ..features.derivatives import gradient_and_hessian
 from ..features.gaussian import gaussian
 from ..features.nuclei.contrast import coarse_strides
-from ..features.nuclei.survey import Survey, survey_nuclei
+from ..features.nuclei.stain import stain_of_labels
+from ..features.nuclei.survey import Survey
+from ..features.nuclei.surveying import survey_nuclei
 from ..network.terms import NodeTerm
 from ..network.topology import Topology
 from .base import Hints, Report, needs_image, training_pairs
-from .nuclei_training import NucleusClassifier, expected_depth, stain_of_labels
+from .nuclei_training import NucleusClassifier, expected_depth
 
 _SIGNS = {"auto": 0, "bright": 1, "dark": -1}
 
@@ -183,7 +185,7 @@ class Nuclei:
             raise InputError("The training images must all have the same axes and channels.")
         surveys = [self.survey(image) for image in images]
         if self.channel is None and self.polarity == "auto":
-            self.stain_ = stain_of_labels(images, surveys, labels)
+            self.stain_ = stain_of_labels(images, [survey.stain for survey in surveys], labels)
         return [self.survey(image) for image in images] if self.stain_ else surveys
 
     def _read(self, image: Image, survey: Survey) -> Cues:
@@ -193,8 +195,9 @@ class Nuclei:
         # and some against outlined nuclei, for images unlike those.
         if self.trained_ and self.trained_.knows_depth_:
             layers = self.trained_.probabilities(image, survey)
-            # The learned depth breaks up nuclei in haze or grain that it was not taught.
-            body = 0.7 * body + 0.3 * gaussian(expected_depth(layers), 0.1, survey.steps)
+            # Without a profile, the learned depth breaks up nuclei in haze or grain that is new.
+            trust = 0.7 if self.trained_.profile_ else 0.3
+            body = (1 - trust) * body + trust * gaussian(expected_depth(layers), 0.1, survey.steps)
             taught = np.log((1.001 - layers[..., 0]) / (0.001 + layers[..., 0]))
             by_type = by_type + gaussian(taught, 0.1, survey.steps)[..., None]
         elif self.trained_:
@@ -210,13 +213,13 @@ def _untrained(image: Image, survey: Survey) -> tuple[NDArray[np.float32], ...]:
     height, peak = survey.contrast(image)
     steps = survey.steps
     bending = gradient_and_hessian(gaussian(height, 0.15, steps), [s / 0.2 for s in steps])[1:]
-    margin = height - survey.threshold(peak)
-    if image.ndim < 3:
-        # Sharpening opens the valleys between nuclei. In a stack it would open them to noise.
-        margin -= 0.5 * bending.sum(axis=0)
-    odds = 3 * gaussian(np.clip(margin / (0.15 * peak), -1, 1), 0.13, steps)
     body = (gaussian(height, 0.25, steps) - 0.4 * bending[0]) / peak
-    return odds, body, height
+    # Sharpening opens the valleys between nuclei. In a stack it would open them to noise.
+    margin = height - 0.5 * bending.sum(axis=0) if image.ndim < 3 else height.copy()
+    del bending
+    margin -= survey.threshold(peak)
+    margin /= 0.15 * peak
+    return 3 * gaussian(margin.clip(-1, 1, out=margin), 0.13, steps), body, height
 
 
 def _same(one: Image, other: Image) -> bool:

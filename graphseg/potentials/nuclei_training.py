@@ -1,6 +1,7 @@
 # ruff: noqa: RUF009
 """What `Nuclei` learns from outlined nuclei or from marks."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -15,7 +16,6 @@ from ..core.errors import InputError
 from ..core.image import Image
 from ..core.progress import track
 from ..features.bank import Feature, FeatureChoice, as_features, feature_blocks
-from ..features.filling import filled_values
 from ..features.gaussian import gaussian
 from ..features.nuclei.nucleus import NucleusFeatures, standardized
 from ..features.nuclei.survey import Survey
@@ -42,6 +42,7 @@ class NucleusClassifier:
     priors_: NDArray[np.float32] = learned()
     knows_depth_: bool = learned()
     colors_: bool = learned()
+    profile_: bool = learned()
     ndim_: int = learned()
     n_channels_: int = learned()
 
@@ -63,6 +64,7 @@ class NucleusClassifier:
         layers = []
         for image, survey, numbers in zip(images, surveys, instances, strict=True):
             height, peak = survey.contrast(image)
+            _refuse_marks(numbers, survey, image)
             # Plain background teaches little. Choosing by looks, not by label, biases nothing.
             interest = np.where(gaussian(height, 0.4, survey.steps) > 0.06 * peak, 1, 0.04)
             interest *= numbers >= 0
@@ -70,6 +72,7 @@ class NucleusClassifier:
             layers.append(np.where(picked, _layers(numbers, survey.steps), -1))
         # In bright field, hue varies more from slide to slide than from nucleus to background.
         self.colors_ = images[0].n_channels > 1 and max(surveys[0].stain) > 0
+        self.profile_ = images[0].ndim == 3
         self._train(images, surveys, layers)
         self.knows_depth_, self.priors_ = True, np.ones(len(_LAYER_DEPTHS), np.float32)
         return self
@@ -135,7 +138,8 @@ class NucleusClassifier:
         return getattr(self._new(_ENOUGH_FOR_A_NETWORK), "enough_samples", 10_000)
 
     def _features(self, radius: float) -> list[Feature]:
-        return [NucleusFeatures(radius), *(as_features(self.features) if self.features else [])]
+        own = NucleusFeatures(radius, bool(self.profile_))
+        return [own, *(as_features(self.features) if self.features else [])]
 
     def _train(
         self, images: list[Image], surveys: list[Survey], labels: list[NDArray[np.int32]]
@@ -165,35 +169,33 @@ def expected_depth(layers: NDArray[np.float32]) -> NDArray[np.float32]:
 def _layers(numbers: NDArray[np.int32], steps: Sequence[float]) -> NDArray[np.int32]:
     """Give 0 on the background, and 1, 2 and 3 from the rim of each nucleus to its core."""
     inside = numbers > 0
-    depth = depth_inside(numbers * inside, steps, most=5.0)[inside] - min(steps) / 2
-    deepest = np.zeros(numbers.max() + 1, np.float32)
-    np.maximum.at(deepest, numbers[inside], depth)
+    depth, deepest = _depths(numbers, steps)
     layers = np.zeros(numbers.shape, np.int32)
     layers[inside] = 1 + np.digitize(depth / deepest[numbers[inside]], _LAYERS)
     return layers
 
 
-def stain_of_labels(
-    images: list[Image], surveys: list[Survey], labels: list[NDArray[np.int32]]
-) -> tuple[float, ...] | None:
-    """Give a stain in which every type of nucleus shows; ``None`` if the surveys' own do that."""
-    n_labels = 1 + max(int(array.max()) for array in labels)
-    rows, classes, spreads = [], [], []
-    for image, survey, array in zip(images, surveys, labels, strict=True):
-        values = filled_values(image).reshape(-1, image.n_channels)
-        places = pick_by_class([array], 2000, np.random.default_rng(0))[0]
-        sample = values[:: 1 + len(values) // 50_000]
-        signals = np.column_stack([np.eye(image.n_channels), survey.stain])
-        spread = (sample @ signals).std(axis=0) + 1e-9
-        rows.append((values[places] - np.median(sample, axis=0)) @ signals / spread)
-        classes.append(array.flat[places])
-        spreads.append(spread[:-1])
-    scores, kinds = np.concatenate(rows), np.concatenate(classes)
-    means = np.array([scores[kinds == k].mean(axis=0) for k in range(n_labels) if k in kinds])
-    by_channel, by_survey = np.hsplit(means[1:] - means[0], [-1])
-    clearest = np.abs(by_channel).max(axis=1, keepdims=True)
-    if (by_survey >= 0.25 * clearest).all():
-        return None
-    stain = (np.sign(by_channel) * (np.abs(by_channel) == clearest)).sum(axis=0).clip(-1, 1)
-    stain /= np.mean(spreads, axis=0)
-    return tuple((stain / np.abs(stain).sum()).tolist()) if stain.any() else None
+def _depths(
+    numbers: NDArray[np.int32], steps: Sequence[float]
+) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    """Give the depth of each pixel that is in an object, and the greatest in each object."""
+    inside = numbers > 0
+    depth = depth_inside(numbers * inside, steps, most=5.0)[inside] - min(steps) / 2
+    deepest = np.zeros(max(numbers.max(), 0) + 1, np.float32)
+    np.maximum.at(deepest, numbers[inside], depth)
+    return depth, deepest
+
+
+def _refuse_marks(numbers: NDArray[np.int32], survey: Survey, image: Image) -> None:
+    """Refuse strokes or dots, which would teach that all unmarked nuclei are background."""
+    owners = numbers[numbers > 0]
+    if not 0 < len(owners) < 0.6 * survey.covered * np.count_nonzero(numbers >= 0):
+        return
+    radii, sizes = _depths(numbers, survey.steps)[1], np.bincount(owners)
+    thin = (radii < 0.4) | (sizes * math.prod(survey.steps) > 3 * (2 * radii) ** numbers.ndim)
+    if sizes[thin].sum() > len(owners) / 2:
+        raise InputError(
+            f"The labels of {image.name or 'an image'} are much thinner than its nuclei and leave "
+            "most of them out, so they seem to be marks and not outlines. For marks, pass "
+            "--label-kind classes --ignore 0 (label_kind='classes', ignore=0 in Python)."
+        )

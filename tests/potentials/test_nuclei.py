@@ -62,6 +62,12 @@ def test_an_image_without_nuclei_gives_none(rng, shape):
     assert [found_in(data).max() for data in [*empty, gaussian_filter(noise, 1)]] == [0] * 5
 
 
+def test_nuclei_are_found_at_one_photon_a_pixel(rng):
+    image, truth = synthetic_nuclei((200, 200), 14, 12, noise=0)
+    photons = rng.poisson(image.data - 0.17)
+    assert instance_scores(found_in(rng.gamma(photons + 1e-9)), truth).f1 > 0.8
+
+
 def test_a_blurred_nucleus_in_a_tight_crop_is_not_taken_for_uneven_light():
     ball = np.linalg.norm(np.indices((36, 36, 36)) - 17.5, axis=0) < 9
     assert found_in(gaussian_filter(ball * 1.0, 2.5)).max() == 1
@@ -133,6 +139,17 @@ def test_scribbles_are_kept():
     found = gs.load_model("nuclei").run(image, scribbles=marks)
     assert np.array_equal(found.labels[marks > 0], marks[marks > 0])
     assert np.array_equal(found.instances[marks > 0] > 0, marks[marks > 0] == 2)
+
+
+@pytest.mark.parametrize("width", [1, 7])
+def test_strokes_are_not_taken_for_outlines(width):
+    image, truth = synthetic_nuclei((150, 150), 20)
+    strokes = np.zeros_like(truth)
+    strokes[20 : 20 + width, 10:140], strokes[60 : 60 + width, 30:100] = 1, 2
+    model = gs.load_model("nuclei").set_params(nuclei__classifier="logistic")
+    with pytest.raises(InputError, match="seem to be marks"):
+        model.fit([image], [strokes])
+    assert model.fit([image], [truth * (truth < 5)]).predict(image).shape == truth.shape
 
 
 def test_bad_input_is_named():

@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..derivatives import gradient_and_hessian
+from ..derivatives import sampled_hessian
 from ..gaussian import gaussian
+from ..noise import mean_square, noise_level, smoothed_noise, without_outliers
 
 # The sigma at which the score of a disc peaks, as a share of its radius.
 _SIGMA_PER_RADIUS = 0.65
 _LEAST_SIGMA, _SIGMA_RATIO = 1.0, math.sqrt(2)
+_DIP = 2.0
 
 
 class Blobs(NamedTuple):
@@ -70,10 +72,10 @@ def _scores(plane: NDArray[np.float32], steps: Sequence[float]) -> NDArray[np.fl
     noise = noise_level(plane)
     rows = []
     for sigma, smooth, coarse_steps in _scale_space(plane, steps):
-        bending = gradient_and_hessian(smooth, tuple(coarse_steps / sigma))
+        bending = sampled_hessian(smooth, tuple(coarse_steps / sigma))
         chance = smoothed_noise(noise, sigma, steps)
-        sides = [np.maximum(side - 2 * chance, 0) for side in (-bending[1], bending[-1])]
-        rows.append([sigma, *(np.mean(s**2) / sigma * (s.max() > 3 * chance) for s in sides)])
+        sides = [np.maximum(side - 2 * chance, 0) for side in (-bending[0], bending[-1])]
+        rows.append([sigma, *(mean_square(s) / sigma * (s.max() > 3 * chance) for s in sides)])
     return np.reshape(rows, (-1, 3)).T
 
 
@@ -113,7 +115,9 @@ def _peak(scores: NDArray[np.float64]) -> tuple[float, float]:
     peaks = [(0.0, 0.0)]
     for place in range(1, len(scores) - 1):
         before, here, after = scores[place - 1 : place + 2].tolist()
-        if before <= here > max(after, scores[0] * (1.5 if place == 1 else 0.25)):
+        # Single photons outscore any nucleus, but then a deep dip parts their scale from its.
+        apart = place > 2 and here > _DIP * np.abs(scores[1:place]).min()
+        if before <= here > after and (apart or here > scores[0] * (1.5 if place == 1 else 0.25)):
             peaks.append((here, place + 0.5 * (before - after) / (before - 2 * here + after)))
     return max(peaks)
 
@@ -135,31 +139,3 @@ def _scale_space(
 def every(array: NDArray[Any], strides: Iterable[int]) -> NDArray[Any]:
     """Take every n-th pixel, with an n for each axis."""
     return array[tuple(slice(None, None, stride) for stride in strides)]
-
-
-def thinned(array: NDArray[Any], most: int = 100_000) -> NDArray[Any]:
-    """Give a flat sample that is enough for a statistic, the same for all arrays of a size."""
-    if array.size <= most:
-        return array.ravel()
-    return array.ravel()[np.random.default_rng(0).integers(array.size, size=most)]
-
-
-def without_outliers(plane: NDArray[np.float32]) -> NDArray[np.float32]:
-    """Clip the extremes, so that a hot pixel or one glaring object does not speak for the image."""
-    low, middle, high = np.percentile(thinned(plane), [0.5, 50, 99.5])
-    if low == high:
-        return plane
-    least = 10 * float(np.abs(np.diff(plane)).mean())
-    return plane.clip(float(min(low, middle - least)), float(max(high, middle + least)))
-
-
-def noise_level(plane: NDArray[np.float32]) -> float:
-    """Estimate the deviation of white noise, from second differences along the last axis."""
-    bends = np.diff(plane, 2)
-    # Rounding to float32 is noise too, in an image that has no other.
-    return max(math.sqrt(np.mean(bends**2) / 6) if bends.size else 0.0, 1e-5)
-
-
-def smoothed_noise(noise: float, sigma: float, steps: Sequence[float]) -> float:
-    """Give what is left of white noise's deviation after Gaussian smoothing."""
-    return noise / math.sqrt(math.prod(max(1, 2 * math.sqrt(math.pi) * sigma / s) for s in steps))

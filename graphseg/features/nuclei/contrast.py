@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..gaussian import gaussian
+from ..separable import filtered
 from .blobs import every, is_stack
 
 # All lengths are in radii of the objects.
@@ -38,18 +39,16 @@ class Surroundings:
         cells = tuple(np.multiply(self.strides, steps))
         smooth = every(gaussian(signal, 0.2, steps), self.strides)
         windows = _WINDOWS_IN_A_STACK if is_stack(signal) else _WINDOWS
-        self.background = np.mean([_floor(smooth, window, cells) for window in windows], axis=0)
+        narrow, wide = (_floor(smooth, window, cells) for window in windows)
+        self.background = (narrow + wide) / 2
         self.height = gaussian(smooth, (PEAK_SIGMA**2 - 0.2**2) ** 0.5, cells) - self.background
         self.peak = _fading_maximum(self.height, cells)
 
     def enlarged(self, coarse: NDArray[np.float32]) -> NDArray[np.float32]:
         """Interpolate an array of the coarse grid at every pixel."""
         for axis in reversed(range(coarse.ndim)):
-            before, rest = np.divmod(np.arange(self.shape[axis]), self.strides[axis])
-            share = (rest / self.strides[axis]).astype(np.float32)
-            rises = np.diff(coarse, axis=axis, append=coarse.take([-1], axis)).take(before, axis)
-            rises *= share.reshape(-1, *[1] * (coarse.ndim - axis - 1))
-            coarse = np.add(rises, coarse.take(before, axis), out=rises)
+            if self.strides[axis] > 1:
+                coarse = _stretched(coarse, axis, self.strides[axis], self.shape[axis])
         return coarse
 
 
@@ -58,24 +57,30 @@ def coarse_strides(steps: Sequence[float]) -> list[int]:
     return [max(1, int(0.4 / step)) for step in steps]
 
 
+def _stretched(
+    coarse: NDArray[np.float32], axis: int, stride: int, length: int
+) -> NDArray[np.float32]:
+    fine = np.empty((*coarse.shape[:axis], length, *coarse.shape[axis + 1 :]), np.float32)
+    known, lines = np.moveaxis(coarse, axis, 0), np.moveaxis(fine, axis, 0)
+    rises = np.zeros_like(known)
+    np.subtract(known[1:], known[:-1], out=rises[:-1])
+    lines[::stride] = known
+    for phase in range(1, stride):
+        out = lines[phase::stride]
+        np.add(known[: len(out)], rises[: len(out)] * (phase / stride), out=out)
+    return fine
+
+
 def _floor(
     smooth: NDArray[np.float32], window: float, cells: Sequence[float]
 ) -> NDArray[np.float32]:
     """Remove all that is bright and narrower than twice ``window``."""
-    from scipy.ndimage import grey_opening
-
-    sizes = [2 * round(window / cell) + 1 for cell in cells]
-    return gaussian(grey_opening(smooth, sizes), window / 2, cells)
+    box = [np.ones(round(window / cell) + 1, np.float32) for cell in cells]
+    lowest = -filtered(-smooth, box, maximum=True)
+    return gaussian(filtered(lowest, box, maximum=True), window / 2, cells)
 
 
 def _fading_maximum(height: NDArray[np.float32], cells: Sequence[float]) -> NDArray[np.float32]:
     """Give the greatest of the heights around each pixel, each times a Gaussian of its distance."""
-    peak = np.maximum(height, 0)
-    for axis, cell in enumerate(cells):
-        source = np.moveaxis(peak.copy(), axis, 0)
-        lines = np.moveaxis(peak, axis, 0)
-        for gap in range(1, min(len(lines), int(2.5 * _PEAK_REACH / cell) + 1)):
-            faded = source * np.float32(np.exp(-0.5 * (gap * cell / _PEAK_REACH) ** 2))
-            np.maximum(lines[gap:], faded[:-gap], out=lines[gap:])
-            np.maximum(lines[:-gap], faded[gap:], out=lines[:-gap])
-    return peak
+    reaches = [np.arange(0, 2.5, cell / _PEAK_REACH, np.float32) for cell in cells]
+    return filtered(np.maximum(height, 0), [np.exp(-0.5 * r**2) for r in reaches], maximum=True)

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from ...core.errors import InputError
-from ...core.image import Image, ImageLike, as_image
-from ..filling import filled_values
-from ..gaussian import gaussian
-from .blobs import smoothed_noise
+from ..core.errors import InputError
+from ..core.image import Image, ImageLike, as_image
+from .filling import filled_values
+from .gaussian import gaussian
+from .noise import smoothed_noise
 
 
 def as_foreground(
