@@ -10,7 +10,9 @@ from ..network.costs import finite_part, has_infinity, times, zero_outside
 from ..network.edge_costs import EdgeTables, LabelRewards
 from ..network.flat import FlatNetwork
 from ..network.terms import sum_by_bin
-from .kernels.clusters import cluster_sweeps
+from .kernels.adjacency import strength_and_tables
+from .kernels.clusters import Bonds, cluster_sweeps
+from .kernels.single_site import Batch
 from .sampling.moves import GraphMoves, Moves
 from .sampling.sampler import Sampler
 from .sampling.ties import off_diagonal
@@ -92,17 +94,28 @@ class _ClusterMoves(GraphMoves):
 
     def __init__(self, flat: FlatNetwork) -> None:
         super().__init__(flat)
-        pairs, self._costs = self.packed.pairs, self.packed.costs.copy()
+        pairs, costs, edges = self.packed.pairs, self.packed.costs.copy(), self.packed.graph.edges
         if isinstance(pairs, LabelRewards):
             rewards = pairs.rewards[0]
         else:
-            first, second, rewards, _ = _parts(self.adjacency.tables)
-            strength = self.adjacency.strength[:, None]
-            for ends, share in zip(self.packed.graph.edges.T, (first, second), strict=True):
-                self._costs += sum_by_bin(strength * share, ends, len(self._costs))
-            rewards = strength * rewards
-        same_for_all = (rewards == rewards[:, :1]).all()
-        self._rewards = np.ascontiguousarray(rewards[:, :1] if same_for_all else rewards)
+            strength, tables = strength_and_tables(self.packed)
+            first, second, rewards, _ = _parts(tables)
+            for ends, share in zip(edges.T, (first, second), strict=True):
+                if share.any():
+                    costs += sum_by_bin(strength[:, None] * share, ends, len(costs))
+            rewards = strength[:, None] * _narrowed(rewards)
+        self._bonds = Bonds(costs, edges, np.ascontiguousarray(_narrowed(rewards)))
 
-    def update(self, states: NDArray[Any], keys: NDArray[np.uint64], betas: NDArray[Any]) -> None:
-        cluster_sweeps(self._costs, self.packed.graph.edges, self._rewards, states, keys, betas)
+    def sweep(
+        self, states: NDArray[Any], keys: NDArray[np.uint64], betas: NDArray[Any]
+    ) -> NDArray[np.float64]:
+        n_nodes, n_labels = self._bonds.costs.shape
+        batch = Batch(states, keys, betas, np.empty(len(keys)))
+        room = np.empty(n_nodes, np.uint64), np.empty((n_nodes + 1, n_labels))
+        cluster_sweeps(self._bonds, batch, *room)
+        return batch.changes
+
+
+def _narrowed(rewards: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Keep one column of rewards, if they are the same for all labels."""
+    return rewards[:, :1] if (rewards == rewards[:, :1]).all() else rewards

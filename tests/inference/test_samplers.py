@@ -119,6 +119,27 @@ def test_chains_in_different_modes_are_reported():
 
 
 @pytest.mark.parametrize("sampler", [Gibbs, Metropolis])
+def test_one_chain_that_is_stuck_in_a_mode_is_reported(sampler, rng):
+    costs = 0.1 * rng.random((6, 6, 2))
+    stuck = sampler(task="mar", init=np.zeros((6, 6), int)).run(from_arrays(costs, strength=3.0))
+    assert stuck.marginals[..., 0].min() > 0.9 and stuck.status == "not_converged"
+    for network in from_arrays(costs, strength=0.4), from_arrays(400 * costs):
+        assert sampler(task="mar").run(network).status == "finished"
+
+
+@pytest.mark.parametrize("n_labels", [3, 4, 5, 8])
+@pytest.mark.parametrize("scale", [1, 200])
+def test_the_checkerboard_draws_any_number_of_labels_beside_huge_costs(n_labels, scale, rng):
+    costs = rng.normal(size=(1, 3, n_labels))
+    # The ends are held at label 0 or 1, and their pull cancels the middle's dislike of those.
+    costs[0, 0, 1:] = costs[0, 2, 0] = costs[0, 2, 2:] = 1e6
+    costs[0, 1, :2] += scale
+    network = from_arrays(costs, strength=scale)
+    result, truth = Gibbs(sweeps=20_000).run(network), brute_force(network)
+    assert result.marginals == pytest.approx(truth.marginals, abs=0.015)
+
+
+@pytest.mark.parametrize("sampler", [Gibbs, Metropolis])
 def test_a_forbidden_start_is_left(sampler):
     colouring = from_arrays(np.zeros((8, 8, 4)), np.where(np.eye(4), np.inf, 0))
     assert sampler(sweeps=20).run(colouring).details["energies"][0, -20:].max() == 0

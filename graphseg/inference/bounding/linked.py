@@ -1,7 +1,6 @@
 """A network made ready for the engines that work edge by edge: messages and linear programs."""
 
 import math
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -12,17 +11,7 @@ from ...network.costs import has_infinity
 from ...network.edge_costs import EdgeCosts, EdgeTables, LabelRewards, SharedTable
 from ...network.flat import FlatNetwork
 from ...network.graph import Graph
-from ..kernels.adjacency import adjacency_of
-from ..kernels.links import (
-    AGREEMENT,
-    BANDED,
-    GENERAL,
-    LINEAR,
-    POTTS,
-    QUADRATIC,
-    Links,
-    breadth_first,
-)
+from ..kernels.links import Links, breadth_first, links_of
 from .edge_sizes import EdgeSizes
 
 # Python runs between batches of this much work, and so can notice Ctrl-C and the time limit.
@@ -56,16 +45,7 @@ class LinkedNetwork:
     @cached_property
     def links(self) -> Links:
         """The edges, as kernels read them."""
-        pairs, rewards = self.flat.pairs, np.zeros((1, self.n_labels))
-        if isinstance(pairs, LabelRewards):
-            rewards = pairs.rewards[0]
-            pairs = SharedTable(
-                pairs.graph, np.zeros((self.n_labels,) * 2), (np.zeros(self.n_edges),)
-            )
-        form = _form_of(pairs) if isinstance(pairs, SharedTable) else GENERAL
-        if form == GENERAL and isinstance(pairs, SharedTable) and has_infinity(pairs.strength[0]):
-            pairs = pairs.as_tables()
-        return Links(adjacency_of(replace(self.flat, pairs=pairs)), rewards, form)
+        return links_of(self.flat)
 
     @cached_property
     def tree_order(self) -> NDArray[np.int64] | None:
@@ -129,35 +109,3 @@ def _turned(tables: NDArray[np.float64], pairs: EdgeCosts) -> NDArray[np.float64
     """Transpose the tables of edges that lead from a higher node to a lower one."""
     first, second = pairs.graph.edges.T
     return np.where((first > second)[:, None, None], tables.transpose(0, 2, 1), tables)
-
-
-def _form_of(pairs: SharedTable) -> int:
-    table, strength = pairs.table, pairs.strength[0]
-    if not table.any():
-        return AGREEMENT
-    if len(table) == 1:
-        return GENERAL
-    slope, cap = table[0, 1], table[0, -1]
-    penalises = 0 < slope <= cap < np.inf and ((strength >= 0) & (strength < np.inf)).all()
-    if pairs.is_potts:
-        return POTTS if penalises else AGREEMENT
-    return _form_by_distance(table) if penalises else GENERAL
-
-
-def _form_by_distance(table: NDArray[np.float64]) -> int:
-    penalties, labels = table[0], np.arange(len(table))
-    regular = (table == penalties[np.abs(labels[:, None] - labels)]).all()
-    if (
-        not regular
-        or penalties[0] != 0
-        or penalties.max() == np.inf
-        or (np.diff(penalties) < 0).any()
-    ):
-        return GENERAL
-    width = np.count_nonzero(penalties < penalties[-1])
-    # The envelopes take the same time at any width, and are the quicker from these on.
-    for form, power, from_width in (LINEAR, 1, 3), (QUADRATIC, 2, 6):
-        exact = np.minimum(penalties[1] * labels**power, penalties[-1])
-        if width >= from_width and np.allclose(penalties, exact, rtol=1e-15, atol=0):
-            return form
-    return BANDED

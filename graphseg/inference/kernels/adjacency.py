@@ -1,13 +1,14 @@
 """Each node's neighbours and edge costs in a few flat arrays, for kernels on any network."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ...core.jit import inline, kernel
+from ...core.jit import inline, kernel, lean_inline
 from ...network.edge_costs import SharedTable
 from ...network.flat import FlatNetwork
+from .rows import Index
 
 
 class Adjacency(NamedTuple):
@@ -26,18 +27,22 @@ class Adjacency(NamedTuple):
 
 def adjacency_of(packed: FlatNetwork) -> Adjacency:
     """List the arcs of a network that `FlatNetwork.packed` made."""
-    graph, pairs = packed.graph, packed.pairs
-    if isinstance(pairs, SharedTable):
-        strength, tables = pairs.strength[0], pairs.table[None].copy()
-    else:
-        strength, tables = np.ones(graph.n_edges), pairs.as_tables().tables[0]
-    return Adjacency(*_sort_arcs(graph.edges.ravel(), graph.n_nodes), strength, tables)
+    graph = packed.graph
+    return Adjacency(*sort_arcs(graph.edges.ravel(), graph.n_nodes), *strength_and_tables(packed))
+
+
+def strength_and_tables(packed: FlatNetwork) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Give each edge's strength, and one table or one for each edge."""
+    if isinstance(packed.pairs, SharedTable):
+        return packed.pairs.strength[0], packed.pairs.table[None].copy()
+    return np.ones(packed.graph.n_edges), packed.pairs.as_tables().tables[0]
 
 
 @kernel
-def _sort_arcs(
+def sort_arcs(
     ends: NDArray[np.intp], n_nodes: int
 ) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.int64]]:
+    """Give the first three arrays of `Adjacency`, from the ends of each edge in turn."""
     starts = np.zeros(n_nodes + 2, np.int64)
     for node in ends:
         starts[node + 2] += 1
@@ -52,7 +57,13 @@ def _sort_arcs(
 
 
 @inline
-def arc_cost(adjacency: Adjacency, arc: int, own: int, other: int) -> float:
+def arcs_of(adjacency: Adjacency, node: np.uint64) -> range:
+    """Give the arcs that leave a node."""
+    return range(Index(adjacency.starts[node]), Index(adjacency.starts[node + Index(1)]))
+
+
+@lean_inline
+def arc_cost(adjacency: Adjacency, arc: Any, own: Any, other: Any) -> float:
     """Give an arc's cost, with label ``own`` where it leaves and ``other`` where it arrives."""
     edge, from_second = adjacency.arcs[arc] >> 1, adjacency.arcs[arc] & 1
     table = edge if len(adjacency.tables) > 1 else 0

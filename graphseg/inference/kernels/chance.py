@@ -6,9 +6,9 @@ import numpy as np
 from numba import types
 from numba.extending import intrinsic
 from numpy import float32, int32
-from numpy.typing import NDArray
 
-from ...core.jit import inline
+from ...core.jit import inline, lean_inline
+from .rows import Row, least
 
 LOG2_E = 1 / np.log(2.0)
 
@@ -40,26 +40,26 @@ def uniform(key: np.uint64, counter: int | np.uint32) -> np.float32:
 
 @inline
 def exp2(x: np.float32) -> np.float32:
-    """Give ``2**x`` for ``x ≤ 0`` to six digits, as a series times a power made from its bits."""
-    x = x if x > float32(-127) else float32(-127)
+    """Give ``2**x`` for ``x ≤ 0`` to five digits, and never less than ``2**-100``.
+
+    A fitted polynomial gives the power of the fraction. The whole part is added to its exponent.
+    """
+    x = x if x > float32(-100) else float32(-100)
     whole = np.rint(x)
-    y = (x - whole) * float32(np.log(2.0))
-    series = float32(1 / 6) + y * (float32(1 / 24) + y * float32(1 / 120))
-    series = float32(1) + y * (float32(1) + y * (float32(1 / 2) + y * series))
-    return series * int32((int32(whole) + 127) << 23).view(float32)
+    y = x - whole
+    power = float32(0.24024099) + y * (float32(0.05590643) + y * float32(0.00958285))
+    power = float32(1) + y * (float32(0.69312419) + y * power)
+    return int32(float32(power).view(int32) + (int32(whole) << 23)).view(float32)
 
 
-@inline
-def draw(costs: NDArray[np.float64], beta: float, chance: np.float32) -> int:
-    """Pick an index with odds ``exp(−beta · cost)``, or −1 if none is finite. Spoils ``costs``."""
-    lowest = np.inf
+@lean_inline
+def draw(costs: Row, beta: float, chance: np.float32, sums: Row) -> int:
+    """Pick an index with odds ``exp(−beta · cost)``, or −1 if none is finite. ``sums`` is spare."""
+    lowest, total, rate = least(costs), 0.0, beta * LOG2_E
     for index in range(len(costs)):
-        lowest = min(lowest, costs[index])
-    total = 0.0
-    for index in range(len(costs)):
-        total += float(exp2(float32((lowest - costs[index]) * beta * LOG2_E)))
-        costs[index] = total
+        total += float(exp2(float32((lowest - costs[index]) * rate)))
+        sums[index] = total
     picked = 0
     for index in range(len(costs) - 1):
-        picked += costs[index] < chance * total
+        picked += sums[index] < chance * total
     return picked if lowest < np.inf else -1

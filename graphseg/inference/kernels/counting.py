@@ -34,10 +34,10 @@ def share_out(
 ) -> None:
     """Turn counts by place into ``(n_nodes, K)`` shares. Label 0 has what the others leave."""
     for node in range(len(places)):
-        left = total
+        left, place = total, np.uint64(places[node])
         for label in range(1, len(counts)):
-            shares[node, label] = counts[label, places[node]] / total
-            left -= counts[label, places[node]]
+            shares[node, label] = counts[label, place] / total
+            left -= counts[label, place]
         shares[node, 0] = left / total
 
 

@@ -1,12 +1,17 @@
 """Edge costs in the forms for which a message is quicker than a pass over the whole table."""
 
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ...core.jit import inline, kernel
-from .adjacency import Adjacency, arc_cost
+from ...core.jit import kernel, lean_inline
+from ...network.costs import has_infinity
+from ...network.edge_costs import LabelRewards, SharedTable
+from ...network.flat import FlatNetwork
+from .adjacency import Adjacency, adjacency_of, arc_cost
+from .rows import Index
 
 POTTS, AGREEMENT, BANDED, LINEAR, QUADRATIC, GENERAL = range(6)
 
@@ -31,13 +36,68 @@ class Links(NamedTuple):
     form: int
 
 
-@inline
+def links_of(packed: FlatNetwork) -> Links:
+    """List the arcs of a network that `FlatNetwork.packed` made, and find their form."""
+    pairs, n_labels = packed.pairs, packed.n_labels
+    rewards = np.zeros((1, n_labels))
+    if isinstance(pairs, LabelRewards):
+        rewards, nothing = pairs.rewards[0], np.zeros(packed.graph.n_edges)
+        pairs = SharedTable(pairs.graph, np.zeros((n_labels, n_labels)), (nothing,))
+    form = _form_of(pairs) if isinstance(pairs, SharedTable) else GENERAL
+    if form == GENERAL and isinstance(pairs, SharedTable) and has_infinity(pairs.strength[0]):
+        pairs = pairs.as_tables()
+    return Links(adjacency_of(replace(packed, pairs=pairs)), rewards, form)
+
+
+def _form_of(pairs: SharedTable) -> int:
+    table, strength = pairs.table, pairs.strength[0]
+    if not table.any():
+        return AGREEMENT
+    if len(table) == 1:
+        return GENERAL
+    slope, cap = table[0, 1], table[0, -1]
+    penalises = 0 < slope <= cap < np.inf and ((strength >= 0) & (strength < np.inf)).all()
+    if pairs.is_potts:
+        return POTTS if penalises else AGREEMENT
+    return _form_by_distance(table) if penalises else GENERAL
+
+
+def _form_by_distance(table: NDArray[np.float64]) -> int:
+    penalties, labels = table[0], np.arange(len(table))
+    regular = (table == penalties[np.abs(labels[:, None] - labels)]).all()
+    if (
+        not regular
+        or penalties[0] != 0
+        or penalties.max() == np.inf
+        or (np.diff(penalties) < 0).any()
+    ):
+        return GENERAL
+    width = np.count_nonzero(penalties < penalties[-1])
+    # The envelopes take the same time at any width, and are the quicker from these on.
+    for form, power, from_width in (LINEAR, 1, 3), (QUADRATIC, 2, 6):
+        exact = np.minimum(penalties[1] * labels**power, penalties[-1])
+        if width >= from_width and np.allclose(penalties, exact, rtol=1e-15, atol=0):
+            return form
+    return BANDED
+
+
+@lean_inline
 def reward_row(links: Links, arc: int) -> int:
     """Give the row of ``links.rewards`` that belongs to an arc."""
     return links.adjacency.arcs[arc] >> 1 if len(links.rewards) > 1 else 0
 
 
-@inline
+@lean_inline
+def pull(links: Links, arc: Any, label: Any) -> float:
+    """Give what an arc saves if both ends take this label; not finite if there is no one figure."""
+    if links.form > AGREEMENT:
+        return np.nan
+    edge, tables = Index(links.adjacency.arcs[arc] >> 1), links.adjacency.tables
+    apart = links.adjacency.strength[edge] * tables[0, 0, tables.shape[2] - 1]
+    return apart if links.form == POTTS else apart + links.rewards[reward_row(links, arc), label]
+
+
+@lean_inline
 def link_cost(links: Links, arc: int, own: int, other: int) -> float:
     """Give an arc's cost, with label ``own`` where it leaves and ``other`` where it arrives."""
     reward = links.rewards[reward_row(links, arc), own] if own == other else 0.0

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from ...core.jit import inline, lean_kernel
 from .links import AGREEMENT, Links, link_cost, reward_row
-from .messages import Row, least
+from .rows import Row, least
 
 
 @lean_kernel

@@ -4,52 +4,17 @@
 """
 
 import math
-from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ...core.jit import inline, lean_kernel
 from .links import AGREEMENT, BANDED, LINEAR, QUADRATIC, Links, link_cost, reward_row
-
-Row: TypeAlias = NDArray[np.float64]
+from .rows import Row, least, lesser
 
 # A cost this far above the least adds nothing to a sum of probabilities in float64.
 _NEGLIGIBLE = 40.0
 _EXP_FITS = 600.0
-
-
-@inline
-def lesser(a: float, b: float) -> float:
-    """Give the smaller number in one instruction, which `min` does not."""
-    return a if a < b else b
-
-
-@inline
-def least(values: Row) -> float:
-    """Give the smallest entry."""
-    lowest = np.inf
-    for label in range(len(values)):
-        lowest = lesser(values[label], lowest)
-    return lowest
-
-
-@inline
-def lower_to_zero(values: Row) -> float:
-    """Take the smallest entry out of all, and give it."""
-    lowest = least(values)
-    for label in range(len(values)):
-        values[label] -= lowest
-    return lowest
-
-
-@inline
-def soft_least(values: Row) -> float:
-    """Give ``−ln Σ exp(−values)``."""
-    lowest, total = least(values), 0.0
-    for label in range(len(values)):
-        total += math.exp(lowest - values[label])
-    return lowest - math.log(total)
 
 
 @inline

@@ -11,10 +11,8 @@ from numpy.typing import NDArray
 
 from ...core.jit import inline, lean_kernel
 from .links import POTTS, Links, link_cost
-from .messages import Row, least, lesser, min_message, soft_least, soften
-
-# Numba checks a signed index for being negative, each time that it is used.
-Index = np.uint64
+from .messages import min_message, soften
+from .rows import Index, Row, least, lesser, soft_least
 
 _FEW_LABELS = 8
 

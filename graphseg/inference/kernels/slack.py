@@ -5,7 +5,8 @@ from numpy.typing import NDArray
 
 from ...core.jit import lean_kernel
 from .links import Links, link_cost
-from .messages import least, lower_to_zero, min_message
+from .messages import min_message
+from .rows import least, lower_to_zero
 
 
 @lean_kernel

@@ -1,14 +1,15 @@
 """One Markov chain, and what is gathered from it."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ...core.threads import each, spans
+from ...network.costs import has_infinity
+from ...network.flat import FlatNetwork
 from ..kernels.counting import count_labels, count_pairs, share_out
-from .moves import BATCH_WORK, Moves
+from .moves import BATCH_WORK, Moves, by_nodes
 
 _BATCH_PLACES = 2**23
 _WORTH_A_THREAD = 2**20
@@ -23,6 +24,8 @@ def batch_size(moves: Moves) -> int:
 class Chain:
     """A state that moves a batch of sweeps at a time, and the best state that it has been in.
 
+    It starts from ``labels``, but for those that their nodes forbid.
+
     Attributes
     ----------
     states : ndarray
@@ -33,25 +36,46 @@ class Chain:
 
     def __init__(self, moves: Moves, labels: NDArray[np.int32], rng: np.random.Generator) -> None:
         self._moves, self._rng = moves, rng
-        self._buffer = np.tile(moves.blank, (batch_size(moves) + 1, 1))
-        self._buffer[0, moves.places] = moves.flat.graph.pack(labels)
+        self._buffer = np.empty((batch_size(moves) + 1, moves.blank.size), moves.blank.dtype)
+        self._buffer[0], self._n_rows, self._until_recount = moves.blank, 1, 0
+        start = moves.flat.graph.pack(_allowed(labels, moves.flat))
+        self._buffer[0][moves.places] = start.astype(moves.blank.dtype)
         self.states = self._buffer[:1]
-        self.energy = self.best_energy = moves.flat.energy(moves.labels(self._buffer[0]))
+        self.energy = self.best_energy = moves.energy(self._buffer[0])
         self.best_state = self._buffer[0].copy()
         self.energies: list[NDArray[np.float64]] = []
 
-    def advance(self, betas: NDArray[np.float64], recount: bool) -> None:
-        """Make a sweep at each inverse temperature. ``recount`` rids the energy of rounding."""
-        moves, rows = self._moves, self._buffer[: len(betas) + 1]
-        keys = self._rng.integers(2**64, size=len(betas), dtype=np.uint64)
-        energies = moves.sweep(rows, keys, betas, self.energy)
-        if recount and np.isfinite(energies[-1]):
-            energies = energies - energies[-1] + moves.flat.energy(moves.labels(rows[-1]))
+    def advance(self, betas: NDArray[np.float64]) -> None:
+        """Make a sweep at each inverse temperature."""
+        rows = self._buffer[: len(betas) + 1]
+        rows[self._n_rows :], self._n_rows = self._moves.blank, max(self._n_rows, len(rows))
+        keys = self._rng.bit_generator.random_raw(len(betas))
+        energies = self._energies(rows[1:], self._moves.sweep(rows, keys, betas))
         rows[0], self.states, self.energy = rows[-1], rows[1:], float(energies[-1])
         self.energies.append(energies)
-        if energies.min() < self.best_energy:
-            self.best_energy = float(energies.min())
-            self.best_state = self.states[energies.argmin()].copy()
+        if energies[best := energies.argmin()] < self.best_energy:
+            self.best_energy, self.best_state = float(energies[best]), self.states[best].copy()
+
+    def _energies(self, states: NDArray[Any], changes: NDArray[np.float64]) -> NDArray[np.float64]:
+        moves = self._moves
+        self._until_recount -= len(states)
+        if self._until_recount > 0 and self.energy < np.inf:
+            return self.energy + changes.cumsum()
+        self._until_recount = moves.recount_every
+        energies = np.full(len(states), moves.energy(states[-1]))
+        if self.energy < np.inf:  # Backward, so that a huge cost left behind blurs nothing after.
+            energies[:-1] -= changes[:0:-1].cumsum()[::-1]
+        elif energies[-1] < np.inf:
+            energies[:-1] = list(map(moves.energy, states[:-1]))
+        return energies
+
+
+def _allowed(labels: NDArray[np.integer], flat: FlatNetwork) -> NDArray[np.integer]:
+    """Put each node's cheapest label in place of a forbidden one."""
+    if has_infinity(flat.costs):
+        taken = np.take_along_axis(flat.costs, labels[..., None], axis=-1)[..., 0]
+        labels = np.where((labels >= 0) & (taken == np.inf), flat.costs.argmin(axis=-1), labels)
+    return labels
 
 
 class Counts:
@@ -75,25 +99,6 @@ class Counts:
     def marginals(self) -> NDArray[np.float64]:
         """Give the ``(n_nodes, K)`` shares of the labels."""
         shares = np.empty((len(self._places), len(self._nodes)))
-        share_out(self._nodes, self._places, self.total, shares)
+        counts, places, total = self._nodes, self._places, self.total
+        by_nodes(lambda part: share_out(counts, places[part], total, shares[part]), len(places))
         return shares
-
-
-def r_hat(energies: NDArray[np.float64], marginals: Sequence[NDArray[np.float64]]) -> float | None:
-    """Give Gelman and Rubin's R̂ for ``(n_chains, n_sweeps)`` energies and each chain's marginals.
-
-    It is the larger of two: that of the energy, with each chain split in halves; and that of the
-    labels, pooled over the nodes, which tells apart modes of equal energy.
-    """
-    half = energies.shape[1] // 2
-    if not np.isfinite(energies).all():
-        return np.inf
-    if half < 2:
-        return None
-    halves = np.concatenate([energies[:, :half], energies[:, -half:]])
-    rounding = (1e-9 * np.abs(halves).max()) ** 2 + 1e-12
-    ratio = halves.mean(axis=1).var(ddof=1) / (halves.var(axis=1).mean() + rounding)
-    if len(marginals) > 1:
-        within = np.mean([(shares * (1 - shares)).sum() for shares in marginals])
-        ratio = max(ratio, np.var(marginals, axis=0, ddof=1).sum() / (within + 1e-12))
-    return float(np.sqrt(1 + ratio))

@@ -9,27 +9,23 @@ from numpy.typing import NDArray
 
 from ...core.limits import check_memory
 from ...core.threads import each, spans
-from ...network.costs import times, zero_outside
+from ...network.costs import highest, lowest, times, zero_outside
 from ...network.edge_costs import LabelRewards, SharedTable
 from ...network.flat import FlatNetwork
 from ...network.grid import Grid
 from ...network.topology import EdgeArrays
-from ..kernels.checkerboard import (
-    BLOCK,
-    OUTSIDE,
-    Board,
-    Scratch,
-    Wedge,
-    colour_sweeps,
-    lay_out_costs,
-)
-from .moves import Moves
+from ..kernels.block_draws import OUTSIDE
+from ..kernels.checkerboard import BLOCK, Board, Wedge, colour_sweeps, lay_out_costs, room_for
+from .moves import Moves, by_nodes
 
 # The kernel adds in float32, where a larger reward would blur the node costs beside it.
 _MAX_REWARD = 1e4
 
 # A thread is given at least this many nodes of a colour, times labels.
 _WORTH_A_THREAD = 40_000
+
+# Loops over a multiple of this many nodes need no scalar steps at their end.
+_VECTOR = 32
 
 
 def grid_rewards(flat: FlatNetwork) -> EdgeArrays | None:
@@ -47,7 +43,11 @@ def grid_rewards(flat: FlatNetwork) -> EdgeArrays | None:
         zero_outside(block, grid.edge_mask(number)) if block.ndim > 1 else block
         for number, block in enumerate(rewards)
     )
-    return rewards if all(np.abs(r).max(initial=0) <= _MAX_REWARD for r in rewards) else None
+    return rewards if max(map(_largest, rewards)) <= _MAX_REWARD else None
+
+
+def _largest(rewards: NDArray[Any]) -> float:
+    return max(highest(rewards), -lowest(rewards))
 
 
 class GridMoves(Moves):
@@ -57,6 +57,8 @@ class GridMoves(Moves):
     colours. A node's colour is then its index modulo that number.
     """
 
+    recount_every = 128
+
     def __init__(self, flat: FlatNetwork, rewards: EdgeArrays) -> None:
         grid = flat.graph
         assert isinstance(grid, Grid)
@@ -64,6 +66,7 @@ class GridMoves(Moves):
         steps = np.array(grid.offsets) @ strides
         margin = int(np.abs(steps).max()) // n_colours + 1
         length = int((np.array(grid.shape) - 1) @ strides) // n_colours + 1
+        length += -length % _VECTOR
         starts = margin + (margin + length) * np.arange(n_colours)
         n_places = int(starts[-1]) + length + margin
         n_rows = flat.n_labels + len(rewards) * rewards[0].shape[-1]
@@ -72,33 +75,38 @@ class GridMoves(Moves):
         def place_of(index: Any) -> NDArray[np.intp]:
             return starts[index & (n_colours - 1)] + (index >> n_colours.bit_length() - 1)
 
-        places = place_of(sum(map(np.multiply, np.indices(grid.shape, sparse=True), strides)))
+        # Rows that begin with the same colour have the same places, but for a shift.
+        rows = np.tensordot(strides[:-1], np.indices(grid.shape[:-1]), 1)[..., None]
+        patterns = place_of(np.arange(n_colours)[:, None] + np.arange(grid.shape[-1]))
+        places = patterns.take(rows[..., 0] % n_colours, axis=0)
+        places += rows // n_colours
         neighbours = np.arange(n_colours)[:, None, None] + np.column_stack([steps, -steps])
         shifts = place_of(neighbours) - starts[:, None, None]
         costs = np.zeros((flat.n_labels, n_places), np.float32)
         self.flat, self.places = flat, grid.pack(places)
-        lay_out_costs(grid.pack(flat.costs), self.places, costs)
+        packed = grid.pack(flat.costs)
+        by_nodes(lambda part: lay_out_costs(packed[part], self.places[part], costs), len(packed))
         laid_out = _lay_out(rewards, grid, places, n_places)
-        self._board = Board(costs, *laid_out, shifts, starts, length)
-        self._n_blocks, self._reach = math.ceil(length / BLOCK), math.ceil(margin / BLOCK)
+        pull, reach = 2 * sum(map(_largest, rewards)), math.ceil(margin / BLOCK)
+        self._board = Board(costs, *laid_out, pull, shifts, starts, length, reach)
+        self._n_blocks = math.ceil(length / BLOCK)
         self.blank = np.full(n_places, OUTSIDE, np.uint8)
         self.work = n_places * flat.n_labels * len(steps) // 16
 
     def sweep(
-        self, states: NDArray[Any], keys: NDArray[np.uint64], betas: NDArray[Any], energy: float
+        self, states: NDArray[Any], keys: NDArray[np.uint64], betas: NDArray[Any]
     ) -> NDArray[np.float64]:
         changes = np.zeros((len(keys), self._n_blocks))
 
         def run(sweeps: slice, wedge: Wedge) -> None:
-            scratch = Scratch.for_labels(self.flat.n_labels)
             rows = states[sweeps.start :], keys[sweeps], betas[sweeps], changes[sweeps]
-            colour_sweeps(self._board, scratch, *rows, wedge)
+            colour_sweeps(self._board, *room_for(self.flat.n_labels), *rows, wedge)
 
         depth, slabs, seams = self._wedges(len(keys))
         for first in range(0, len(keys), depth):
             for wedges in (slabs, seams):
                 each(partial(run, slice(first, first + depth)), wedges)
-        return energy + changes.sum(axis=1).cumsum()
+        return changes.sum(axis=1)
 
     def _wedges(self, n_sweeps: int) -> tuple[int, list[Wedge], list[Wedge]]:
         """Share the blocks among threads that need not wait for one another at every colour.
@@ -106,7 +114,7 @@ class GridMoves(Moves):
         Each takes a slab that narrows as it goes, so as never to need its neighbour's labels. The
         seams left between the slabs are filled in afterwards. Also give how many sweeps fit.
         """
-        reach, n_blocks = self._reach, self._n_blocks
+        reach, n_blocks = self._board.reach, self._n_blocks
         narrowing = 8 * reach * len(self._board.starts)
         parts = spans(n_blocks, max(narrowing, _WORTH_A_THREAD // (BLOCK * self.flat.n_labels)))
         slabs = [

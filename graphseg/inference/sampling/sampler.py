@@ -13,21 +13,18 @@ from ...core.errors import InputError
 from ...core.limits import check_memory
 from ...core.progress import track
 from ...core.threads import each
-from ...network.costs import has_infinity
 from ...network.flat import FlatNetwork
 from ..engine import BaseEngine, Solution
 from ..monitor import Monitor
 from ..result import Status
-from .chain import Chain, Counts, batch_size, r_hat
+from .chain import Chain, Counts, batch_size
+from .mixing import MIXED, r_hat, r_hat_of_scouts
 from .moves import Moves
 
 MAX_SWEEPS = 10**9
 
-# Chains disagree if their R̂ is above this.
-_MIXED = 1.1
-
-# A grid's running energy is summed in float32, and so is recomputed after this many sweeps.
-_RECOUNT = 128
+# Each batch of sweeps is this many times as long as the last, up to a limit.
+_GROWTH = 8
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -50,6 +47,7 @@ class Sampler(BaseEngine):
         whole run, burn-in included, and joined geometrically.
     chains : int
         How many chains to run. Without ``init``, all but the first start from random labels.
+        Under ``task="mar"``, a single chain is checked against short ones that start far from it.
     edge_marginals : bool
         Whether to give the edges' marginals too.
     """
@@ -92,38 +90,46 @@ class Sampler(BaseEngine):
             for count, chain in zip(counts, chains, strict=True):
                 count.add(chain.states[-1:])
         shares = [count.marginals() for count in counts]
-        pairs = sum(count.pairs / (count.total * self.chains) for count in counts)
+        pairs = (count.pairs / (count.total * self.chains) for count in counts)
         energies = np.array([np.concatenate([[], *chain.energies]) for chain in chains])
         figure = r_hat(energies[:, energies.shape[1] - kept :], shares)
+        complete = kept == self.sweeps
+        if complete and self._needs_scouts(figure):
+            beta, most = self._betas(range(1))[0], self.burn_in + kept
+            figure = max(
+                figure or 1, r_hat_of_scouts(moves, shares[0], beta, most, self.seed, monitor)
+            )
+            complete = figure <= MIXED or not monitor.interruption
         best = min(chains, key=lambda chain: chain.best_energy)
         last = moves.labels(chains[0].states[-1])
         return Solution(
             moves.labels(best.best_state),
-            self._status(figure) if kept == self.sweeps else monitor.interruption or "time_limit",
+            self._status(figure) if complete else monitor.interruption or "time_limit",
             marginals=graph.unpack(np.mean(shares, axis=0) if shares[1:] else shares[0], 0),
-            edge_marginals=np.asarray(pairs) if self.edge_marginals else None,
+            edge_marginals=np.asarray(sum(pairs)) if self.edge_marginals else None,
             details={"sweeps": kept, "energies": energies, "r_hat": figure, "last": last},
         )
 
     def start_chains(self, moves: Moves) -> list[Chain]:
-        """Give the chains, each at labels that its nodes allow."""
+        """Give the chains, at their first labels."""
         flat, first = moves.flat, self.start(moves.flat)
         chains: list[Chain] = []
-        for rng in np.random.default_rng(self.seed).spawn(self.chains):
+        for number in range(self.chains):
+            rng = np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=(number,)))
             labels = first
             if chains and self.init is None:
                 labels = np.where(first < 0, first, rng.integers(flat.n_labels, size=first.shape))
-            chains.append(Chain(moves, _allowed(labels, flat), rng))
+            chains.append(Chain(moves, labels, rng))
         return chains
 
     def kept_batches(self, moves: Moves, chains: list[Chain], monitor: Monitor) -> Iterator[None]:
         """Run the chains, and pause whenever their ``states`` hold a batch of sweeps to keep."""
-        most = 1 if self.callback else batch_size(moves)
-        recount_at, about = 0, (self.burn_in + self.sweeps) // most + most.bit_length()
+        most = batch_size(moves)
+        if self.callback:
+            most = moves.recount_every = 1
+        about = (self.burn_in + self.sweeps) // most + 3
         for sweeps in track(self._batches(most, monitor), "Sampling", about):
-            recount = sweeps.stop > recount_at or self.callback is not None
-            recount_at = sweeps.stop + _RECOUNT if recount else recount_at
-            each(partial(Chain.advance, betas=self._betas(sweeps), recount=recount), chains)
+            each(partial(Chain.advance, betas=self._betas(sweeps)), chains)
             lowest = min(chains, key=lambda chain: chain.energies[-1].min())
             row = lowest.energies[-1].argmin()
             monitor.report(lowest.energies[-1][row], partial(moves.labels, lowest.states[row]))
@@ -131,30 +137,32 @@ class Sampler(BaseEngine):
                 yield
 
     def _batches(self, most: int, monitor: Monitor) -> Iterator[range]:
-        """Give runs of sweeps that double in length up to ``most``; one ends with the burn-in."""
+        """Give runs of sweeps that grow in length up to ``most``; one ends with the burn-in."""
         done, size, total = 0, 1, self.burn_in + self.sweeps
         while done < total and not monitor.interruption:
             if monitor.seconds > monitor.seconds_left:
                 done = max(done, self.burn_in)  # Burn-in may take half of the time, and no more.
             sweeps = range(done, min(done + size, self.burn_in if done < self.burn_in else total))
             yield sweeps
-            done, size = sweeps.stop, min(2 * size, most)
+            done, size = sweeps.stop, min(_GROWTH * size, most)
 
     def _betas(self, sweeps: range) -> NDArray[np.float64]:
+        if isinstance(self.temperature, float | int):
+            return np.full(len(sweeps), 1 / self.temperature)
         knots = np.log(np.ravel(self.temperature).astype(np.float64))
         times = np.linspace(0, self.burn_in + self.sweeps - 1, len(knots))
         return np.exp(-np.interp(np.arange(sweeps.start, sweeps.stop), times, knots))
 
+    @property
+    def _anneals(self) -> bool:
+        return bool(np.ptp(self.temperature))
+
+    def _needs_scouts(self, figure: float | None) -> bool:
+        alone = self.chains == 1 or self.init is not None
+        return self.task == "mar" and alone and not self._anneals and (figure or 1) <= MIXED
+
     def _status(self, figure: float | None) -> Status:
         """Doubt the chains only where their agreement was the point, and not while annealing."""
-        judged = (self.chains > 1 or self.task == "mar") and np.ptp(self.temperature) == 0
-        unmixed = judged and figure is not None and figure > _MIXED
+        judged = (self.chains > 1 or self.task == "mar") and not self._anneals
+        unmixed = judged and figure is not None and figure > MIXED
         return "not_converged" if unmixed or figure == np.inf else "finished"
-
-
-def _allowed(labels: NDArray[np.integer], flat: FlatNetwork) -> NDArray[np.int32]:
-    """Put each node's cheapest label in place of a forbidden one."""
-    if has_infinity(flat.costs):
-        taken = np.take_along_axis(flat.costs, labels[..., None], axis=-1)[..., 0]
-        labels = np.where((labels >= 0) & (taken == np.inf), flat.costs.argmin(axis=-1), labels)
-    return labels.astype(np.int32, copy=False)

@@ -1,0 +1,150 @@
+"""The engines that bound, sum and sample; comparing them; and exchanging networks."""
+
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+import graphseg as gs
+
+from ..sampling import numpy_potts
+from . import inputs
+from .memory import command
+from .table import Job, Row
+
+IMAGES = (16, 16), (128, 128), (405, 405)
+VOLUMES = (6, 6, 6), (20, 20, 20), (43, 43, 43)
+CROPS = (16, 16), (40, 40), (126, 127)
+SWEEPS = 50
+
+_FOLDER = TemporaryDirectory()
+
+
+def grid(shape, n_labels=4, strength=0.5, signal=1.0, pattern=inputs.regions, **options):
+    """Give the arguments of ``from_arrays``. The other networks are given likewise."""
+    costs = inputs.costs(pattern(shape, n_labels), n_labels, signal)
+    return {"costs": costs, "strength": strength, **options}
+
+
+def masked(shape):
+    return grid(shape, mask=inputs.ball(shape), connectivity=8, strength=0.25)
+
+
+def weighted(shape):
+    rng = np.random.default_rng(4)
+    return grid(shape, strength=[rng.random(block) for block in gs.Grid(shape).block_shapes])
+
+
+def mesh(shape):
+    edges, labels = inputs.mesh(shape, 4)
+    return {"costs": inputs.costs(labels, 4), "strength": 0.35, "edges": edges}
+
+
+def ordinal(shape, power=2):
+    steps = np.abs(np.subtract.outer(range(16), range(16)))
+    return grid(shape, 16, 0.1, pairwise=np.minimum(steps**power, 9))
+
+
+def any_table(shape):
+    return grid(shape, 8, pairwise=np.random.default_rng(5).random((8, 8)) + 1 - np.eye(8))
+
+
+NETWORKS = {
+    "K=4": (grid, IMAGES),
+    "K=2, very strong edges": (partial(grid, n_labels=2, strength=8.0), IMAGES),
+    "thin stripes": (partial(grid, pattern=inputs.threads), IMAGES),
+    "flat costs": (partial(grid, signal=0.0), CROPS),
+    "a strength on each edge": (weighted, IMAGES),
+    "8 neighbours, masked": (masked, IMAGES),
+    "6 neighbours": (partial(grid, strength=0.35), VOLUMES),
+    "26 neighbours": (partial(grid, strength=0.08, connectivity=26), VOLUMES),
+    "K=64": (partial(grid, n_labels=64), CROPS),
+    "truncated squares, K=16": (ordinal, CROPS),
+    "any table, K=8": (any_table, CROPS),
+    "general graph": (mesh, IMAGES),
+}
+COMMON = "K=4", "8 neighbours, masked", "26 neighbours", "K=64", "general graph"
+
+
+def call(work, make):
+    """Give what prepares a row that does ``work`` on a network, from its arrays."""
+
+    def prepare(shape):
+        arrays = make(shape)
+        return Job(lambda: work(gs.MarkovNetwork.from_arrays(**arrays)), arrays["costs"])
+
+    return prepare
+
+
+def rows(engine, kinds, shapes=None, **options):
+    work = partial(gs.infer, engine=engine, **options)
+    name = f"`{engine}`" + (", marginals" if options.get("task") == "mar" else "")
+    return [
+        Row(f"{name}: {kind}", call(work, NETWORKS[kind][0]), shapes or NETWORKS[kind][1])
+        for kind in kinds
+    ]
+
+
+def beside_numpy(shape):
+    job = call(partial(gs.infer, engine="gibbs", **SAMPLING), grid)(shape)
+    return Job(job.work, peer=partial(numpy_potts, job.data, 0.5, SWEEPS))
+
+
+def path_for(shape):
+    return Path(_FOLDER.name, f"{shape[0]}.uai")
+
+
+def pgmpy_writes(network, path):
+    from pgmpy.readwrite import UAIWriter
+
+    return partial(lambda model: UAIWriter(model).write(path), network.to_pgmpy())
+
+
+def exported(shape, export, restore):
+    arrays = weighted(shape)
+    return Job(partial(restore, export(gs.MarkovNetwork.from_arrays(**arrays))), arrays["costs"])
+
+
+def as_file(network):
+    gs.write_uai(network, path := path_for(network.graph.shape))
+    return path
+
+
+def there_and_back(form, export, restore):
+    return [
+        Row(f"to {form}", call(export, weighted), CROPS),
+        Row(f"from {form}", partial(exported, export=export, restore=restore), CROPS),
+    ]
+
+
+def solve(path):
+    command("solve", path, "--json")
+
+
+SAMPLING = {"sweeps": SWEEPS, "burn_in": 0}
+STRIPS = (4, 4), (100, 5), (1000, 5)
+PROGRAMS = (4, 4), (16, 16), (51, 50)
+Network = gs.MarkovNetwork
+
+ROWS = [
+    Row("`gibbs`: K=4", beside_numpy, IMAGES, peer="NumPy"),
+    *rows("gibbs", [*COMMON[1:], "a strength on each edge", "any table, K=8"], **SAMPLING),
+    *rows("metropolis", ["K=4", "K=64", "general graph"], **SAMPLING),
+    *rows("swendsen-wang", ["K=4", "K=64", "general graph"], **SAMPLING),
+    Row("`draw_samples`", call(partial(gs.draw_samples, n_samples=10), grid), IMAGES),
+    *rows("trws", NETWORKS),
+    *rows("bp", ["K=4"]),
+    *rows("bp", [*COMMON, "truncated squares, K=16"], task="mar"),
+    *rows("meanfield", [*COMMON, "truncated squares, K=16"]),
+    *rows("exact", ["K=4"], STRIPS),
+    *rows("lp", ["K=4", "general graph"], PROGRAMS),
+    *rows("ilp", ["K=4", "general graph"], CROPS),
+    *rows("auto", ["K=4", "general graph", "any table, K=8"]),
+    *rows("auto", ["K=4"], task="mar"),
+    Row("`compare`", call(partial(gs.compare, engines=["icm", "expansion", "trws"]), grid), IMAGES),
+    *there_and_back("pgmpy", Network.to_pgmpy, Network.from_pgmpy),
+    *there_and_back("networkx", Network.to_networkx, Network.from_networkx),
+    *there_and_back("UAI", as_file, gs.read_uai),
+    Row("`graphseg solve`", partial(exported, export=as_file, restore=solve), CROPS),
+]

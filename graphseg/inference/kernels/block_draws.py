@@ -1,0 +1,128 @@
+"""Draw a label for each node of a block at once, in loops that compile to vector instructions.
+
+``field`` has a row of costs for each label, and a cost of ``1 / rate`` halves a label's odds. Odds
+are counted against label 0, which so needs no exponential. The other labels go three to a loop,
+which keeps the processor busier than one does; rows of `NEVER` fill up the last three.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy import float32, int8, uint8
+from numpy.typing import NDArray
+
+from ...core.jit import float_kernel, lean_kernel
+from .chance import exp2, uniform
+from .rows import lesser
+
+OUTSIDE = 255
+NEVER = 1e30
+
+# Odds of two to this power are a certainty, as a random number has only 23 bits.
+_SURE = float32(80)
+# A node's least cost may be taken as 0, if that is off by at most this many halvings.
+LEEWAY = 30.0
+
+Floats = NDArray[np.float32]
+Labels = NDArray[np.uint8]
+
+
+class Room(NamedTuple):
+    """Rows for one block: ``sums[k]`` holds the odds of the labels up to ``k``, together."""
+
+    field: Floats
+    sums: Floats
+    lowest: Floats
+    marks: Floats
+
+
+@lean_kernel
+def draw_block(
+    room: Room, n_labels: int, rate: float32, key: np.uint64, first: int, old: Labels, new: Labels
+) -> float:
+    """Draw the nodes from place ``first`` on, and give the rise in energy.
+
+    Each gets a mark below the total of its odds, and its label counts the sums that this passes.
+    """
+    field, sums, size = room.field, room.sums, len(new)
+    if n_labels == 2:
+        _odds_of_two(sums[1, :size], field[0], field[1], rate)
+        _mark(room.marks[:size], sums[1], key, first)
+        return _take_of_two(field[0], field[1], room.marks, old, new)
+    for label in range(1, len(field), 3):
+        _add_odds(sums[label - 1 :], field[label:], field[0], room.lowest[:size], rate)
+    _mark(room.marks[:size], sums[-1], key, first)
+    for label in range(0, len(field) - 1, 3):
+        _pass(new, sums[label:], room.marks, label > 0)
+    _keep_outside(old, new)
+    change = 0.0
+    for label in range(n_labels):
+        change += _change(field[label], old, new, uint8(label))
+    return change
+
+
+@float_kernel
+def find_lowest(lowest: Floats, field: Floats) -> None:
+    """Give each node's least cost."""
+    for i in range(len(lowest)):
+        lowest[i] = field[0, i]
+    for label in range(1, len(field), 3):
+        a, b, c = field[label], field[label + 1], field[label + 2]
+        for i in range(len(lowest)):
+            lowest[i] = lesser(lesser(a[i], b[i]), lesser(c[i], lowest[i]))
+
+
+@float_kernel
+def _add_odds(sums: Floats, field: Floats, zeroth: Floats, lowest: Floats, rate: float32) -> None:
+    for i in range(len(lowest)):
+        low, a, b, c = lowest[i], field[0, i], field[1, i], field[2, i]
+        lift = lesser((zeroth[i] - low) * rate, _SURE)
+        with_a = sums[0, i] + exp2((low - a) * rate + lift)
+        with_b = with_a + exp2((low - b) * rate + lift)
+        sums[1, i], sums[2, i] = with_a, with_b
+        sums[3, i] = with_b + exp2((low - c) * rate + lift)
+
+
+@float_kernel
+def _odds_of_two(total: Floats, zeroth: Floats, other: Floats, rate: float32) -> None:
+    for i in range(len(total)):
+        total[i] = float32(1) + exp2(lesser((zeroth[i] - other[i]) * rate, _SURE))
+
+
+@float_kernel
+def _mark(marks: Floats, total: Floats, key: np.uint64, first: int) -> None:
+    counter = np.uint32(first)
+    for i in range(len(marks)):
+        marks[i] = total[i] * uniform(key, counter)
+        counter = np.uint32(counter + 1)
+
+
+@float_kernel
+def _pass(new: Labels, sums: Floats, marks: Floats, add: bool) -> None:
+    a, b, c = sums[0], sums[1], sums[2]
+    for i in range(len(new)):
+        new[i] = new[i] * add + (a[i] < marks[i]) + (b[i] < marks[i]) + (c[i] < marks[i])
+
+
+@float_kernel
+def _keep_outside(old: Labels, new: Labels) -> None:
+    for i in range(len(new)):
+        new[i] |= OUTSIDE * (old[i] == OUTSIDE)
+
+
+@float_kernel
+def _change(field: Floats, old: Labels, new: Labels, label: uint8) -> float32:
+    change = float32(0)
+    for i in range(len(old)):
+        change += field[i] * float32(int8(int(new[i] == label) - int(old[i] == label)))
+    return change
+
+
+@float_kernel
+def _take_of_two(zeroth: Floats, other: Floats, marks: Floats, old: Labels, new: Labels) -> float32:
+    for i in range(len(new)):
+        new[i] = (marks[i] > 1) | OUTSIDE * (old[i] == OUTSIDE)
+    change = float32(0)
+    for i in range(len(new)):
+        change += (other[i] - zeroth[i]) * float32(int8(new[i] - old[i]))
+    return change
