@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from ..core.checks import check_count
 from ..core.errors import InputError
 from ..core.image import Image, ImageLike, as_image
+from ..core.threads import one_blas_thread
 from ..features.classes.appearance import Appearance
 from ..features.classes.sample import Sample
 from ..features.region_growing import grow
@@ -61,8 +62,9 @@ class Robust:
             check_count(hints.n_labels, "The number of classes of Robust", most=_MOST_CLASSES)
         if image.mask is not None and not image.mask.any():
             return replace(self, appearance_=None, n_labels_=hints.n_labels or 1)
-        sample = Sample.of(image, hints.seed)
-        found = Appearance.of(sample, hints.n_labels, rgb=image.rgb, bias=self.bias)
+        with one_blas_thread():
+            sample = Sample.of(image, hints.seed)
+            found = Appearance.of(sample, hints.n_labels, rgb=image.rgb, bias=self.bias)
         n_labels = hints.n_labels or len(found.classes.centres)
         return replace(self, appearance_=found, n_labels_=n_labels, seed_=hints.seed)
 
@@ -72,7 +74,8 @@ class Robust:
             return self.prepare(image, Hints(int(labels.max(initial=0)) + 1)).update(image, labels)
         if self.appearance_ is None:
             return self
-        refitted = self.appearance_.following(Sample.of(image, self.seed_), labels)
+        with one_blas_thread():
+            refitted = self.appearance_.following(Sample.of(image, self.seed_), labels)
         return replace(self, appearance_=refitted)
 
     def term(self, graph: Topology, image: Image | None, n_labels: int) -> NodeTerm:
@@ -82,7 +85,8 @@ class Robust:
         check_enough_labels(self, self.n_labels_, n_labels)
         if self.appearance_ is None:
             return NodeTerm(np.zeros((*image.shape, n_labels), np.float32))
-        return NodeTerm(self.appearance_.costs(image, n_labels))
+        with one_blas_thread():
+            return NodeTerm(self.appearance_.costs(image, n_labels))
 
     def regions(self, image: ImageLike) -> NDArray[np.int32]:
         """Label an image by region growing from the classes: an ``init`` for any engine."""

@@ -16,7 +16,7 @@ from .patches import CRISP, Floats, Patches
 
 # How far a pair may disagree and still count, in median squared differences.
 _FIRST_TOLERANCE, _LAST_TOLERANCE, _LABELLED_TOLERANCE = 8.0, 2.0, 30.0
-_STEPS = 4
+_LEVELLING_STEPS, _FOLLOWING_STEPS = 3, 2
 
 
 class LightFit:
@@ -52,13 +52,16 @@ class LightFit:
         tolerances = np.geomspace(_FIRST_TOLERANCE, _LAST_TOLERANCE, len(sizes))
         stages = [_pairs(_cells(inside, size, rng), rng) for size in sizes]
         for pairs, tolerance in zip(stages, tolerances, strict=True):
-            self._agree(pairs, self.patches.purity, self._noise(stages[0]), tolerance)
+            self._agree(
+                pairs, self.patches.purity, self._noise(stages[0]), tolerance, _LEVELLING_STEPS
+            )
 
     def follow(self, labels: NDArray[np.integer]) -> None:
         """Make patches agree with those whose ``(P, n)`` labels are the same."""
         sites = self.patches.sites
         pairs = _pairs(np.array([labels[sites.middle]] * 2), np.random.default_rng(0))
-        self._agree(pairs, sites.agreement(labels) ** 4, self._noise(pairs), _LABELLED_TOLERANCE)
+        trust = sites.agreement(labels) ** 4
+        self._agree(pairs, trust, self._noise(pairs), _LABELLED_TOLERANCE, _FOLLOWING_STEPS)
 
     def _noise(self, pairs: NDArray[np.intp]) -> float:
         """Give the median squared difference of the pure pairs."""
@@ -68,21 +71,21 @@ class LightFit:
         return max(weighted_median(squares, trust), (patches.span / 500) ** 2)
 
     def _agree(
-        self, pairs: NDArray[np.intp], trust: Floats, noise: float, tolerance: float
+        self, pairs: NDArray[np.intp], trust: Floats, noise: float, tolerance: float, n_steps: int
     ) -> None:
-        """Take a few steps of reweighted least squares."""
-        steps = self._basis.take(pairs[0], axis=1) - self._basis.take(pairs[1], axis=1)
+        """Take some steps of reweighted least squares."""
+        changes = self._basis.take(pairs[0], axis=1) - self._basis.take(pairs[1], axis=1)
         trust = trust.take(pairs).prod(axis=0)
         precision = self.patches.sites.independent**0.5 / (2 * noise)
         width = max(tolerance * noise, self._slack**2)
-        for _ in range(_STEPS):
+        for _ in range(n_steps):
             difference, level = self._compare(pairs)
             misfit = np.square(difference).mean(axis=0) / (2 * width)
             # A tiny vote is none, because denormal numbers are slow.
             votes = trust * np.exp(-np.minimum(misfit, 20))
             votes *= votes > 1e-8
-            curvature = (steps * (votes * np.square(level).mean(axis=0))) @ steps.T
-            slope = steps @ (votes * (level * difference).mean(axis=0))
+            curvature = (changes * (votes * np.square(level).mean(axis=0))) @ changes.T
+            slope = changes @ (votes * (level * difference).mean(axis=0))
             prior = self._stiffness / precision
             self._weights += np.linalg.solve(curvature + prior, slope - prior @ self._weights)
 
