@@ -32,7 +32,9 @@ ARGUMENTS = "graphseg.arguments"  # Where the context keeps the command line as 
 
 
 def failure_line(error: Exception) -> str:
-    """Say in one line what went wrong."""
+    """Say in one line what went wrong; or under ``GRAPHSEG_DEBUG``, raise it."""
+    if os.environ.get("GRAPHSEG_DEBUG"):
+        raise error
     if isinstance(error, GraphsegError):
         text = str(error)
     elif isinstance(error, MemoryError):
@@ -76,8 +78,6 @@ class _App(click.Group):
             click.echo("Interrupted.", err=True)
             ctx.exit(INTERRUPTED)
         except Exception as error:
-            if os.environ.get("GRAPHSEG_DEBUG"):
-                raise
             raise click.ClickException(failure_line(error)) from error
 
 

@@ -5,15 +5,15 @@ from pathlib import Path
 from typing import Any
 
 from ..core.atomic import atomic_path
-from ..core.errors import InputError
 
 PLOT_SUFFIXES = (".png", ".pdf", ".svg", ".jpg", ".jpeg")
 
 
 def check_plot_name(path: str | None) -> None:
     """Refuse a name that says no format of picture."""
-    if path and Path(path).suffix.lower() not in PLOT_SUFFIXES:
-        raise InputError(f"A plot's name ends in {', '.join(PLOT_SUFFIXES)}, and {path} does not.")
+    from ..io.outputs import check_suffix
+
+    check_suffix(path, PLOT_SUFFIXES)
 
 
 def save_plot(draw: Callable[[Any], object], path: str) -> None:

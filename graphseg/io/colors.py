@@ -1,4 +1,4 @@
-"""From a file's samples to the colours that a person sees."""
+"""From a file's samples to the colours that a person sees, and colours as single numbers."""
 
 from typing import Any
 
@@ -22,6 +22,23 @@ def visible_colors(
     if stored.color == "cmyk":
         return _cmyk_to_rgb(samples), opaque, True
     return samples, opaque, rgb
+
+
+def encode(colors: NDArray[Any]) -> NDArray[np.int32]:
+    """Turn 8-bit red, green and blue, on the last axis, into numbers ``0xRRGGBB``."""
+    red, green, blue = (plane.astype(np.int32) for plane in np.moveaxis(colors, -1, 0))
+    return red << 16 | green << 8 | blue
+
+
+def decode(codes: NDArray[Any]) -> NDArray[np.float64]:
+    """Turn numbers ``0xRRGGBB`` into rows of red, green and blue."""
+    return (codes[:, None] >> np.array([16, 8, 0]) & 255).astype(float)
+
+
+def is_colored(colors: NDArray[Any]) -> bool:
+    """Tell whether the channels, on the last axis, differ anywhere."""
+    first, *others = np.moveaxis(colors, -1, 0)
+    return any((plane != first).any() for plane in others)
 
 
 def looks_like_photograph(indices: NDArray[Any]) -> bool:

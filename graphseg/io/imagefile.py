@@ -20,12 +20,10 @@ from ..core.limits import check_memory
 from .chunks import ChunkCache
 from .colors import looks_like_photograph, visible_colors
 from .registry import PathLike, format_to_read
-from .stored import Key, Series, Stored
+from .stored import Box, Key, Series, Stored
 
 MAX_VALUES_IN_MEMORY = 2**32
 MAX_VALUES_IN_FILE = 2**42
-
-Box = tuple[slice, ...]
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """Write objects as meshes, in the legacy VTK format that ParaView opens."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,11 +11,12 @@ from ..core.checks import as_integer_array, as_spacing
 from ..core.errors import InputError
 from ..core.overlap import ranks
 from ..core.progress import track
-from .outputs import check_output
+from .outputs import check_outputs, check_suffix
+from .registry import PathLike
 
 
 def write_meshes(
-    path: str | Path,
+    path: PathLike,
     objects: ArrayLike,
     *,
     spacing: Sequence[float] | None = None,
@@ -41,12 +41,11 @@ def write_meshes(
     from scipy.ndimage import find_objects
 
     labels = as_integer_array(objects, "The objects")
-    if Path(path).suffix.lower() != ".vtk":
-        raise InputError(f"Meshes are written as .vtk, which {path} is not. Rename it.")
+    check_suffix(path, (".vtk",))
     if labels.ndim not in (2, 3) or labels.max(initial=0) >= 2**31:
         raise InputError("Meshes need a 2D or 3D image of objects, numbered below 2**31.")
     lengths = as_spacing(1.0 if spacing is None else spacing, labels.ndim)
-    check_output(path, [], overwrite)
+    check_outputs([path], [], overwrite)
     values, places = ranks(labels)
     points, cells = [np.empty((0, labels.ndim))], [np.empty((0, 1 + labels.ndim), int)]
     n_points = 0
@@ -77,14 +76,15 @@ def _polydata(points: NDArray[Any], cells: NDArray[Any]) -> bytes:
     """Encode ``(z, y, x)`` points, and cells that are a label and then their points' numbers."""
     ndim = points.shape[1]
     joins = np.column_stack([np.full(len(cells), ndim), cells[:, 1:]])
+    xyz, kind = (
+        np.pad(points[:, ::-1], [(0, 0), (0, 3 - ndim)]),
+        "POLYGONS" if ndim == 3 else "LINES",
+    )
+    label_title = f"CELL_DATA {len(cells)}\nSCALARS label int\nLOOKUP_TABLE default"
     sections = {
-        f"POINTS {len(points)} float": np.pad(points[:, ::-1], [(0, 0), (0, 3 - ndim)]).astype(
-            ">f4"
-        ),
-        f"{'POLYGONS' if ndim == 3 else 'LINES'} {len(joins)} {joins.size}": joins.astype(">i4"),
-        f"CELL_DATA {len(cells)}\nSCALARS label int\nLOOKUP_TABLE default": cells[:, 0].astype(
-            ">i4"
-        ),
+        f"POINTS {len(points)} float": xyz.astype(">f4"),
+        f"{kind} {len(joins)} {joins.size}": joins.astype(">i4"),
+        label_title: cells[:, 0].astype(">i4"),
     }
     parts = [b"# vtk DataFile Version 3.0\ngraphseg objects\nBINARY\nDATASET POLYDATA"]
     for title, array in list(sections.items())[: 3 if len(cells) else 1]:

@@ -1,7 +1,7 @@
 """Checks that an output can be written and will destroy nothing, made before the work starts."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from ..core.errors import InputError
@@ -14,9 +14,9 @@ def check_outputs(
     overwrite: bool,
     new_folders: Iterable[Path] = (),
 ) -> None:
-    """Check several outputs against the inputs and each other. ``None`` entries are skipped.
+    """Refuse an output that is an input or another output, exists, or cannot be written.
 
-    ``new_folders`` are those that the caller is about to make.
+    ``None`` entries are skipped. ``new_folders`` are those that the caller is about to make.
     """
     promised = {p for folder in new_folders for p in (folder.resolve(), *folder.resolve().parents)}
     sources = _identities(path for path in inputs if path is not None)
@@ -31,9 +31,10 @@ def check_outputs(
             seen.add(Path(path).resolve())
 
 
-def check_output(path: PathLike, inputs: Iterable[PathLike], overwrite: bool) -> None:
-    """Refuse an output that is an input, exists already, or lies where it cannot be written."""
-    check_outputs([path], inputs, overwrite)
+def check_suffix(path: PathLike | None, suffixes: Sequence[str]) -> None:
+    """Refuse an output whose name does not say one of these formats."""
+    if path is not None and Path(path).suffix.lower() not in suffixes:
+        raise InputError(f"Cannot write {path}: its suffix must be {' or '.join(suffixes)}.")
 
 
 def set_aside(path: Path, place: Path) -> None:

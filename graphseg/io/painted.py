@@ -7,15 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.image import Image
+from .colors import decode, encode, is_colored
 from .paper import (
     TOLERANCE,
     changes_to,
     cores,
-    decode,
-    encode,
     find_paper,
     has_many_shades,
-    is_colored,
     is_on_white_paper,
     paint_over_picture,
     shows_picture,

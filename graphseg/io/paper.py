@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from ..core.errors import InputError
 from ..core.image import Image
+from .colors import decode, encode
 
 # Colours nearer than this, in 8-bit RGB, are one brush.
 TOLERANCE = 48.0
@@ -27,23 +28,6 @@ def unreadable(name: str, cause: str) -> InputError:
         f"{name} {cause}. Paint the strokes on a transparent layer of their own, and save that "
         "layer as a PNG."
     )
-
-
-def encode(colors: NDArray[Any]) -> NDArray[np.int32]:
-    """Turn 8-bit red, green and blue, on the last axis, into numbers ``0xRRGGBB``."""
-    red, green, blue = (plane.astype(np.int32) for plane in np.moveaxis(colors, -1, 0))
-    return red << 16 | green << 8 | blue
-
-
-def decode(codes: NDArray[Any]) -> NDArray[np.float64]:
-    """Turn numbers ``0xRRGGBB`` into rows of red, green and blue."""
-    return (codes[:, None] >> np.array([16, 8, 0]) & 255).astype(float)
-
-
-def is_colored(colors: NDArray[Any]) -> bool:
-    """Tell whether the channels, on the last axis, differ anywhere."""
-    first, *others = np.moveaxis(colors, -1, 0)
-    return any((plane != first).any() for plane in others)
 
 
 def has_many_shades(codes: NDArray[Any]) -> bool:

@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 from ..core.checks import as_integer_array
 from ..core.errors import InputError
 from ..core.image import Image
+from .colors import encode, is_colored
 from .geometry import check_same_grid
 from .imagefile import ImageFile, Selection
 from .painted import brush_strokes, is_painted
-from .paper import encode, is_colored, unreadable
+from .paper import unreadable
 from .registry import JPEG, PathLike
 
 

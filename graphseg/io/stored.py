@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from ..core.errors import InputError, unknown_name
 
+Box: TypeAlias = tuple[slice, ...]
 Key: TypeAlias = tuple[int | slice, ...]
 Series: TypeAlias = int | str | None
 

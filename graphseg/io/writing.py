@@ -12,7 +12,7 @@ from ..core.atomic import atomic_path
 from ..core.checks import as_integer_array, as_real_array, check_shape
 from ..core.errors import InputError
 from ..core.image import Image
-from .outputs import check_output, set_aside
+from .outputs import check_outputs, set_aside
 from .registry import FORMATS, JPEG, PNG, SLICES, Format, PathLike, named_format, split_name
 
 _READ_ONLY_SUFFIXES = {".lsm": ".tif", ".nhdr": ".nrrd", ".mhd": ".mha"}
@@ -88,7 +88,7 @@ def _write(
     like = Image(values) if like is None else like
     check_shape(values, like.shape, "The array to write", "its image")
     kind = format_to_write(path, values.ndim, real=values.dtype.kind == "f")
-    check_output(path, [like.metadata["path"]] if "path" in like.metadata else [], overwrite)
+    check_outputs([path], [like.metadata.get("path")], overwrite)
     metadata = {**like.metadata, "colors": colors}
     image = replace(like, data=values, channel_axis=None, mask=None, metadata=metadata)
     with atomic_path(path) as scratch:

@@ -1,37 +1,25 @@
 """Run every task, on all cores, so that one bad file stops none of the others."""
 
 import math
-import multiprocessing
-import os
-import signal
-import sys
-import threading
 from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
 from dataclasses import replace
 from pathlib import Path
 
 import psutil
-from threadpoolctl import threadpool_limits
 
-from ...core.progress import show_progress
 from ...core.threads import available, limit_threads
 from ...model.model import Model
-from ..app import failure_line
 from .plan import Task, plan
 from .record import write_record
 from .report import print_outcome, print_totals
 from .request import Request
 from .table import BatchTable
-from .work import Outcome, segment_one
+from .work import Outcome, attempt, segment_one
 
 # A generous guess at a model's needs, which decides how many images are worked on at once.
 _BYTES_A_VALUE = 500
 # From this size, one image keeps all cores busy.
 _LARGE_IMAGE = 2**23
-
-_shared: tuple[Request, Model]
 
 
 def run(request: Request) -> int:
@@ -66,10 +54,12 @@ def _outcomes(request: Request, model: Model, tasks: list[Task]) -> Iterator[Out
         return
     workers = _count_workers(request, tasks)
     for done, task in enumerate(tasks, 1):
-        yield (outcome := _attempt(request, model, task))
+        yield (outcome := attempt(request, model, task))
         # Workers forked after one image inherit all that it imported and compiled.
         if outcome.facts["status"] == "done" and min(workers, len(tasks) - done) > 1:
-            yield from _in_processes(request, model, tasks[done:], workers)
+            from .processes import in_processes
+
+            yield from in_processes(request, model, tasks[done:], workers)
             return
 
 
@@ -79,59 +69,3 @@ def _count_workers(request: Request, tasks: list[Task]) -> int:
     if request.tiled or largest > _LARGE_IMAGE:
         return 1
     return min(available(), psutil.virtual_memory().available // (largest * _BYTES_A_VALUE))
-
-
-def _in_processes(
-    request: Request, model: Model, tasks: list[Task], workers: int
-) -> Iterator[Outcome]:
-    """Small images spend their time in Python, so they need processes, not threads."""
-    context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
-    others = set(multiprocessing.active_children())
-    pool = ProcessPoolExecutor(min(workers, len(tasks)), context, _start_worker, (request, model))
-    try:
-        for task, job in [(task, pool.submit(_attempt_in_worker, task)) for task in tasks]:
-            try:
-                yield job.result()
-            except BrokenProcessPool:
-                yield _failed(task, "A worker process died. Run again with --skip-existing.")
-    except BaseException:
-        for process in set(multiprocessing.active_children()) - others:
-            process.terminate()
-        raise
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
-def _start_worker(request: Request, model: Model) -> None:
-    global _shared
-    _shared = request, model
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threadpool_limits(1)
-    threading.Thread(target=_end_with_parent, daemon=True).start()
-
-
-def _end_with_parent() -> None:
-    parent = multiprocessing.parent_process()
-    assert parent
-    parent.join()
-    os._exit(1)
-
-
-def _attempt_in_worker(task: Task) -> Outcome:
-    with limit_threads(1), show_progress(False):
-        return _attempt(*_shared, task)
-
-
-def _attempt(request: Request, model: Model, task: Task) -> Outcome:
-    try:
-        if task.error:
-            raise task.error
-        return segment_one(request, model, task)
-    except Exception as error:
-        if os.environ.get("GRAPHSEG_DEBUG"):
-            raise
-        return _failed(task, failure_line(error))
-
-
-def _failed(task: Task, reason: str) -> Outcome:
-    return Outcome({"image": task.name, "status": "failed", "error": reason})

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ...core.errors import GraphsegError, InputError
 from ...io.imagefile import ImageFile
-from ...io.outputs import check_outputs
+from ...io.outputs import check_outputs, check_suffix
 from ...io.registry import named_format, split_name
 from ...io.writing import format_to_write
 from ..common import SAMPLE_PREFIX, open_input
@@ -52,8 +52,8 @@ def plan(request: Request) -> list[Task]:
                 task.outputs[kind] = str(Path(path, name)) if in_folder else path
                 task.named += [task.outputs[kind]] * in_folder
                 _check_format(task.outputs[kind], kind, 2 if in_folder else len(task.file.shape))
-    _check_suffix(request.table, (".csv",))
-    _check_suffix(request.record, (".json",))
+    check_suffix(request.table, (".csv",))
+    check_suffix(request.record, (".json",))
     outputs = [request.table, request.record, *(p for t in tasks for p in t.outputs.values())]
     may_exist = request.overwrite or request.skip_existing
     check_outputs(outputs, _inputs(request, tasks), may_exist, folders)
@@ -129,14 +129,9 @@ def _suffix(request: Request, kind: str, file: ImageFile) -> str:
 
 def _check_format(path: str, kind: str, ndim: int) -> None:
     if kind in _OWN_SUFFIXES:
-        _check_suffix(path, _OWN_SUFFIXES[kind])
+        check_suffix(path, _OWN_SUFFIXES[kind])
     else:
         format_to_write(path, ndim, real=kind != "labels").check_installed()
-
-
-def _check_suffix(path: str | None, suffixes: tuple[str, ...]) -> None:
-    if path is not None and Path(path).suffix.lower() not in suffixes:
-        raise InputError(f"Cannot write {path}: its suffix must be {' or '.join(suffixes)}.")
 
 
 def _inputs(request: Request, tasks: list[Task]) -> list[str | Path]:

@@ -5,7 +5,7 @@ from copy import copy
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +21,7 @@ from ...io.registry import ZARR
 from ...io.writing import format_to_write, write_labels, write_map
 from ...model.model import Model
 from ...model.segmentation import Segmentation
+from ..app import failure_line
 from ..figures import save_figure
 from .origins import note_origin
 from .plan import Task
@@ -33,6 +34,21 @@ class Outcome:
 
     facts: dict[str, Any]
     rows: Any = field(default=None, repr=False)
+
+    @classmethod
+    def failed(cls, task: Task, reason: str) -> Self:
+        """Give the outcome of an image that could not be segmented."""
+        return cls({"image": task.name, "status": "failed", "error": reason})
+
+
+def attempt(request: Request, model: Model, task: Task) -> Outcome:
+    """Segment one image of a batch, and turn any failure into its outcome."""
+    try:
+        if task.error:
+            raise task.error
+        return segment_one(request, model, task)
+    except Exception as error:
+        return Outcome.failed(task, failure_line(error))
 
 
 def segment_one(request: Request, model: Model, task: Task) -> Outcome:

@@ -4,11 +4,10 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeAlias
 
 import numpy as np
 
-Box: TypeAlias = tuple[slice, ...]
+from ...io.stored import Box
 
 
 def sides(box: Box) -> tuple[int, ...]:

@@ -16,6 +16,7 @@ from ...inference.cuts.minimum import minimum_cut
 from ...inference.dispatch import as_engine
 from ...inference.graphcut import GraphCut
 from ...inference.monitor import Monitor
+from ...network.flat import FlatNetwork
 from .job import Job
 from .layout import Box, box_of, corner, relative, sides, size
 from .workspace import Entry
@@ -73,13 +74,23 @@ def _bounds(job: Job, box: Box, margin: int) -> tuple[NDArray[Any], NDArray[np.b
     flat = scene.network().flatten()
     if GraphCut().objection(flat):
         return None
-    costs, cuts = flat.costs.astype(np.result_type(flat.costs, np.float32)), []
-    for held in [(0, np.inf), (np.inf, 0)][: 1 if free == window else 2]:
-        _set_outside(costs, relative(free, window), held)
-        cut = minimum_cut(replace(flat, costs=costs), "auto", Monitor())
-        assert cut is not None
-        cuts.append(cut.labels[inner])
-    return cuts[0].astype(np.int8), cuts[0] != cuts[-1]
+    low, high = _cuts_under_both_rims(flat, relative(free, window))
+    return low[inner].astype(np.int8), low[inner] != high[inner]
+
+
+def _cuts_under_both_rims(flat: FlatNetwork, free: Box) -> tuple[NDArray[np.int32], ...]:
+    """Cut with all but a box held at 0, and then at 1, if possible going on from the first flow."""
+    costs = flat.costs.astype(np.result_type(flat.costs, np.float32))
+
+    def cut_under(held: tuple[float, float]) -> Any:
+        _set_outside(costs, free, held)
+        return minimum_cut(replace(flat, costs=costs), "auto", Monitor())
+
+    low, rim = cut_under((0, np.inf)), np.ones(costs.shape[:-1], bool)
+    rim[free] = False
+    if not rim.any():
+        return low.labels, low.labels
+    return low.labels, low.flow.with_ones(rim) if low.flow else cut_under((np.inf, 0)).labels
 
 
 def _set_outside(array: NDArray[Any], box: Box, value: Any) -> None:

@@ -82,6 +82,17 @@ def test_two_labels_in_tiles_are_the_whole_cut(tiled, shape, connectivity, weigh
     np.testing.assert_array_equal(labels, model.predict(data, spacing=spacing))
 
 
+def test_the_flow_of_one_rim_serves_the_other(rng):
+    mask, free = rng.random((50, 40)) > 0.1, np.s_[3:45, 0:38]
+    costs = rng.normal(size=(50, 40, 2))
+    network = gs.MarkovNetwork.from_arrays(costs, strength=0.7, mask=mask)
+    for label, found in enumerate(solving._cuts_under_both_rims(network.flatten(), free)):
+        held = np.full(mask.shape, label)
+        held[free] = held[~mask] = -1
+        expected = gs.infer(network.condition(held), "graphcut", backend="pymaxflow")
+        np.testing.assert_array_equal(found, expected.labels)
+
+
 def test_where_memory_stops_the_proof_the_rest_is_counted(tiled, monkeypatch):
     monkeypatch.setattr(solving, "LARGEST_WINDOW", 0)
     data, model = blobs((60, 60), noise=1), cut_model(4)
