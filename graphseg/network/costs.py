@@ -164,8 +164,11 @@ def check_some_label_allowed(costs: NDArray[Any], graph: Topology, what: str) ->
     if not has_infinity(costs):
         return
     stuck = np.ones(graph.shape, bool) if graph.mask is None else graph.mask.copy()
-    for label in range(costs.shape[-1]):
-        stuck &= costs[..., label] == np.inf
+    if costs.shape[-1] > _FEW:
+        stuck &= (costs == np.inf).all(axis=-1)
+    else:  # NumPy is slow to reduce along a short last axis.
+        for label in range(costs.shape[-1]):
+            stuck &= costs[..., label] == np.inf
     if stuck.any():
         place = first_place(stuck)
         node = graph.names[place[0]] if graph.names else place if len(place) > 1 else place[0]

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from ..core.jit import read_only
 from ..core.limits import check_memory
-from .costs import finite_part, has_infinity, times, weighted
+from .costs import finite_part, has_infinity, highest, times, weighted
 from .graph import Graph
-from .tally import Tally, tally_edges
+from .tally import Tally, tally_edges, tally_tables
 from .topology import EdgeArrays, Topology
 
 
@@ -68,11 +68,8 @@ class LabelRewards:
 
     def tally(self, labels: NDArray[np.int32]) -> Tally:
         """Add up the costs of a labelling."""
-        total = 0.0
-        for (a, b), rewards in zip(self.graph.pairs(labels), self.rewards, strict=True):
-            agree = np.nonzero((a == b) & (a >= 0))
-            total -= rewards[(*agree, a[agree])].sum(dtype=np.float64)
-        return Tally(float(total), 0)
+        paid = tally_tables(self.graph, self.rewards, labels, agreeing_only=True)
+        return Tally(-paid.finite, 0)
 
     def packed(self, graph: Graph) -> "LabelRewards":
         """Move the costs to the same edges held as a `Graph`, in float64."""
@@ -94,12 +91,7 @@ class EdgeTables:
 
     def tally(self, labels: NDArray[np.int32]) -> Tally:
         """Add up the costs of a labelling."""
-        taken = []
-        for (a, b), tables in zip(self.graph.pairs(labels), self.tables, strict=True):
-            inside = np.nonzero((a >= 0) & (b >= 0))
-            taken.append(tables[(*inside, a[inside], b[inside])])
-        costs = np.concatenate(taken)
-        return Tally(float(finite_part(costs).sum(dtype=np.float64)), int(np.isinf(costs).sum()))
+        return tally_tables(self.graph, self.tables, labels)
 
     def weighted(self, weight: float) -> "EdgeTables":
         """Multiply by a weight, keeping forbidden pairs forbidden."""
@@ -167,9 +159,11 @@ def _merge_into(merged: list[SharedTable], part: SharedTable) -> None:
 
 def _ratio(a: NDArray[Any], b: NDArray[Any]) -> float | None:
     """Give the positive number that turns ``b`` into ``a``, if there is one."""
-    size_a, size_b = np.abs(finite_part(a)).max(), np.abs(finite_part(b)).max()
-    ratio = float(size_a / size_b) if size_a and size_b else 1.0
-    return ratio if np.allclose(a, ratio * b, rtol=1e-14, atol=0) else None
+    size_a, size_b = highest(np.abs(finite_part(a))), highest(np.abs(finite_part(b)))
+    ratio = size_a / size_b if size_a and size_b else 1.0
+    scaled = ratio * b
+    alike = not np.count_nonzero(a != scaled) or np.allclose(a, scaled, rtol=1e-14, atol=0)
+    return ratio if alike else None
 
 
 def _is_finite_potts(costs: SharedTable) -> bool:

@@ -65,9 +65,8 @@ def _checked_edges(edges: ArrayLike, n_nodes: int) -> NDArray[np.intp]:
         given = given.reshape(0, 2)
     if given.ndim != 2 or given.shape[1] != 2:
         raise InputError(f"The edges must have shape (E, 2), a row each, not {given.shape}.")
-    stray = (given < 0) | (given >= n_nodes)
-    if stray.any():
-        row, end = first_place(stray)
+    if given.size and not 0 <= given.min() <= given.max() < n_nodes:
+        row, end = first_place((given < 0) | (given >= n_nodes))
         raise InputError(
             f"Edge {row} ends at node {given[row, end]}, which is out of range: number the "
             f"nodes from 0 to {n_nodes - 1}."

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.jit import read_only
+from ..core.threads import each
 from .costs import check_some_label_allowed, weighted
 from .terms import NodeTerm, Term
 from .topology import Topology
@@ -21,8 +22,14 @@ def sum_node_costs(
     if len(parts) == 1:
         return read_only(weighted(*parts[0]))
     total = np.zeros((*graph.shape, n_labels))
-    for costs, weight in parts:
-        add_weighted(total, costs, weight)
+    listed = [(costs.reshape(-1), weight) for costs, weight in parts]
+
+    def add_up(start: int) -> None:
+        piece = slice(start, start + _PIECE)  # It stays in the cache.
+        for costs, weight in listed:
+            total.reshape(-1)[piece] += weighted(costs[piece], weight)
+
+    each(add_up, range(0, total.size, _PIECE))
     check_some_label_allowed(total, graph, "The terms together")
     return read_only(total)
 
@@ -32,10 +39,3 @@ def node_part(term: Term, weights: NDArray[np.float64]) -> tuple[Any, float]:
     if isinstance(term, NodeTerm) and term.n_weights:
         return term.costs, weights[0]
     return term.weighted(weights), 1.0
-
-
-def add_weighted(total: NDArray[np.floating], costs: NDArray[Any], weight: float) -> None:
-    """Add weighted costs in place, in pieces that stay in the cache."""
-    into, values = total.reshape(-1), costs.reshape(-1)
-    for start in range(0, len(into), _PIECE):
-        into[start : start + _PIECE] += weighted(values[start : start + _PIECE], weight)

@@ -27,7 +27,20 @@ def edge_rows(
         listed = values.ravel()
         return listed[first:], listed[second:], rows
     first_ends, second_ends = graph.ends[block]
-    return values.take(first_ends), values.take(second_ends), (1, 1, len(first_ends), 0, 0)
+    return values.take(first_ends), values.take(second_ends), one_row(len(first_ends))
+
+
+def one_row(n_edges: int) -> Rows:
+    """Give the rows of edges that are simply listed."""
+    return 1, 1, n_edges, 0, 0
+
+
+def numbered_rows(graph: Topology) -> list[tuple[NDArray[np.intp], NDArray[np.intp], Rows]]:
+    """Give each block's `edge_rows` of the nodes' own numbers, with −1 outside the mask."""
+    numbers = np.arange(math.prod(graph.shape))
+    if graph.mask is not None:
+        numbers[~graph.mask.ravel()] = -1
+    return [edge_rows(graph, block, numbers) for block in range(len(graph.ends))]
 
 
 @lru_cache(maxsize=1024)

@@ -41,6 +41,14 @@ def tally_edges(
     return Tally(*sum_over_edges(_sum_edges, graph, strength, labels, read_only(table)))
 
 
+def tally_tables(
+    graph: Topology, tables: EdgeArrays, labels: NDArray[np.int32], agreeing_only: bool = False
+) -> Tally:
+    """Add up each edge's entry in a table of its own, or in just the diagonal of one."""
+    n_labels = tables[0].shape[-1]
+    return Tally(*sum_over_edges(_sum_tables, graph, tables, labels, n_labels, agreeing_only))
+
+
 def sum_over_nodes(
     sums: Callable[..., Pair], costs: NDArray[Any], labels: NDArray[np.int32], *more: Any
 ) -> Pair:
@@ -77,7 +85,7 @@ def _add_up(pairs: Iterable[Pair]) -> Pair:
 def _sum_nodes(costs: NDArray[Any], labels: NDArray[np.int32]) -> tuple[float, int]:
     finite, forbidden = 0.0, 0
     for node in range(labels.size):
-        cost = np.float64(costs[node, np.uint32(max(labels[node], 0))])
+        cost: float = np.float64(costs[node, np.uint32(max(labels[node], 0))])
         cost = cost if labels[node] >= 0 else 0.0
         finite += 0.0 if cost == np.inf else cost
         forbidden += cost == np.inf
@@ -109,4 +117,27 @@ def _sum_edges(
                     cost = table[uintp(a), uintp(b)] * strength[edge]
                     finite += cost if cost < np.inf else 0.0  # NaN is zero times infinity: zero.
                     forbidden += cost == np.inf
+    return finite, forbidden
+
+
+@lean_kernel
+def _sum_tables(
+    tables: NDArray[Any],
+    first: NDArray[np.int32],
+    second: NDArray[np.int32],
+    rows: Rows,
+    n_labels: int,
+    agreeing_only: bool,
+) -> tuple[float, int]:
+    finite, forbidden = 0.0, 0
+    depth, height, width, _, _ = rows
+    for row in range(depth * height):
+        ends, others = first[row_start(rows, row) :], second[row_start(rows, row) :]
+        for x in range(width):
+            a, b = ends[x], others[x]
+            if a >= 0 and b >= 0 and (a == b or not agreeing_only):
+                place = (row * width + x) * n_labels + a
+                cost = tables[uintp(place if agreeing_only else place * n_labels + b)]
+                finite += cost if cost != np.inf else 0.0
+                forbidden += cost == np.inf
     return finite, forbidden

@@ -155,8 +155,8 @@ class Constraint(NodeTerm):
     @classmethod
     def fixing(cls, labels: NDArray[np.integer], n_labels: int) -> Self:
         """Hold each node at its entry in ``labels``. An entry of −1 leaves the node free."""
-        rows = np.vstack([np.eye(n_labels, dtype=bool), np.ones(n_labels, bool)])
-        return cls(rows.take(labels, axis=0))  # −1 takes the last row.
+        rows = cls(np.vstack([np.eye(n_labels, dtype=bool), np.ones(n_labels, bool)]))
+        return rows._with(costs=rows.costs.take(labels, axis=0))  # −1 takes the last row.
 
     def weighted(self, weights: NDArray[np.float64]) -> NDArray[Any]:
         return self.costs

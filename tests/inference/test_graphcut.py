@@ -169,7 +169,7 @@ def test_pymaxflow_gives_the_same_from_a_child_process(rng, monkeypatch):
 
 def test_a_stuck_pymaxflow_can_be_stopped(rng, monkeypatch):
     monkeypatch.setattr(pymaxflow, "_QUICK_EDGES", 0)
-    monkeypatch.setattr(pymaxflow, "times", lambda *_: threading.Event().wait(60))
+    monkeypatch.setattr(maxflow, "Graph", {float: lambda *_: threading.Event().wait(60)})
     network = network_of(rng.random((5, 5, 2)))
     assert gs.infer(network, "graphcut", backend="pymaxflow", time_limit=0).status == "time_limit"
     with pytest.raises(KeyboardInterrupt):

@@ -30,6 +30,8 @@ class GridCut:
             slab = solver.slabs[index]
             own = costs[2 * slab.start : 2 * slab.stop]
             fill_excess(flow.excess[slab], own, rounding.node_limit, rounding.scale)
+            if grid.mask is not None:
+                flow.excess[slab] *= grid.mask.ravel()[slab]
             for block in range(index, len(grid.offsets), len(solver.slabs)):
                 _fill_block(grid, flow, block, problem, rounding)
 

@@ -57,7 +57,7 @@ def minimum_cut(flat: FlatNetwork, backend: str, monitor: Monitor) -> Cut | None
     while True:
         check_unchanged(limit)
         rounding = Rounding.fitting(limit, degree, bits)
-        flow = grid and GridCut(grid, problem, rounding, monitor)
+        flow = GridCut(grid, problem, rounding, monitor) if grid else None
         labels = flow.minimum() if flow else cut_graph(problem, rounding, monitor)
         flow = flow if bits == NARROW and problem.costs is flat.costs else None
         if labels is None:

@@ -6,13 +6,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ...core.jit import read_only
 from ...network.costs import finite_part, has_infinity, highest, times, zero_outside
 from ...network.edge_costs import SharedTable
 from ...network.flat import FlatNetwork
-from ...network.graph import Graph
+from ...network.rows import numbered_rows
 from ...network.tally import sum_over_edges, sum_over_nodes
 from ...network.topology import EdgeArrays, Topology
 from ..kernels.rounding import paid_by_edges, paid_by_nodes
+from ..kernels.tables import split_tables
 from .rounding import Rounding
 
 
@@ -101,57 +103,16 @@ def _scaled(strength: EdgeArrays, factor: float) -> Capacities:
 
 
 def _from_tables(graph: Topology, costs: NDArray[Any], blocks: EdgeArrays) -> CutProblem:
-    costs = zero_outside(costs, graph.mask)
-    rising, falling = [], []
+    listed, rising, falling = read_only(zero_outside(costs, graph.mask).reshape(-1, 2)), [], []
     with np.errstate(invalid="ignore"):
-        extra = np.subtract(costs[..., 1], costs[..., 0], dtype=np.float64)
-        for block, tables in enumerate(blocks):
-            if has_infinity(costs):  # Entries under a forbidden label may be any padding.
-                first, second = (costs[end] == np.inf for end in graph.ends[block])
-                tables = np.where(first[..., :, None] | second[..., None, :], np.inf, tables)
-            *shares, up, down = _split(zero_outside(tables, graph.edge_mask(block)))
-            for end, share in zip(graph.ends[block], shares, strict=True):
-                if isinstance(graph, Graph):
-                    extra += np.bincount(end, share, len(extra))
-                else:
-                    extra[end] += share
-            rising.append(up)
-            falling.append(down)
+        extra = np.subtract(listed[:, 1], listed[:, 0], dtype=np.float64)
+    for tables, rows in zip(blocks, numbered_rows(graph), strict=True):
+        both = np.zeros((2, *tables.shape[:-2]))
+        split_tables(read_only(tables.reshape(-1, 2, 2)), listed, *rows, extra, both.reshape(2, -1))
+        rising.append(both[0])
+        falling.append(both[1])
     # NaN is a node with both labels forbidden: whichever it takes, the energy will be infinite.
-    costs = np.stack([np.fmax(-extra, 0), np.fmax(extra, 0)], axis=-1)
-    return CutProblem(graph, costs, Capacities(tuple(rising)), Capacities(tuple(falling)))
-
-
-def _split(tables: NDArray[Any]) -> tuple[NDArray[np.float64], ...]:
-    """Give what label 1 costs extra at each end of each edge, then its two capacities.
-
-    Large entries are only ever subtracted from each other, so that they swallow no small ones.
-    """
-    a, b, c, d = (tables[..., i, j].astype(np.float64) for i in (0, 1) for j in (0, 1))
-    first, second = np.zeros((2, *a.shape))
-    if has_infinity(tables):
-        _lift_forbidden_label(first, (a, b), (c, d))
-        _lift_forbidden_label(second, (a, c), (b, d))
-        for entry in (a, d):
-            entry[entry == np.inf] = 0
-    both = (np.maximum(b, c) - np.maximum(a, d)) + (np.minimum(b, c) - np.minimum(a, d))
-    both = np.maximum(both, 0)
-    only_falling, only_rising = b < a, (c < d) & (b >= a)
-    first += np.where(only_falling, d - b, np.where(only_rising, c - a, d - a))
-    second += np.where(only_falling, b - a, np.where(only_rising, d - c, 0))
-    rising = np.where(only_falling, 0, np.where(only_rising, both, b - a))
-    falling = np.where(only_rising, 0, np.where(only_falling, both, c - d))
-    return first, second, rising, falling
-
-
-def _lift_forbidden_label(
-    extra: NDArray[np.float64],
-    under_0: tuple[NDArray[np.float64], ...],
-    under_1: tuple[NDArray[np.float64], ...],
-) -> None:
-    """Where a table forbids a label of one end outright, move that to the node, in place."""
-    for own, other, infinity in ((under_0, under_1, -np.inf), (under_1, under_0, np.inf)):
-        forbidden = (own[0] == np.inf) & (own[1] == np.inf)
-        extra[forbidden] = infinity
-        for entry, allowed in zip(own, other, strict=True):
-            entry[forbidden] = allowed[forbidden]
+    split = np.empty(costs.shape)
+    np.fmax(-extra.reshape(graph.shape), 0, out=split[..., 0])
+    np.fmax(extra.reshape(graph.shape), 0, out=split[..., 1])
+    return CutProblem(graph, split, Capacities(tuple(rising)), Capacities(tuple(falling)))

@@ -10,10 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...core.errors import TooLargeError
+from ...core.jit import read_only
 from ...core.limits import check_memory
-from ...network.costs import times
+from ...network.rows import one_row
+from ...network.topology import Topology
+from ..kernels.rounding import fill_excess, fill_room
 from ..monitor import Monitor
-from .problem import CutProblem
+from .problem import Capacities, CutProblem
 from .rounding import Rounding
 
 # A cut of fewer edges is over before anyone could want to stop it.
@@ -32,25 +35,30 @@ def cut_graph(
         return np.full(graph.shape, -1, np.int32)
     check_memory(100 * n_nodes + 120 * n_edges, f"A cut of {n_edges:,} edges by PyMaxflow")
 
+    excess, costs = np.empty(n_nodes), read_only(graph.pack(problem.costs).ravel())
+    fill_excess(excess, costs, rounding.node_limit, rounding.scale)
+    rising = _rounded(graph, problem.rising, rounding)
+    falling = rising if problem.is_symmetric else _rounded(graph, problem.falling, rounding)
+
     def solve() -> NDArray[np.bool_]:
-        costs, edges = graph.pack(problem.costs), graph.edges
-        extra = np.subtract(costs[:, 1], costs[:, 0], dtype=np.float64)
-        extra = rounding.whole(extra, rounding.node_limit)
-        rising, falling = (
-            rounding.whole(times(graph.pack_edges(blocks), np.array(factor)), rounding.edge_limit)
-            for blocks, factor in (problem.rising, problem.falling)
-        )
         solver = maxflow.Graph[float](n_nodes, n_edges)
         nodes = solver.add_nodes(n_nodes)
-        solver.add_grid_tedges(nodes, np.maximum(extra, 0), np.maximum(-extra, 0))
+        solver.add_grid_tedges(nodes, np.maximum(-excess, 0), np.maximum(excess, 0))
         if n_edges:
-            solver.add_edges(edges[:, 0], edges[:, 1], rising, falling)
+            solver.add_edges(*graph.edges.T, rising, falling)
         solver.maxflow()
         return solver.get_grid_segments(nodes)
 
     apart = n_edges > _QUICK_EDGES and hasattr(os, "fork")
     ones = _in_child_process(solve, monitor) if apart else solve()
     return None if ones is None else graph.unpack(ones.astype(np.int32))
+
+
+def _rounded(graph: Topology, way: Capacities, rounding: Rounding) -> NDArray[np.float64]:
+    listed = read_only(graph.pack_edges(way.blocks))
+    room, rows = np.empty(len(listed)), one_row(len(listed))
+    fill_room(room, listed, way.factor, rounding.edge_limit, rounding.scale, 0, rows)
+    return room
 
 
 def _in_child_process(

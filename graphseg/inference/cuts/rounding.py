@@ -1,10 +1,7 @@
 """Costs as whole numbers, so that a flow is exact and the same in whatever order it is found."""
 
 import math
-from typing import Any, NamedTuple
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import NamedTuple
 
 NARROW, WIDE = 31, 52  # Bits: what an int32 holds, and what a float64 holds exactly.
 
@@ -31,7 +28,3 @@ class Rounding(NamedTuple):
         exponent += math.frexp(mantissa * (2 * degree + 2))[1]
         scale = math.ldexp(1, min(bits - exponent, 1000))
         return cls(scale, edge_limit, edge_limit * (degree + 0.5), bits)
-
-    def whole(self, costs: NDArray[Any], limit: float) -> NDArray[np.float64]:
-        """Round costs, under one of the two limits."""
-        return np.trunc(np.clip(costs, -limit, limit) * self.scale)

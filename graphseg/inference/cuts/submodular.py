@@ -11,25 +11,30 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...core.checks import first_place
-from ...network.costs import finite_part, lowest
+from ...core.jit import read_only
+from ...network.costs import lowest
 from ...network.edge_costs import LabelRewards, SharedTable
 from ...network.flat import FlatNetwork
+from ...network.rows import numbered_rows, one_row
+from ..kernels.tables import first_broken
 
-# Batches of the labels (a, b, c, d) that an engine's moves bring together, for K labels.
-Choices: TypeAlias = Callable[[int], Iterator[list[NDArray[np.intp]]]]
+# Batches of the labels that an engine's moves bring together, for K labels: rows of (a, b, c, d).
+Choices: TypeAlias = Callable[[int], Iterator[NDArray[np.intp]]]
 
 
-def expansion_choices(n_labels: int) -> Iterator[list[NDArray[np.intp]]]:
+def expansion_choices(n_labels: int) -> Iterator[NDArray[np.intp]]:
     """Both ends may leave any label for the same new one."""
-    a, b = np.indices((n_labels, n_labels)).reshape(2, -1)
+    choices = np.empty((n_labels**2, 4), np.intp)
+    choices[:, 0], choices[:, 1] = np.divmod(np.arange(n_labels**2), n_labels)
     for label in range(n_labels):
-        yield [a, b, np.full_like(a, label), np.full_like(a, label)]
+        choices[:, 2:] = label
+        yield choices
 
 
-def swap_choices(n_labels: int) -> Iterator[list[NDArray[np.intp]]]:
+def swap_choices(n_labels: int) -> Iterator[NDArray[np.intp]]:
     """Both ends choose between the same two labels."""
-    a, c = np.triu_indices(n_labels, 1)
-    yield [a, a, c, c]
+    labels = np.arange(n_labels)
+    yield np.argwhere(labels[:, None] < labels).repeat(2, axis=1)
 
 
 def find_fault(flat: FlatNetwork, choices: Choices) -> str | None:
@@ -41,18 +46,25 @@ def find_fault(flat: FlatNetwork, choices: Choices) -> str | None:
         return _fault_in_shared(pairs, choices)
     if isinstance(pairs, LabelRewards) and all(lowest(r) >= 0 for r in pairs.rewards):
         return None
-    graph, allowed = flat.graph, flat.costs < np.inf
-    if graph.mask is not None:
-        allowed &= graph.mask[..., None]
-    blocks = zip(pairs.as_tables().tables, graph.pairs(allowed), strict=True)
-    for block, (tables, (first, second)) in enumerate(blocks):
-        for a, b, c, d in choices(flat.n_labels):
-            possible = first[..., a] & second[..., b] & first[..., c] & second[..., d]
-            broken = _broken(tables, a, b, c, d) & possible
-            if broken.any():
-                *place, at = first_place(broken)
-                fault = _describe(tables[tuple(place)], a[at], b[at], c[at], d[at])
-                return f"on {graph.describe_edge(block, tuple(place))}, {fault}"
+    graph, n_labels = flat.graph, flat.n_labels
+    costs = flat.costs.reshape(-1, n_labels)
+    blocks = zip(pairs.as_tables().tables, numbered_rows(graph), strict=True)
+    for block, (tables, rows) in enumerate(blocks):
+        if found := _first_fault(tables.reshape(-1, n_labels, n_labels), costs, rows, choices):
+            place = tuple(map(int, np.unravel_index(found[0], graph.block_shapes[block])))
+            return f"on {graph.describe_edge(block, place)}, {found[1]}"
+    return None
+
+
+def _first_fault(
+    tables: NDArray[Any], costs: NDArray[Any], rows: tuple[Any, Any, Any], choices: Choices
+) -> tuple[int, str] | None:
+    """Give the number of an edge at fault, and the fault."""
+    arrays = read_only(tables), read_only(costs), *rows
+    for batch in choices(costs.shape[1]):
+        edge, choice = first_broken(*arrays, batch)
+        if edge >= 0:
+            return edge, _describe(tables[edge], *batch[choice])
     return None
 
 
@@ -67,11 +79,10 @@ def _fault_in_shared(pairs: SharedTable, choices: Choices) -> str | None:
 
 
 def _fault_in_table(table: NDArray[np.float64], choices: Choices) -> str | None:
-    for labels in choices(len(table)):
-        broken = _broken(table, *labels)
-        if broken.any():
-            return _describe(table, *(label[broken.argmax()] for label in labels))
-    return None
+    node = np.zeros(1, np.intp)
+    one_edge = node, node, one_row(1)
+    found = _first_fault(table[None], np.zeros((1, len(table))), one_edge, choices)
+    return found[1] if found else None
 
 
 def _any_negative(pairs: SharedTable) -> bool:
@@ -90,15 +101,6 @@ def _first_edge(pairs: SharedTable, sign: int) -> str | None:
         if found.any():
             return graph.describe_edge(block, first_place(found))
     return None
-
-
-def _broken(tables: NDArray[Any], a: Any, b: Any, c: Any, d: Any) -> NDArray[np.bool_]:
-    corners = np.array([tables[..., i, j] for i, j in ((a, b), (c, d), (a, d), (c, b))], np.float64)
-    finite = finite_part(corners)
-    rounding = 1e-15 * np.abs(finite).sum(axis=0)
-    if tables.shape[-1] > 2:  # A metric may have been worked out in float32.
-        rounding += 1e-6 * np.ptp(finite, axis=0)
-    return corners[0] + corners[1] > corners[2] + corners[3] + rounding
 
 
 def _describe(table: NDArray[Any], a: Any, b: Any, c: Any, d: Any) -> str:
