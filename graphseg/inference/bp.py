@@ -6,14 +6,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..core.checks import check_count, check_number
+from ..core.checks import check_number
 from ..core.errors import InputError
 from ..core.progress import track
 from ..network.flat import FlatNetwork
 from .bounding.incumbent import Incumbent
 from .bounding.linked import LinkedNetwork
 from .bounding.passing import Messages
-from .engine import TASKS, BaseEngine, Solution
+from .bounding.products import sum_messages
+from .bounding.rows import probabilities
+from .engine import TASKS, Solution
+from .iterative import IterativeEngine
 from .kernels.passing import BACKWARD, FORWARD
 from .monitor import Monitor
 from .result import Status
@@ -22,7 +25,7 @@ _ROUND = BACKWARD, FORWARD
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class BP(BaseEngine):
+class BP(IterativeEngine):
     """Pass messages until they settle: exact on trees, and an estimate where there are loops.
 
     Sum-product messages give the marginals, and the Bethe estimate of ``ln Z``. Max-product
@@ -46,13 +49,10 @@ class BP(BaseEngine):
 
     max_iterations: int = 500
     damping: float = 0.2
-    tolerance: float = 1e-5
     edge_marginals: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_count(self.max_iterations, "max_iterations")
-        check_number(self.tolerance, "The tolerance", least=0)
         check_number(self.damping, "The damping", least=0, most=1)
         if self.damping == 1:
             raise InputError("A damping of 1 never changes a message. Use a smaller one.")
@@ -60,12 +60,16 @@ class BP(BaseEngine):
     def solve(self, flat: FlatNetwork, monitor: Monitor) -> Solution:
         network = LinkedNetwork(flat)
         best = Incumbent(network, self.start(flat))
-        kinds = (True,) if self.task == "mar" else (False, True)
-        runs = [Messages(network, soft=soft, damping=self.damping) for soft in kinds]
+        runs = [] if self.task == "mar" else [Messages(network, damping=self.damping)]
+        runs.append(sum_messages(network, self.damping))
         status = self._settle(runs, best, monitor)
         if best.is_optimal:  # With no bound from here, that means that nothing is allowed.
             return best.solution(status)
-        return Solution(best.unpacked(), status, **self._estimates(runs[-1]))
+        bound = None
+        if status == "optimal" and self.task != "mar":
+            best.raise_bound(best.energy)
+            bound = best.whole_bound - network.sizes.rounding(runs[0].state.messages.sum())
+        return Solution(best.unpacked(), status, bound, **self._estimates(runs[-1]))
 
     def _settle(self, runs: list[Messages], best: Incumbent, monitor: Monitor) -> Status:
         exact = best.network.tree_order is not None
@@ -92,22 +96,15 @@ class BP(BaseEngine):
             "marginals": network.source.graph.unpack(probabilities(beliefs), 0)
         }
         if sums.has_total:
-            found["log_partition"] = -network.constant - float(sums.state.settled.sum())
+            found["log_partition"] = -network.constant - sums.total
         if self.edge_marginals:
             found["edge_marginals"] = network.unpack_edges(_edge_marginals(sums, beliefs))
         return found
 
 
-def probabilities(costs: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Turn each row of costs into probabilities. If all are forbidden, all are alike."""
-    lowest = costs.min(axis=1, keepdims=True)
-    weights = np.exp(np.subtract(lowest, costs, out=np.zeros(costs.shape), where=lowest < np.inf))
-    return weights / weights.sum(axis=1, keepdims=True)
-
-
 def _edge_marginals(sums: Messages, beliefs: NDArray[np.float64]) -> NDArray[np.float64]:
     flat = sums.network.flat
     tables = flat.pairs.as_tables().tables[0]
-    rest = beliefs[flat.graph.edges] - sums.state.messages.reshape(-1, 2, flat.n_labels)
+    rest = beliefs[flat.graph.edges] - sums.as_costs()[1].reshape(-1, 2, flat.n_labels)
     joint = tables + rest[:, 0, :, None] + rest[:, 1, None, :]
     return probabilities(joint.reshape(-1, flat.n_labels**2)).reshape(tables.shape)

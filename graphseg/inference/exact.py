@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from ..core.checks import check_positive
 from ..core.limits import check_memory
+from ..network.costs import finite_part
 from ..network.edge_costs import LabelRewards, SharedTable
 from ..network.flat import FlatNetwork
 from .eliminating.elimination import Buckets, OutOfTime
@@ -76,19 +77,31 @@ class Exact(BaseEngine):
         assert plan is not None
         check_memory(24 * plan.stored, f"Elimination at tree width {plan.width}", "Use 'bp'.")
         details = {"width": plan.width, "entries": plan.entries}
-        labels, bound = self.start(flat), None
+        packed, labels, bound = flat.packed(), self.start(flat), None
         try:
-            buckets = Buckets(flat.packed(), plan, monitor)
+            buckets = Buckets(packed, plan, monitor)
             labels = graph.unpack(buckets.best_labels())
-            bound = flat.energy(labels)
-            if bound == np.inf:
+            energy = flat.energy(labels)
+            if energy == np.inf:
                 return Solution(labels, "optimal")
+            bound = energy - _rounding(packed, energy)
             log_partition, marginals, edge_marginals = buckets.sum_product(self.edge_marginals)
         except OutOfTime:
             return Solution(labels, "time_limit", bound, details=details)
-        monitor.report(bound, lambda: labels, bound)
+        monitor.report(energy, lambda: labels, bound)
         marginals = graph.unpack(marginals, 0)
         return Solution(labels, "optimal", bound, marginals, edge_marginals, log_partition, details)
+
+
+def _rounding(packed: FlatNetwork, energy: float) -> float:
+    """Give the most by which rounding can have misled the choice of labels of this energy."""
+    costs, tables = finite_part(packed.costs), finite_part(packed.pairs.as_tables().tables[0])
+    depth = costs.min(axis=1, initial=0).sum() + tables.min(axis=(1, 2), initial=0).sum()
+    # The terms of any labelling that is as good are at most this large, all together.
+    size = abs(energy - packed.offset) + abs(packed.offset) - 2 * depth
+    if size < 2**53 and not any((part % 1).any() for part in (costs, tables, np.array(energy))):
+        return 0.0
+    return float(2.0**-52 * (len(costs) + len(tables)) * size)
 
 
 def _has_costs(flat: FlatNetwork) -> NDArray[np.bool_]:

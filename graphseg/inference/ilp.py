@@ -29,7 +29,7 @@ class ILP(BaseEngine):
     def solve(self, flat: FlatNetwork, monitor: Monitor) -> Solution:
         best = Incumbent(LinkedNetwork(flat), self.start(flat), rounds_up=True)
         ascent = DualAscent(best)
-        ascent.run(Stage(monitor, share=0.5, heard=True), max_iterations=1000, tolerance=1e-6)
+        ascent.run(Stage(monitor, share=0.5, heard=True), max_iterations=1000, tolerance=2.5e-6)
         if not (best.is_optimal or monitor.interruption):
             from .bounding.closing import close_gap
 

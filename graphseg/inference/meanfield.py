@@ -5,15 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ..core.checks import check_count, check_number
 from ..core.limits import check_memory
 from ..core.progress import track
 from ..network.flat import FlatNetwork
 from .bounding.incumbent import Incumbent
 from .bounding.linked import LinkedNetwork
+from .bounding.rows import probabilities
 from .bounding.stage import Stage
-from .bp import probabilities
-from .engine import TASKS, BaseEngine, Solution
+from .engine import TASKS, Solution
+from .iterative import IterativeEngine
 from .kernels.links import AGREEMENT
 from .kernels.meanfield import free_energy, sweep
 from .monitor import Monitor
@@ -22,7 +22,7 @@ from .trws import DualAscent
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class MeanField(BaseEngine):
+class MeanField(IterativeEngine):
     """Fit independent nodes to the network. It always settles, and is too sure of itself.
 
     Its ``log_partition`` is never above the true ``ln Z``.
@@ -40,14 +40,7 @@ class MeanField(BaseEngine):
     name = "meanfield"
     tasks = tuple(TASKS)
 
-    max_iterations: int = 1000
-    tolerance: float = 1e-5
     edge_marginals: bool = False
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_count(self.max_iterations, "max_iterations")
-        check_number(self.tolerance, "The tolerance", least=0)
 
     def solve(self, flat: FlatNetwork, monitor: Monitor) -> Solution:
         graph, n_labels = flat.graph, flat.n_labels

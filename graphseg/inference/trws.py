@@ -4,26 +4,27 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..core.checks import check_count, check_number
 from ..core.progress import track
 from ..network.flat import FlatNetwork
 from .bounding.incumbent import Incumbent
 from .bounding.linked import LinkedNetwork
 from .bounding.passing import Messages
-from .engine import BaseEngine, Solution
+from .engine import Solution
+from .iterative import IterativeEngine
 from .kernels.passing import BACKWARD, FORWARD
 from .monitor import Monitor
 from .result import Status
 
-# Progress is judged over this many iterations.
-_WINDOW = 10
-_DECODE_EVERY = 4
+# The pace of the last few iterations tells what so many more may add to the bound.
+_WINDOW, _HORIZON = 10, 25
+# Labels are read every few iterations at first, and in the end after this many.
+_LONGEST_WAIT = 12
 # Up to this many edges times labels, an iteration takes under a millisecond.
 _SMALL = 50_000
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class TRWS(BaseEngine):
+class TRWS(IterativeEngine):
     """Raise a lower bound on the energy by passing messages, and read labels from them.
 
     It takes any network, and is exact on trees. A message takes time in proportion to the number
@@ -34,19 +35,13 @@ class TRWS(BaseEngine):
     max_iterations : int
         The most rounds of a backward and a forward sweep.
     tolerance : float
-        Stop once the gap, or what ten iterations add to the bound, is less than this share of the
-        bound. On a small network it goes on while a proof is in sight.
+        Stop once the gap, or what 25 more iterations promise to add to the bound, is less than
+        this share of the bound. On a small network it goes on while a proof is in sight.
     """
 
     name = "trws"
 
-    max_iterations: int = 1000
-    tolerance: float = 2e-5
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_count(self.max_iterations, "max_iterations")
-        check_number(self.tolerance, "The tolerance", least=0)
+    tolerance: float = 5e-5
 
     def solve(self, flat: FlatNetwork, monitor: Monitor) -> Solution:
         best = Incumbent(LinkedNetwork(flat), self.start(flat))
@@ -64,11 +59,12 @@ class DualAscent:
 
     def run(self, monitor: Monitor, max_iterations: int, tolerance: float) -> Status:
         """Iterate until the bound meets the energy or stalls, and say why it ended."""
-        best = self.best
+        best, next_decode = self.best, 0
         for done in track(range(max_iterations), "TRW-S"):
             complete = self._iterate(monitor)
             stalled = self._is_done(tolerance)
-            if complete and (done % _DECODE_EVERY == 0 or stalled or done + 1 == max_iterations):
+            if complete and (done >= next_decode or stalled or done + 1 == max_iterations):
+                next_decode = done + min(max(done // 3, 4), _LONGEST_WAIT)
                 best.offer(self.messages.decode(monitor))
             best.report(monitor)
             if best.is_optimal or stalled or monitor.interruption:
@@ -112,7 +108,7 @@ class DualAscent:
         """Tell whether the bound has stalled, or is as near to the energy as was asked."""
         best, network = self.best, self.best.network
         size, gap = max(abs(best.bound), network.sizes.modest), best.energy - best.bound
-        gain = self._recent_gain(_WINDOW)
+        gain = self._recent_gain(_WINDOW) * _HORIZON / _WINDOW
         if network.n_edges * network.n_labels <= _SMALL:  # A narrow gap is worth closing.
             return gain <= tolerance * min(size, 1e4 * gap)
         return min(gain, gap) <= tolerance * size

@@ -1,5 +1,6 @@
 """TRW-S, the linear program and the integer program: their bounds, and what they prove."""
 
+from fractions import Fraction
 from itertools import combinations
 
 import numpy as np
@@ -248,3 +249,16 @@ def test_a_plain_contradiction_is_an_error(engine):
     net = network(np.zeros((3, 2)), strength=np.inf).condition({0: 0, 2: 1})
     with pytest.raises(InputError, match="Every labelling"):
         gs.infer(net, engine)
+
+
+@pytest.mark.parametrize("engine", ["exact", "bp", "trws", "ilp"])
+def test_a_bound_is_true_to_the_last_bit(engine, rng):
+    # Tenths tie in decimals and differ in binary, so rounding decides which labelling wins.
+    exactly, labellings = np.vectorize(Fraction), np.indices((2,) * 6).reshape(6, -1).T
+    for _ in range(30):
+        costs, strength = rng.integers(-4, 5, (6, 2)) / 10, rng.integers(-4, 5, 5) / 10
+        energies = exactly(costs)[range(6), labellings].sum(axis=1)
+        energies += (exactly(strength) * (np.diff(labellings) != 0)).sum(axis=1)
+        result = gs.infer(network(costs, strength=strength), engine)
+        assert result.status == "optimal"
+        assert min(energies) - 1e-12 <= Fraction(result.lower_bound) <= min(energies)

@@ -9,6 +9,9 @@ from hypothesis import strategies as st
 
 import graphseg as gs
 from graphseg.core.errors import InputError
+from graphseg.inference.bounding import products
+from graphseg.inference.bounding.linked import LinkedNetwork
+from graphseg.inference.bounding.passing import Messages
 from graphseg.testing import brute_force, small_networks
 
 network = gs.MarkovNetwork.from_arrays
@@ -102,3 +105,25 @@ def test_mean_field_reports_the_free_energy_of_its_marginals(rng):
     energy = net.weights @ net.expected_features(result.marginals, result.edge_marginals)
     inside = net.graph.pack(result.marginals)
     assert result.log_partition == pytest.approx(-energy - np.vdot(inside, np.log(inside)))
+
+
+@pytest.mark.parametrize(
+    "kind", ["8 neighbours", "label rewards", "mixed signs", "uneven diagonal", "any tables"]
+)
+def test_messages_as_probabilities_equal_those_as_costs(kind, monkeypatch):
+    net, options = small_networks()[f"{kind}, K=3"], {"tolerance": 1e-11, "edge_marginals": True}
+    assert type(products.sum_messages(LinkedNetwork(net.flatten()), 0)) is not Messages
+    quick = gs.infer(net, "bp", **options)
+    monkeypatch.setattr(products, "_MOST_AT_A_NODE", -1)
+    plain = gs.infer(net, "bp", **options)
+    assert quick.log_partition == pytest.approx(plain.log_partition, abs=1e-9)
+    np.testing.assert_allclose(quick.edge_marginals, plain.edge_marginals, atol=1e-9)
+
+
+@pytest.mark.parametrize("strength", [-1.4, 1.4, 10])
+def test_bp_is_exact_at_a_hub_whose_neighbours_disagree(strength):
+    costs = np.array([[0, 0.5, 600], *[[0, 900, 900], [900, 0, 900]] * 50])
+    star = network(costs, strength=strength, edges=[(0, leaf) for leaf in range(1, 101)])
+    result = gs.infer(star, "bp", task="mar")
+    assert result.marginals[0, 0] == pytest.approx(1 / (1 + np.exp(-0.5)))
+    assert result.log_partition == pytest.approx(np.log1p(np.exp(-0.5)) - 50 * strength)

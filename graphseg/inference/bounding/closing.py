@@ -100,7 +100,7 @@ def _solve_region(
     flat = FlatNetwork(graph, costs, _on_edges(network.flat.pairs, graph, edges))
     part = best.on(flat, best.labels[nodes])
     ascent = DualAscent(part)
-    ascent.run(monitor, _ITERATIONS_IN_A_REGION, tolerance=1e-4)
+    ascent.run(monitor, _ITERATIONS_IN_A_REGION, tolerance=2.5e-4)
     if not (part.is_optimal or monitor.interruption):
         with suppress(OutOfTime):
             _solve_whole(part, Slack(ascent, monitor), monitor, effort)

@@ -1,5 +1,6 @@
 """The best labelling and the best bound that a run has found so far."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -33,7 +34,7 @@ class Incumbent:
         self.bound = -np.inf
         self._loosest = np.inf
 
-    @property
+    @cached_property
     def tolerance(self) -> float:
         """The gap that counts as none."""
         if self.energy == np.inf:
@@ -64,6 +65,7 @@ class Incumbent:
         improved = fuse(flat.costs, self.network.links, self.labels, other, *spare)
         if improved:
             self.energy = flat.energy(self.labels)
+            vars(self).pop("tolerance", None)
         return improved
 
     def raise_bound(self, bound: float) -> None:
@@ -87,8 +89,10 @@ class Incumbent:
     @property
     def whole_bound(self) -> float:
         """The bound on the network as it was given."""
-        constant = self.network.constant
-        return min(self.bound, self.energy) + constant - abs(constant) * 2.0**-50
+        bound, constant = min(self.bound, self.energy), self.network.constant
+        if bound == np.inf:
+            return bound
+        return bound + constant - self.network.sizes.rounding(abs(bound) + abs(constant))
 
     def _known_bound(self) -> float | None:
         return None if self.bound == -np.inf else self.whole_bound

@@ -7,12 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...core.limits import check_memory
-from ...network.costs import has_infinity
 from ...network.edge_costs import EdgeCosts, EdgeTables, LabelRewards, SharedTable
 from ...network.flat import FlatNetwork
 from ...network.graph import Graph
 from ..kernels.links import Links, breadth_first, links_of
 from .edge_sizes import EdgeSizes
+from .rows import least_of_rows
 
 # Python runs between batches of this much work, and so can notice Ctrl-C and the time limit.
 _BATCH = 4_000_000
@@ -33,7 +33,7 @@ class LinkedNetwork:
         graph = source.graph
         check_memory(16 * graph.n_nodes * source.n_labels + 96 * graph.n_edges, "The edge list")
         packed = source.packed()
-        floor = packed.costs.min(axis=1, keepdims=True)
+        floor = least_of_rows(packed.costs)
         self.source = source
         self.constant = packed.offset + float(floor.sum())
         self._merged: NDArray[np.intp] | None = None
@@ -61,16 +61,20 @@ class LinkedNetwork:
         """How large the edges' costs are."""
         return EdgeSizes(self.links)
 
-    @cached_property
+    @property
     def forbids_pairs(self) -> bool:
         """Whether any edge cost may be infinite."""
-        adjacency = self.links.adjacency
-        return has_infinity(adjacency.tables) or has_infinity(adjacency.strength)
+        return self.links.forbids_pairs
+
+    def at_stake(self) -> NDArray[np.float64]:
+        """Give, for each node, the sum of its edges' largest costs."""
+        ends = self.flat.graph.edges.ravel()
+        return np.bincount(ends, self.sizes.largest.repeat(2), self.n_nodes)
 
     @cached_property
     def has_whole_costs(self) -> bool:
         """Whether every finite cost is a whole number, and so every energy."""
-        adjacency, rewards, _ = self.links
+        adjacency, rewards, *_ = self.links
         parts = adjacency.tables, adjacency.strength, rewards, self.flat.costs
         return all((part == np.floor(part)).all() for part in parts)
 

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from ...core.limits import check_memory
 from ...network.costs import finite_part
 from ..kernels.links import AGREEMENT, GENERAL, POTTS
-from ..kernels.passing import BACKWARD, DECODE, State, decode, sweep
+from ..kernels.passing import BACKWARD, FORWARD, State, add_messages, decode, potts_sweep, sweep
 from ..monitor import Monitor
 from .linked import LinkedNetwork
 
@@ -60,23 +60,24 @@ class Messages:
         )
         self._labels = np.zeros(n_nodes, np.int32)
         form = network.links.form
-        self._scratch = np.empty((3, n_labels))
-        self._spare = None if form == POTTS and not soft else np.empty((2, n_labels))
+        self._scratch = np.empty((5, n_labels))
+        self._kernel = potts_sweep if form == POTTS and not soft else sweep
         self._batches = network.batches(form == GENERAL or (soft and form > AGREEMENT))
 
     def sweep(self, direction: int, threshold: float, monitor: Monitor) -> bool:
         """Let each node with news above ``threshold`` send one way. Tell whether all did."""
-        links, state = self.network.links, self.state
         for first, last in self._batches:
             if first and monitor.interruption:
                 return False
-            if not sweep(
-                links, state, direction, first, last, threshold, self._scratch, self._spare
-            ):
+            if not self._send(direction, first, last, threshold):
                 self.contradictory = True
                 return False
         self.has_total |= direction == BACKWARD
         return True
+
+    def _send(self, direction: int, first: int, last: int, threshold: float) -> bool:
+        links = self.network.links
+        return self._kernel(links, self.state, direction, first, last, threshold, self._scratch)
 
     def decode(self, monitor: Monitor) -> NDArray[np.int32]:
         """Give the labelling that the messages point to, after a backward sweep."""
@@ -89,14 +90,22 @@ class Messages:
     @property
     def unsent(self) -> float:
         """The most news that any node has yet to pass on."""
-        return float(self.state.pending[:, :DECODE].max(initial=0))
+        return float(max(self.state.pending[:, way].max(initial=0) for way in (FORWARD, BACKWARD)))
+
+    @property
+    def total(self) -> float:
+        """The cost that the last backward sweep took out of the network."""
+        return float(self.state.settled.sum())
+
+    def as_costs(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """Give the nodes' costs, and the messages as costs."""
+        return self.state.costs, self.state.messages
 
     def beliefs(self) -> NDArray[np.float64]:
         """Give each node's costs plus the messages that it receives."""
-        beliefs = self.state.costs.copy()
-        ends = self.network.flat.graph.edges.ravel()
-        for label in range(self.network.n_labels):
-            beliefs[:, label] += np.bincount(ends, self.state.messages[:, label], len(beliefs))
+        costs, messages = self.as_costs()
+        beliefs = costs.copy()
+        add_messages(self.network.links.adjacency, messages, beliefs)
         return beliefs
 
 

@@ -144,14 +144,12 @@ def _worth_trying(network: LinkedNetwork) -> NDArray[np.bool_]:
     """Leave out each label that costs more than all of its node's edges could repay."""
     if network.forbids_pairs:
         return network.flat.costs < np.inf
-    ends = network.flat.graph.edges.ravel()
-    at_stake = 2 * np.bincount(ends, network.sizes.largest.repeat(2), network.n_nodes)
-    return network.flat.costs <= at_stake[:, None]
+    return network.flat.costs <= 2 * network.at_stake()[:, None]
 
 
 def _pull(network: LinkedNetwork) -> NDArray[np.float64] | None:
     """Give what each edge saves by agreeing on each label, if the network is associative."""
-    adjacency, rewards, form = network.links
+    adjacency, rewards, form, _ = network.links
     if form > AGREEMENT:
         return None
     pull = times(adjacency.strength, adjacency.tables[:, 0, -1])[:, None] + rewards

@@ -63,7 +63,7 @@ class Search:
     def _briefly(self) -> None:
         network = self._best.network
         steps = self._sweep_steps * (network.n_labels / 4 if network.links.form == GENERAL else 1)
-        self._ascend(1, int(np.clip(_MESSAGE_STEPS / steps, 10, 500)), tolerance=1e-5)
+        self._ascend(1, int(np.clip(_MESSAGE_STEPS / steps, 10, 500)), tolerance=2.5e-5)
         self._move(1)
         if self._sweep_steps <= _MOST_STEPS_TO_CLOSE:
             self._close(1, _BRIEF_EFFORT)
@@ -73,7 +73,7 @@ class Search:
 
     def _until_the_limit(self) -> None:
         monitor = self._monitor
-        self._ascend(0.5, 2000, tolerance=3e-6)
+        self._ascend(0.5, 2000, tolerance=7.5e-6)
         self._move(0.5)
         self._anneal_for(Stage(monitor, 0.1), patience=10)
         if self._sweep_steps <= _MOST_STEPS_TO_CLOSE:

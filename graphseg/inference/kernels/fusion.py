@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from ...core.jit import inline, lean_kernel
+from ...core.jit import lean_inline, lean_kernel
 from .links import Links, link_cost
 
 
@@ -47,7 +47,7 @@ def fuse(
     return improved
 
 
-@inline
+@lean_inline
 def _replace(change: tuple[int, float], old: float, new: float) -> tuple[int, float]:
     """Add to the change in the number of forbidden states, and to that in the finite cost."""
     finite = (new if new < np.inf else 0.0) - (old if old < np.inf else 0.0)

@@ -34,6 +34,7 @@ class Links(NamedTuple):
     adjacency: Adjacency
     rewards: NDArray[np.float64]
     form: int
+    forbids_pairs: bool
 
 
 def links_of(packed: FlatNetwork) -> Links:
@@ -46,7 +47,9 @@ def links_of(packed: FlatNetwork) -> Links:
     form = _form_of(pairs) if isinstance(pairs, SharedTable) else GENERAL
     if form == GENERAL and isinstance(pairs, SharedTable) and has_infinity(pairs.strength[0]):
         pairs = pairs.as_tables()
-    return Links(adjacency_of(replace(packed, pairs=pairs)), rewards, form)
+    adjacency = adjacency_of(replace(packed, pairs=pairs))
+    forbids = form != POTTS and any(map(has_infinity, (adjacency.tables, adjacency.strength)))
+    return Links(adjacency, rewards, form, forbids)
 
 
 def _form_of(pairs: SharedTable) -> int:

@@ -5,9 +5,9 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from ...core.jit import inline, lean_kernel
+from ...core.jit import float_kernel, lean_inline, lean_kernel
 from .links import AGREEMENT, Links, link_cost, reward_row
-from .rows import Row, least
+from .rows import Index, Row, least
 
 
 @lean_kernel
@@ -64,7 +64,7 @@ def free_energy(
     return total
 
 
-@inline
+@lean_inline
 def _expect(
     costs: NDArray[np.float64],
     links: Links,
@@ -79,23 +79,44 @@ def _expect(
         field[label] = costs[node, label]
         clash[label] = np.inf if costs[node, label] == np.inf else 0.0
     for arc in range(adjacency.starts[node], adjacency.starts[node + 1]):
-        theirs = beliefs[adjacency.neighbours[arc]]
-        apart, row = link_cost(links, arc, 0, n_labels - 1), reward_row(links, arc)
+        theirs = beliefs[Index(adjacency.neighbours[Index(arc)])]
+        slot = Index(adjacency.arcs[Index(arc)])
+        edge = slot >> Index(1)
+        table = adjacency.tables[edge if len(adjacency.tables) > 1 else Index(0)]
+        strength = adjacency.strength[edge]
+        apart = strength * table[0, n_labels - 1]
         if links.form <= AGREEMENT and apart < np.inf:
+            rewards = links.rewards[reward_row(links, arc)]
             for label in range(n_labels):
-                agree = theirs[label]
-                field[label] += (1 - agree) * apart - agree * links.rewards[row, label]
-            continue
-        for other in range(n_labels):
-            for label in range(n_labels if theirs[other] > 0 else 0):
-                cost = link_cost(links, arc, label, other)
-                if cost == np.inf:
-                    clash[label] += theirs[other]
-                else:
-                    field[label] += theirs[other] * cost
+                field[label] += (1 - theirs[label]) * apart - theirs[label] * rewards[label]
+        elif not links.forbids_pairs:
+            _add_mean(field, table, strength, theirs, slot & Index(1))
+        else:
+            for other in range(n_labels):
+                for label in range(n_labels if theirs[other] > 0 else 0):
+                    cost = link_cost(links, arc, label, other)
+                    if cost == np.inf:
+                        clash[label] += theirs[other]
+                    else:
+                        field[label] += theirs[other] * cost
 
 
-@inline
+@float_kernel
+def _add_mean(field: Row, table: Row, strength: float, theirs: Row, turned: np.uint64) -> None:
+    """Add a finite table's mean over its columns or, if ``turned``, over its rows."""
+    for row in range(len(field)):
+        if turned:
+            weight = strength * theirs[row]
+            for column in range(len(field)):
+                field[column] += weight * table[row, column]
+        else:
+            mean = 0.0
+            for column in range(len(field)):
+                mean += theirs[column] * table[row, column]
+            field[row] += strength * mean
+
+
+@lean_inline
 def _to_probabilities(field: Row, clash: Row) -> None:
     """Share the probability among the labels that clash least: the limit of ever higher costs."""
     fewest, total = least(clash), 0.0

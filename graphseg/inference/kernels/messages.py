@@ -8,7 +8,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from ...core.jit import inline, lean_kernel
+from ...core.jit import lean_inline, lean_kernel
 from .links import AGREEMENT, BANDED, LINEAR, QUADRATIC, Links, link_cost, reward_row
 from .rows import Row, least, lesser
 
@@ -17,7 +17,7 @@ _NEGLIGIBLE = 40.0
 _EXP_FITS = 600.0
 
 
-@inline
+@lean_inline
 def min_message(links: Links, arc: int, own: Row, out: Row, scratch: NDArray[np.float64]) -> None:
     """Set ``out[b]`` to the least ``own[a] + cost(a, b)``. ``scratch`` is two spare rows."""
     edge, tables = links.adjacency.arcs[arc] >> 1, links.adjacency.tables
@@ -38,7 +38,7 @@ def min_message(links: Links, arc: int, own: Row, out: Row, scratch: NDArray[np.
         _general(own, out, table, strength, links.adjacency.arcs[arc] & 1)
 
 
-@inline
+@lean_inline
 def _agreement(own: Row, out: Row, apart: float, rewards: NDArray[np.float64], row: int) -> None:
     """The near end either takes the same label, or the best of the others."""
     for b in range(len(own)):
@@ -122,7 +122,7 @@ def _general(own: Row, out: Row, table: NDArray[np.float64], strength: float, tu
                 out[b] = lesser(near + strength * table[a, b], out[b])
 
 
-@inline
+@lean_inline
 def soften(links: Links, arc: int, own: Row, out: Row, scratch: NDArray[np.float64]) -> None:
     """Turn the least costs in ``out`` into ``−ln Σ_a exp(−own[a] − cost(a, b))``."""
     if links.form <= AGREEMENT:

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ...core.jit import inline, lean_kernel
-from .links import POTTS, Links, link_cost
+from ...core.jit import lean_inline, lean_kernel
+from .adjacency import Adjacency, arcs_of
+from .links import POTTS, Links, link_cost, pull
 from .messages import min_message, soften
-from .rows import Index, Row, least, lesser, soft_least
+from .rows import Index, Row, greater, least, lesser, soft_least
 
 _FEW_LABELS = 8
 
@@ -55,50 +56,70 @@ class State(NamedTuple):
 
 @lean_kernel
 def sweep(
-    links: Links,
-    state: State,
-    direction: int,
-    first: int,
-    last: int,
-    threshold: float,
-    scratch: NDArray[np.float64],
-    spare: NDArray[np.float64] | None,
+    links: Links, state: State, direction: int, first: int, last: int, threshold: float, rows: Row
 ) -> bool:
     """Do steps ``first:last`` of a sweep, for the nodes whose news exceeds ``threshold``.
 
-    ``scratch`` and ``spare`` are three and two free rows. A ``spare`` of ``None`` picks a leaner
-    compiled form, for the best labels under Potts. The answer is false if a node has no label left.
+    There are five free ``rows``. The answer is false if a node has no label left.
     """
-    adjacency, n_nodes = links.adjacency, len(state.order)
-    belief, own, out = scratch[0], scratch[1], scratch[2]
-    backward = direction == BACKWARD
+    steps = direction, first, last, threshold
+    return _sweep(links, state, steps, rows.shape[1], rows, rows[3:])
+
+
+@lean_kernel
+def potts_sweep(
+    links: Links, state: State, direction: int, first: int, last: int, threshold: float, rows: Row
+) -> bool:
+    """Do the same for the best labels under Potts. Loops over a known few labels are unrolled."""
+    steps, n_labels = (direction, first, last, threshold), rows.shape[1]
+    if n_labels == 2:
+        return _sweep(links, state, steps, np.int64(2), rows, None)
+    if n_labels == 3:
+        return _sweep(links, state, steps, np.int64(3), rows, None)
+    if n_labels == 4:
+        return _sweep(links, state, steps, np.int64(4), rows, None)
+    return _sweep(links, state, steps, n_labels, rows, None)
+
+
+@lean_inline
+def _sweep(
+    links: Links,
+    state: State,
+    steps: tuple[int, int, int, float],
+    n_labels: Any,
+    rows: Row,
+    spare: Row | None,
+) -> bool:
+    """Without ``spare`` rows, only the part for Potts is compiled."""
+    adjacency, (direction, first, last, threshold) = links.adjacency, steps
+    belief, own, out, backward = rows[0], rows[1], rows[2], direction == BACKWARD
     for step in range(first, last):
-        place = n_nodes - 1 - step if backward else step
+        place = len(state.order) - 1 - step if backward else step
         node = Index(state.order[Index(place)])
         if state.pending[node, direction] <= threshold:
             continue
-        arcs = range(Index(adjacency.starts[node]), Index(adjacency.starts[node + Index(1)]))
-        floor = _gather(links, state, node, arcs, belief)
+        floor = _gather(adjacency, state, node, n_labels, belief)
         if floor == np.inf:
             return False
         share, unsent, settled, held = state.share[node], 1.0, 0.0, 0.0
-        for arc in arcs:
+        for arc in arcs_of(adjacency, node):
             neighbour, slot = Index(adjacency.neighbours[arc]), Index(adjacency.arcs[arc])
             if (state.rank[neighbour] < place) != backward:
                 continue
             lowest = np.inf
-            for label in range(len(own)):
+            for label in range(n_labels):
                 own[label] = cost = share * belief[label] - state.messages[slot, label]
                 lowest = lesser(cost, lowest)
             if spare is None:  # All that a Potts edge does to its near end's costs is to cap them.
                 cap = adjacency.strength[slot >> Index(1)] * adjacency.tables[0, 0, 1]
-                change = _deliver(state, neighbour, slot ^ Index(1), own, lowest, cap)
+                change = _deliver(state, slot ^ Index(1), n_labels, own, lowest, cap)
             else:
                 rise = _message(links, state, np.int64(arc), own, lowest, out, spare)
                 if rise == np.inf:
                     return False
-                change = _deliver(state, neighbour, slot ^ Index(1), out, rise, state.ceiling)
+                change = _deliver(state, slot ^ Index(1), n_labels, out, rise, state.ceiling)
                 lowest += rise
+            _tell(state, neighbour, change)
             settled, unsent, held = settled + lowest, unsent - share, held + change
         state.pending[node, direction] = state.damping * held
         if backward:
@@ -108,27 +129,41 @@ def sweep(
     return True
 
 
-@inline
-def _gather(links: Links, state: State, node: np.uint64, arcs: range, belief: Row) -> float:
+@lean_inline
+def _gather(adjacency: Adjacency, state: State, node: Any, n_labels: Any, belief: Row) -> float:
     """Add a node's messages to its costs, and give the least sum."""
-    if len(belief) > _FEW_LABELS:  # Long rows are added a vector at a time.
-        for label in range(len(belief)):
+    if n_labels > _FEW_LABELS:  # Long rows are added a vector at a time.
+        for label in range(n_labels):
             belief[label] = state.costs[node, label]
-        for arc in arcs:
-            slot = Index(links.adjacency.arcs[arc])
-            for label in range(len(belief)):
-                belief[label] += state.messages[slot, label]
+        _add_received(adjacency, state.messages, node, belief)
         return least(belief)
     lowest = np.inf
-    for label in range(len(belief)):
-        total = state.costs[node, label]
-        for arc in arcs:
-            total += state.messages[Index(links.adjacency.arcs[arc]), label]
-        belief[label], lowest = total, lesser(total, lowest)
+    for pair in range((n_labels + 1) // 2):  # Short ones two labels at a time, in registers.
+        label, other = Index(2 * pair), Index(min(2 * pair + 1, n_labels - 1))
+        one, two = state.costs[node, label], state.costs[node, other]
+        for arc in arcs_of(adjacency, node):
+            slot = Index(adjacency.arcs[arc])
+            one, two = one + state.messages[slot, label], two + state.messages[slot, other]
+        belief[label], belief[other], lowest = one, two, lesser(lesser(one, two), lowest)
     return lowest
 
 
-@inline
+@lean_inline
+def _add_received(adjacency: Adjacency, messages: Row, node: Any, belief: Row) -> None:
+    for arc in arcs_of(adjacency, node):
+        slot = Index(adjacency.arcs[arc])
+        for label in range(len(belief)):
+            belief[label] += messages[slot, label]
+
+
+@lean_kernel
+def add_messages(adjacency: Adjacency, messages: Row, beliefs: Row) -> None:
+    """Add to each node's row the messages that it receives."""
+    for node in range(Index(len(beliefs))):
+        _add_received(adjacency, messages, node, beliefs[node])
+
+
+@lean_inline
 def _message(
     links: Links, state: State, arc: Any, own: Row, lowest: float, out: Row, spare: Row
 ) -> float:
@@ -150,22 +185,19 @@ def _message(
     return rise
 
 
-@inline
-def _deliver(
-    state: State, node: np.uint64, slot: np.uint64, out: Row, lowest: float, cap: float
-) -> float:
+@lean_inline
+def _deliver(state: State, slot: Any, n_labels: Any, out: Row, lowest: float, cap: float) -> float:
     """Store ``out − lowest``, up to a cap, as the message in ``slot``. Give how far it moved."""
     change = 0.0
-    for label in range(len(out)):
+    for label in range(n_labels):
         new = lesser(out[label] - lowest, cap)
         step = state.messages[slot, label] - new
         state.messages[slot, label] = new + state.damping * step
-        change = abs(step) if abs(step) > change else change
-    _tell(state, node, change)
+        change = greater(abs(step), change)
     return change
 
 
-@inline
+@lean_inline
 def _tell(state: State, node: np.uint64, change: float) -> None:
     for duty in range(3):
         state.pending[node, duty] += change
@@ -177,35 +209,36 @@ def decode(
 ) -> None:
     """Label nodes in order, each by the labels before it and the messages from those after."""
     adjacency = links.adjacency
-    for place in range(first, last):
-        node = state.order[place]
+    for place in range(Index(first), Index(last)):
+        node = Index(state.order[place])
         if state.pending[node, DECODE] == 0:
             continue
         state.pending[node, DECODE] = 0.0
         best = _best_label(links, state, labels, node, scores)
         if best != labels[node]:
             labels[node] = best
-            for arc in range(adjacency.starts[node], adjacency.starts[node + 1]):
+            for arc in arcs_of(adjacency, node):
                 state.pending[adjacency.neighbours[arc], DECODE] = np.inf
 
 
-@inline
+@lean_inline
 def _best_label(
-    links: Links, state: State, labels: NDArray[np.int32], node: int, scores: Row
+    links: Links, state: State, labels: NDArray[np.int32], node: Any, scores: Row
 ) -> int:
     adjacency, forbidden = links.adjacency, state.ceiling * len(labels)
     for label in range(len(scores)):
         scores[label] = state.costs[node, label]
-    for arc in range(adjacency.starts[node], adjacency.starts[node + 1]):
-        neighbour, slot = adjacency.neighbours[arc], adjacency.arcs[arc]
+    for arc in arcs_of(adjacency, node):
+        neighbour, slot = Index(adjacency.neighbours[arc]), Index(adjacency.arcs[arc])
+        other = np.int64(labels[neighbour])
         if state.rank[neighbour] > state.rank[node]:
             for label in range(len(scores)):
                 scores[label] += state.messages[slot, label]
         elif links.form == POTTS:
-            scores[labels[neighbour]] -= adjacency.strength[slot >> 1] * adjacency.tables[0, 0, 1]
+            scores[Index(other)] -= pull(links, arc, other)
         else:
             for label in range(len(scores)):
-                scores[label] += lesser(link_cost(links, arc, label, labels[neighbour]), forbidden)
+                scores[label] += lesser(link_cost(links, np.int64(arc), label, other), forbidden)
     best, lowest = 0, np.inf
     for label in range(len(scores)):
         best, lowest = label if scores[label] < lowest else best, lesser(scores[label], lowest)

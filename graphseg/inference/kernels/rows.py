@@ -20,6 +20,12 @@ def lesser(a: Any, b: Any) -> Any:
     return a if a < b else b
 
 
+@inline
+def greater(a: float, b: float) -> float:
+    """Give the larger number likewise."""
+    return a if a > b else b
+
+
 @lean_inline
 def least(values: Row) -> float:
     """Give the smallest entry."""
