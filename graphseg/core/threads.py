@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from functools import cache
 from itertools import pairwise
+from threading import Lock
 from typing import Any, TypeVar
 
 import psutil
@@ -18,6 +19,8 @@ Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 
 _limit: ContextVar[int | None] = ContextVar("threads", default=None)
+_blas_limits: list[Any] = []
+_blas_lock = Lock()
 
 
 def available() -> int:
@@ -88,9 +91,20 @@ def spans(length: int, least: int = 1) -> list[slice]:
     return [slice(a, b) for a, b in pairwise(length * i // parts for i in range(parts + 1))]
 
 
-def one_blas_thread() -> Any:
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
     """Keep matrix products serial inside a block, so that no result depends on the thread count."""
-    return _native_pools().limit(limits=1, user_api="blas")
+    # The limit belongs to the whole process, so the first block sets it and the last one lifts it.
+    with _blas_lock:
+        _blas_limits.append(
+            None if _blas_limits else _native_pools().limit(limits=1, user_api="blas")
+        )
+    try:
+        yield
+    finally:
+        with _blas_lock:
+            if limit := _blas_limits.pop():
+                limit.restore_original_limits()
 
 
 @cache

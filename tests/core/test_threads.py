@@ -2,6 +2,7 @@ import threading
 
 import pytest
 
+from graphseg.core import threads
 from graphseg.core.threads import available, each, limit_threads
 
 
@@ -17,3 +18,16 @@ def test_an_error_reaches_the_caller_and_stops_the_rest():
     with limit_threads(2), pytest.raises(ZeroDivisionError):
         each(lambda item: 1 / item, [1, 0, 2], stop=lambda: stopped.append(True))
     assert stopped
+
+
+def test_overlapping_blocks_give_blas_its_threads_back():
+    def blas_threads():
+        return {pool.num_threads for pool in pools.lib_controllers}
+
+    pools = threads._native_pools().select(user_api="blas")
+    first, second = threads.one_blas_thread(), threads.one_blas_thread()
+    with pools.limit(limits=2):
+        first.__enter__(), second.__enter__(), first.__exit__(None, None, None)
+        assert blas_threads() <= {1}
+        second.__exit__(None, None, None)
+        assert blas_threads() <= {2}
