@@ -3,13 +3,14 @@
 import math
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..core.errors import InputError, TooLargeError
 from ..core.limits import MAX_LABELS, check_memory
+from .costs import finite_part
 from .graph import Graph
 from .network import MarkovNetwork
 from .terms import EdgeTerm, NodeTerm
@@ -79,17 +80,34 @@ class FactorList:
         The nodes share the offset, and costs that would leave a float's range are split among
         several factors. Only costs past about ±11,000 are left for the format to deal with.
         """
-        for scope, costs in self.factors:
-            if len(scope) == 1:
-                costs = costs + self.offset / len(self.states)
-            largest = np.abs(costs).max(where=costs < np.inf, initial=0)
-            n_parts = math.ceil(min(2 * largest / MAX_EXPONENT, _MAX_PARTS + 1))
-            if largest <= MAX_EXPONENT or n_parts > _MAX_PARTS:
+        if not self.factors:
+            return
+        factors = list(self.factors)
+        if self.offset:
+            share = self.offset / len(self.states)
+            factors = [Factor(scope, costs + share * (len(scope) == 1)) for scope, costs in factors]
+        entries, starts = joined([costs for _, costs in factors])
+        sizes = np.maximum.reduceat(np.abs(finite_part(entries)), starts)
+        for (scope, costs), largest in zip(factors, sizes.tolist(), strict=True):
+            if not MAX_EXPONENT < largest <= MAX_EXPONENT * _MAX_PARTS / 2:
                 yield Factor(scope, costs)
                 continue
+            n_parts = math.ceil(2 * largest / MAX_EXPONENT)
             # The shares differ, because some of pgmpy's queries count equal factors only once.
             shares = np.arange(n_parts, 2 * n_parts)
             yield from (Factor(scope, costs * share) for share in shares / shares.sum())
+
+
+def joined(tables: Sequence[NDArray[Any]]) -> tuple[NDArray[np.float64], NDArray[np.intp]]:
+    """Give the entries of many small tables as one array, and where each table starts in it."""
+    starts = np.cumsum([0, *(table.size for table in tables)])[:-1]
+    return np.concatenate([[], *tables], axis=None, dtype=np.float64), starts
+
+
+def parted(entries: NDArray[Any], starts: NDArray[np.intp], shapes: Iterable[Any]) -> list[Any]:
+    """Undo `joined`."""
+    places = zip(starts.tolist(), shapes, strict=True)
+    return [entries[start : start + math.prod(shape)].reshape(shape) for start, shape in places]
 
 
 def not_pairwise(factor: str, variables: Sequence[Hashable]) -> str:

@@ -9,8 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.errors import InputError
-from .factors import MAX_EXPONENT, Factor, FactorList, not_pairwise
+from .factors import MAX_EXPONENT, Factor, FactorList, joined, not_pairwise, parted
 from .network import MarkovNetwork
+
+States = dict[Hashable, tuple[Hashable, ...]]
 
 
 def is_pgmpy_model(model: object) -> bool:
@@ -29,14 +31,18 @@ def to_pgmpy(network: MarkovNetwork) -> Any:
     names = network.graph.names or list(map(_as_word, listed.names or ()))
     model = DiscreteMarkovNetwork()
     model.add_nodes_from(names)
-    for scope, costs in listed.for_products():
+    factors = list(listed.for_products())
+    entries, _ = joined([costs for _, costs in factors])
+    all_fit = _fits_a_float(entries)
+    for scope, costs in factors:
         states = {names[node]: list(listed.states[node]) for node in scope}
-        factor = DiscreteFactor(list(states), costs.shape, _values(costs), states)
-        if not _fits_a_float(costs):
+        fits = all_fit or _fits_a_float(costs)
+        values = np.exp(-costs) if fits else _scaled_values(costs)
+        factor = DiscreteFactor(list(states), costs.shape, values, states)
+        if not fits:
             factor.graphseg_costs = costs
-        if len(scope) == 2:
-            model.add_edge(*states)
         model.factors.append(factor)  # add_factors takes quadratic time.
+    model.add_edges_from((names[ends[0]], names[ends[1]]) for ends, _ in factors if len(ends) == 2)
     return model
 
 
@@ -46,10 +52,11 @@ def from_pgmpy(model: Any) -> MarkovNetwork:
         hint = " Convert it with its to_markov_model()." * hasattr(model, "to_markov_model")
         raise InputError(f"Give a pgmpy DiscreteMarkovNetwork, not {type(model).__name__}.{hint}")
     numbers = {name: number for number, name in enumerate(model.nodes)}
-    states = _states_of(model)
+    own_states = list(map(_listed_states, model.factors))
+    states = _states_of(model, own_states)
     factors = [
-        Factor(tuple(numbers[name] for name in factor.variables), _costs_of(factor, states))
-        for factor in model.factors
+        Factor(tuple(numbers[name] for name in own), _in_order(costs, own, states))
+        for costs, own in zip(_costs_of(model.factors), own_states, strict=True)
     ]
     return FactorList(list(numbers), [states[name] for name in numbers], factors).network()
 
@@ -63,19 +70,18 @@ def _fits_a_float(costs: NDArray[np.float64]) -> bool:
     return bool(((np.abs(costs) <= MAX_EXPONENT) | (costs == np.inf)).all())
 
 
-def _values(costs: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Give ``exp(−costs)``, scaled to a maximum of 1 if it would leave a float's range."""
-    return np.exp(-costs if _fits_a_float(costs) else costs.min() - costs)
+def _scaled_values(costs: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Give ``exp(−costs)`` at a maximum of 1, for costs that would leave a float's range."""
+    return np.exp(costs.min() - costs)
 
 
-def _states_of(model: Any) -> dict[Hashable, Sequence[Hashable]]:
+def _states_of(model: Any, own_states: list[States]) -> States:
     """Give each variable's states, in the order of the first factor that names them."""
-    states: dict[Hashable, Sequence[Hashable]] = {}
-    for factor in model.factors:
-        if len(factor.variables) > 2:
-            raise InputError(not_pairwise("A factor of this model", factor.variables))
-        for name, listed in zip(factor.variables, _listed_states(factor), strict=True):
-            if name not in states or (_unnamed(states[name]) and len(states[name]) == len(listed)):
+    states: States = {}
+    for own in own_states:
+        for name, listed in own.items():
+            known = states.setdefault(name, listed)
+            if known != listed and _unnamed(known) and len(known) == len(listed):
                 states[name] = listed
     for name in states:
         if name not in model:
@@ -89,12 +95,14 @@ def _states_of(model: Any) -> dict[Hashable, Sequence[Hashable]]:
     return states
 
 
-def _listed_states(factor: Any) -> list[tuple[Hashable, ...]]:
-    listed = []
+def _listed_states(factor: Any) -> States:
+    if len(factor.variables) > 2:
+        raise InputError(not_pairwise("A factor of this model", factor.variables))
+    listed = {}
     for name, size in zip(factor.variables, factor.values.shape, strict=True):
-        listed.append(tuple(factor.state_names.get(name, range(size))))
-        if len(listed[-1]) != size:
-            raise InputError(f"Variable {name!r} has {size} states, but the names {listed[-1]}.")
+        listed[name] = tuple(factor.state_names.get(name, range(size)))
+        if len(listed[name]) != size:
+            raise InputError(f"Variable {name!r} has {size} states, but the names {listed[name]}.")
     return listed
 
 
@@ -103,18 +111,27 @@ def _unnamed(states: Sequence[Hashable]) -> bool:
     return all(type(state) is int and state == number for number, state in enumerate(states))
 
 
-def _costs_of(factor: Any, states: dict[Hashable, Sequence[Hashable]]) -> NDArray[np.float64]:
-    values = np.asarray(factor.values, np.float64)
-    if not ((values >= 0) & (values < np.inf)).all():
+def _costs_of(factors: Sequence[Any]) -> list[NDArray[np.float64]]:
+    tables = [np.asarray(factor.values) for factor in factors]
+    values, starts = joined(tables)
+    if not (sound := (values >= 0) & (values < np.inf)).all():
+        variables = factors[starts.searchsorted(sound.argmin(), "right") - 1].variables
         raise InputError(
-            f"The factor over {factor.variables} has a negative, infinite or NaN value. Its "
+            f"The factor over {variables} has a negative, infinite or NaN value. Its "
             "values must be finite and at least 0: probabilities, and not their logarithms."
         )
-    costs = getattr(factor, "graphseg_costs", None)
-    if costs is None or not np.array_equal(_values(costs), values):
-        with np.errstate(divide="ignore"):
-            costs = 0.0 - np.log(values)
-    for axis, (name, own) in enumerate(zip(factor.variables, _listed_states(factor), strict=True)):
+    with np.errstate(divide="ignore"):
+        found = parted(0.0 - np.log(values), starts, (table.shape for table in tables))
+    for number, factor in enumerate(factors):
+        attached = getattr(factor, "graphseg_costs", None)
+        if attached is not None and np.array_equal(_scaled_values(attached), tables[number]):
+            found[number] = attached
+    return found
+
+
+def _in_order(costs: NDArray[np.float64], listed: States, states: States) -> NDArray[np.float64]:
+    """Put a factor's costs, whose states are ``listed``, in the order of the model's ``states``."""
+    for axis, (name, own) in enumerate(listed.items()):
         if own == states[name]:
             continue
         if set(own) == set(states[name]):
@@ -122,6 +139,6 @@ def _costs_of(factor: Any, states: dict[Hashable, Sequence[Hashable]]) -> NDArra
         elif not _unnamed(own) or len(own) != len(states[name]):
             raise InputError(
                 f"Variable {name!r} has the states {states[name]} in one factor, and {own} in the "
-                f"factor over {factor.variables}. Give it the same ones in all."
+                f"factor over {list(listed)}. Give it the same ones in all."
             )
     return costs

@@ -21,7 +21,7 @@ class Tokens:
             text = Path(path).read_text(encoding="utf-8-sig", errors="replace")
         except OSError as error:
             raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error
-        self._text = _COMMENT.sub("", text)
+        self._text = _COMMENT.sub("", text) if "#" in text or "c" in text else text
         self.words = self._text.split()
         self.position = 0
 
@@ -30,18 +30,22 @@ class Tokens:
         """The number of words not yet read."""
         return len(self.words) - self.position
 
-    def take(self, count: int, what: str) -> list[str]:
-        """Read some words."""
-        if count > self.left:
+    def word(self, what: str) -> str:
+        """Read one word."""
+        return self.words[self.skip(1, what)]
+
+    def skip(self, count: int, what: str) -> int:
+        """Pass over some words, and give the position of the first."""
+        if self.position + count > len(self.words):
             more = f": {count:,} numbers are needed, and {self.left:,} are left" * (count > 1)
             problem = f"the file ends early, at {what}{more}. Is it truncated?"
             raise self.error(problem, len(self.words) - 1)
         self.position += count
-        return self.words[self.position - count : self.position]
+        return self.position - count
 
     def integer(self, what: str, least: int, most: int) -> int:
         """Read a whole number from ``least`` to ``most``."""
-        (word,) = self.take(1, what)
+        word = self.word(what)
         if not (word.isdecimal() and len(word) < 20 and least <= int(word) <= most):
             span = f"{least:,}" if least == most else f"a whole number from {least:,} to {most:,}"
             raise self.error(f"{what} must be {span}, not {word[:30]!r}.")

@@ -4,6 +4,7 @@ import math
 import os
 import sys
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,11 +12,13 @@ from numpy.typing import NDArray
 from ..core.atomic import atomic_path
 from ..core.errors import InputError
 from ..core.limits import MAX_LABELS
-from .factors import MAX_EXPONENT, Factor, FactorList, not_pairwise
+from .factors import MAX_EXPONENT, Factor, FactorList, joined, not_pairwise, parted
 from .network import MarkovNetwork
 from .tokens import Tokens
 
 _LN_10 = math.log(10)
+# Up to this cost, Python itself writes exp(−cost) with no exponent.
+_PLAIN = 9.0
 
 
 def read_uai(
@@ -36,7 +39,7 @@ def read_uai(
         Naming the line, if a file is malformed, or a factor is over three or more variables.
     """
     tokens = Tokens(path)
-    (kind,) = tokens.take(1, "the word MARKOV")
+    kind = tokens.word("the word MARKOV")
     if kind.upper() not in ("MARKOV", "BAYES"):
         raise tokens.error(f"a UAI model is text that begins MARKOV or BAYES, not {kind[:30]!r}.")
     sizes = [
@@ -45,10 +48,8 @@ def read_uai(
     ]
     n_factors = tokens.count("the number of factors")
     scopes = [_read_scope(tokens, number, len(sizes)) for number in range(n_factors)]
-    factors = [
-        Factor(scope, _read_table(tokens, number, [sizes[variable] for variable in scope]))
-        for number, scope in enumerate(scopes)
-    ]
+    tables = _read_tables(tokens, [[sizes[variable] for variable in scope] for scope in scopes])
+    factors = list(map(Factor, scopes, tables))
     tokens.finish("the last table")
     observed = {} if evidence is None else _read_evidence(Tokens(evidence), sizes)
     try:
@@ -82,9 +83,10 @@ def write_uai(
     factors = list(listed.for_products())
     lines = ["MARKOV", str(len(listed.states)), _line([len(states) for states in listed.states])]
     lines += [str(len(factors)), *(_line([len(scope), *scope]) for scope, _ in factors)]
-    for _, costs in factors:
-        rows = np.atleast_2d(costs).tolist()
-        lines += ["", str(costs.size), *(" ".join(map(_entry, row)) for row in rows)]
+    entries, starts = joined([costs for _, costs in factors])
+    for table in parted(_entries(entries), starts, (costs.shape for _, costs in factors)):
+        rows = table.reshape(-1, table.shape[-1]).tolist()
+        lines += ["", str(table.size), *map(" ".join, rows)]
     with atomic_path(path) as scratch:
         scratch.write_text("\n".join(lines) + "\n", encoding="ascii")
         if evidence is not None:
@@ -102,21 +104,30 @@ def _read_scope(tokens: Tokens, number: int, n_variables: int) -> tuple[int, ...
     return scope
 
 
-def _read_table(tokens: Tokens, number: int, shape: list[int]) -> NDArray[np.float64]:
-    size = math.prod(shape)
-    tokens.integer(f"the number of entries of factor {number}", size, size)
-    words = tokens.take(size, f"the table of factor {number}")
-    costs: list[float] = []
+def _read_tables(tokens: Tokens, shapes: list[list[int]]) -> list[NDArray[np.float64]]:
+    """Find where each table lies, and then convert all the words together, counts and all."""
+    first, starts = tokens.position, np.empty(len(shapes), np.intp)
+    for number, size in enumerate(map(math.prod, shapes)):
+        tokens.integer(f"the number of entries of factor {number}", size, size)
+        starts[number] = tokens.skip(size, f"the table of factor {number}") - first
+    words = tokens.words[first : tokens.position]
     try:
-        for word in words:
-            costs.append(_cost(word))
-    except (ValueError, OverflowError):
-        raise tokens.error(
-            f"an entry of factor {number} must be a finite number, not negative (a factor value, "
-            f"not its logarithm), but is {words[len(costs)][:30]!r}.",
-            tokens.position - size + len(costs),
-        ) from None
-    return np.array(costs).reshape(shape)
+        values = np.fromiter(map(float, words), np.float64, len(words))
+    except ValueError:
+        values = np.zeros(len(words))  # So each word is looked at below, until the bad one.
+    ordinary = (values >= sys.float_info.min) & (values < math.inf)
+    costs, cost_of = 0.0 - np.log(np.where(ordinary, values, 1)), cache(_cost)
+    for place in np.flatnonzero(~ordinary).tolist():
+        try:
+            costs[place] = cost_of(words[place])
+        except (ValueError, OverflowError):
+            raise tokens.error(
+                f"an entry of factor {starts.searchsorted(place, 'right') - 1} must be a finite "
+                "number, not negative (a factor value, not its logarithm), but is "
+                f"{words[place][:30]!r}.",
+                first + place,
+            ) from None
+    return parted(costs, starts, shapes)
 
 
 def _cost(entry: str) -> float:
@@ -132,6 +143,16 @@ def _cost(entry: str) -> float:
     return (len(decimals) - int(exponent or 0)) * _LN_10 - math.log(mantissa)
 
 
+def _entries(costs: NDArray[np.float64]) -> NDArray[np.object_]:
+    """Give the word for each cost. Most tables repeat a few, which are written out only once."""
+    distinct, which = np.unique(costs, return_inverse=True)
+    plain = np.abs(distinct) < _PLAIN
+    words = np.empty(len(distinct), object)
+    words[plain] = [repr(value).removesuffix(".0") for value in np.exp(-distinct[plain]).tolist()]
+    words[~plain] = list(map(_entry, distinct[~plain].tolist()))
+    return words[which]
+
+
 def _entry(cost: float) -> str:
     """Write ``exp(−cost)``, as a plain decimal wherever a float holds it: pgmpy needs that."""
     if abs(cost) <= MAX_EXPONENT or cost == math.inf:
@@ -145,7 +166,7 @@ def _read_evidence(tokens: Tokens, sizes: Sequence[int]) -> dict[int, int]:
         return {}
     # Before 2014 the files began with a number of cases, which makes their length even.
     if tokens.left % 2 == 0 and tokens.words[:2] == ["1", str(tokens.left // 2 - 1)]:
-        tokens.take(1, "the number of cases")
+        tokens.word("the number of cases")
     observed: dict[int, int] = {}
     for _ in range(tokens.count("the number of observed variables")):
         variable = tokens.integer("an observed variable", 0, len(sizes) - 1)
