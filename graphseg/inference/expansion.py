@@ -1,11 +1,14 @@
 """α-expansion (Boykov, Veksler and Zabih 2001)."""
 
 from dataclasses import dataclass
-from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
 
 from ..network.flat import FlatNetwork
 from .cuts.submodular import expansion_choices, find_fault
-from .move_engine import Labelling, Move, MoveEngine
+from .move_engine import MoveEngine
+from .moving.trees import ANY
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -14,12 +17,15 @@ class Expansion(MoveEngine):
 
     With two labels it makes one exact cut, as `GraphCut` does.
 
+    Without ``init``, a grid of over 1,024 nodes starts from the labels of some quick message
+    passing, and any other network from label 0.
+
     Parameters
     ----------
     max_iterations : int
         The most cycles over the labels.
     backend : {"auto", "pymaxflow"}
-        By default grids are cut by graphseg's own solver, and other graphs by PyMaxflow.
+        By default graphseg's own solver makes the moves.
     """
 
     name = "expansion"
@@ -28,5 +34,5 @@ class Expansion(MoveEngine):
         fault = find_fault(flat, expansion_choices)
         return fault and f"needs edge costs that are a metric, but {fault}"
 
-    def moves(self, labelling: Labelling, n_labels: int) -> list[Move]:
-        return [partial(labelling.expand, label) for label in range(n_labels)]
+    def moves(self, n_labels: int) -> NDArray[np.int32]:
+        return np.array([[(ANY, label)] for label in range(n_labels)], np.int32)

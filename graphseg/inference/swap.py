@@ -1,11 +1,13 @@
 """α-β swap (Boykov, Veksler and Zabih 2001)."""
 
 from dataclasses import dataclass
-from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
 
 from ..network.flat import FlatNetwork
 from .cuts.submodular import find_fault, swap_choices
-from .move_engine import Labelling, Move, MoveEngine
+from .move_engine import MoveEngine
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -14,12 +16,15 @@ class Swap(MoveEngine):
 
     Its edge costs must favour equal labels, but need not be a metric: a truncated square will do.
 
+    Without ``init``, a grid of over 1,024 nodes starts from the labels of some quick message
+    passing, and any other network from label 0.
+
     Parameters
     ----------
     max_iterations : int
         The most cycles over the pairs of labels.
     backend : {"auto", "pymaxflow"}
-        By default grids are cut by graphseg's own solver, and other graphs by PyMaxflow.
+        By default graphseg's own solver makes the moves.
     """
 
     name = "swap"
@@ -28,7 +33,9 @@ class Swap(MoveEngine):
         fault = find_fault(flat, swap_choices)
         return fault and f"needs edges that favour equal labels, but {fault}"
 
-    def moves(self, labelling: Labelling, n_labels: int) -> list[Move]:
+    def moves(self, n_labels: int) -> NDArray[np.int32]:
         # If the labels are ordered, then this tries long jumps before short ones.
-        pairs = ((a, b) for a in range(n_labels) for b in range(n_labels - 1, a, -1))
-        return [partial(labelling.swap, *pair) for pair in pairs]
+        first, mirrored = np.nonzero(np.tri(n_labels, k=-1)[::-1])
+        pairs = np.column_stack([first, n_labels - 1 - mirrored]).astype(np.int32)
+        # The best move one way, and then the best move back, reach the best of all swaps.
+        return np.stack([pairs, pairs[:, ::-1]], axis=1)

@@ -6,8 +6,9 @@ from scipy import ndimage
 
 import graphseg as gs
 from graphseg.core.errors import UnsupportedNetworkError
-from graphseg.inference.cuts import grid_moves, grid_solver
 from graphseg.inference.dispatch import as_engine
+from graphseg.inference.monitor import Monitor
+from graphseg.inference.moving import head_start, layout, local_moves
 from graphseg.network.feature_terms import EdgeFeatureTerm
 from graphseg.testing import small_networks
 
@@ -22,8 +23,15 @@ TABLES = {
 
 
 @pytest.fixture(autouse=True)
-def thin_slabs(monkeypatch):
-    monkeypatch.setattr(grid_solver, "_SMALLEST_SLAB", 100)
+def small_scale(monkeypatch):
+    """Let small networks share threads and pause in the middle of moves, as large ones do."""
+    monkeypatch.setattr(head_start, "_WORTH_A_THREAD", 100)
+    monkeypatch.setattr(local_moves, "_BUDGET", 500)
+
+
+@pytest.fixture(params=["listed", "after messages"])
+def either_layout(request, monkeypatch):
+    monkeypatch.setattr(layout, "_FEW_NODES", np.inf if request.param == "listed" else 1)
 
 
 def patches(rng, shape, neighbours=None):
@@ -36,12 +44,16 @@ def patches(rng, shape, neighbours=None):
 
 def assert_backends_agree(network, engine):
     """Without ties each move has one answer, so both solvers must take the same path."""
-    expected = gs.infer(network, engine, backend="pymaxflow")
-    for threads in (1, 3):
-        result = gs.infer(network, engine, threads=threads)
-        np.testing.assert_array_equal(result.labels, expected.labels)
-        assert result.status == "converged"
-        assert result.energy == pytest.approx(network.energy(result.labels))
+    init = np.zeros(network.graph.shape, int)
+    expected = gs.infer(network, engine, init=init, backend="pymaxflow")
+    np.testing.assert_array_equal(gs.infer(network, engine, init=init).labels, expected.labels)
+
+    result = gs.infer(network, engine, threads=1)
+    np.testing.assert_array_equal(gs.infer(network, engine, threads=3).labels, result.labels)
+    assert result.status == "converged"
+    assert result.energy == pytest.approx(network.energy(result.labels))
+    again = gs.infer(network, engine, init=result.labels, backend="pymaxflow")
+    assert again.energy == pytest.approx(result.energy, rel=1e-12)
 
 
 def one_move_away(engine, labels, n_labels):
@@ -54,7 +66,7 @@ def one_move_away(engine, labels, n_labels):
 
 
 @pytest.mark.parametrize("engine", ["expansion", "swap"])
-def test_no_single_move_improves_the_answer(engine):
+def test_no_single_move_improves_the_answer(engine, either_layout):
     for name, network in small_networks(seed=1).items():
         if network.n_labels == 3 and as_engine(engine).supports(network):
             result, flat = gs.infer(network, engine), network.flatten().packed()
@@ -65,14 +77,14 @@ def test_no_single_move_improves_the_answer(engine):
 
 @pytest.mark.parametrize("engine", ["expansion", "swap"])
 @pytest.mark.parametrize("table", TABLES)
-@pytest.mark.parametrize(("shape", "neighbours"), [((30, 40), 4), ((25, 20), 8), ((3, 9, 12), 18)])
+@pytest.mark.parametrize(("shape", "neighbours"), [((30, 40), 4), ((35, 36), 8), ((3, 9, 12), 18)])
 def test_our_solver_makes_the_same_moves_as_pymaxflow(rng, engine, table, shape, neighbours):
     costs, strength = patches(rng, shape, neighbours)
     mask = rng.random(shape) < 0.9 if neighbours > 4 else None
     assert_backends_agree(network_of(costs, TABLES[table], strength, neighbours, mask=mask), engine)
 
 
-def test_label_rewards(rng):
+def test_label_rewards(rng, either_layout):
     network = network_of(patches(rng, (20, 30))[0], strength=0.1)
     features = [rng.random((*shape, 2)) for shape in network.graph.block_shapes]
     assert_backends_agree(
@@ -81,7 +93,7 @@ def test_label_rewards(rng):
 
 
 @pytest.mark.parametrize("huge", [1e12, np.inf])
-def test_huge_strengths_swallow_no_tiny_costs(rng, huge):
+def test_huge_strengths_swallow_no_tiny_costs(rng, huge, either_layout):
     costs, strength = patches(rng, (20, 20))
     strength = [np.where(rng.random(s.shape) < 0.05, huge, s * 1e-6) for s in strength]
     network = network_of(costs * 1e-6, strength=strength)
@@ -90,11 +102,51 @@ def test_huge_strengths_swallow_no_tiny_costs(rng, huge):
     assert ours.energy < 0
 
 
-def test_labels_may_share_a_flow_when_memory_is_short(rng, monkeypatch):
-    monkeypatch.setattr(grid_moves, "_SMALL_CACHE", 0)
-    monkeypatch.setattr(grid_moves, "_LARGEST_CACHE", 0)
-    costs, strength = patches(rng, (30, 30))
+@pytest.mark.parametrize(
+    ("shape", "neighbours"), [((700,), 2), ((1, 700), 8), ((300, 2), 8), ((7, 8, 9), 26)]
+)
+@pytest.mark.parametrize("table", ["potts", "skewed"])
+def test_messages_serve_any_shape(rng, monkeypatch, table, shape, neighbours):
+    monkeypatch.setattr(layout, "_FEW_NODES", 1)
+    costs, strength = patches(rng, shape, neighbours)
+    assert_backends_agree(network_of(costs, TABLES[table], strength, neighbours), "expansion")
+
+
+@pytest.mark.parametrize("strength", [0, 1e-7, 30, 1e5])
+def test_what_rounding_hides_from_the_messages_is_left_to_the_moves(rng, strength):
+    costs = patches(rng, (33, 40))[0].clip(max=5)
     assert_backends_agree(network_of(costs, strength=strength), "expansion")
+
+
+def test_swap_takes_a_truncated_square(rng, either_layout):
+    costs, strength = patches(rng, (20, 25))
+    assert_backends_agree(network_of(costs, np.minimum(APART**2, 6), strength), "swap")
+
+
+def test_a_graph_with_a_table_for_each_edge(rng):
+    edges = np.column_stack([rng.integers(100, size=400), rng.integers(100, 200, size=400)])
+    tables = rng.random((400, 1, 1)) * TABLES["skewed"] + rng.normal(size=(400, 4, 1))
+    network = gs.MarkovNetwork(gs.Graph(200, edges), 4)
+    network.add("nodes", gs.NodeTerm(rng.normal(size=(200, 4)))).add("edges", gs.EdgeTerm(tables))
+    assert_backends_agree(network, "expansion")
+
+
+def test_messages_leave_few_nodes_to_the_moves(rng):
+    costs, strength = patches(rng, (64, 64))
+    for table in TABLES.values():
+        problem, pending = layout.lay_out(
+            network_of(costs, table, strength).flatten(), None, Monitor()
+        )
+        assert pending.mean() < 0.2
+        assert np.isfinite(np.take_along_axis(costs, problem.labels.reshape(64, 64, 1), -1)).all()
+
+
+def test_strengths_outside_the_mask_affect_nothing(rng):
+    (costs, strength), mask = patches(rng, (40, 40)), rng.random((40, 40)) < 0.9
+    clean = network_of(costs, strength=[3 * s for s in strength], mask=mask)
+    dirty = [np.where(clean.graph.edge_mask(b), 3 * s, -9) for b, s in enumerate(strength)]
+    found = gs.infer(network_of(costs, strength=dirty, mask=mask), "expansion")
+    np.testing.assert_array_equal(found.labels, gs.infer(clean, "expansion").labels)
 
 
 @pytest.mark.parametrize("engine", ["expansion", "swap", "icm"])

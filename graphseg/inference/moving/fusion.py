@@ -1,4 +1,4 @@
-"""A move on any network: each node chooses between two labels, by one exact cut."""
+"""Moves by PyMaxflow: each is built as a whole network with two labels, and cut."""
 
 import math
 from typing import Any
@@ -11,36 +11,30 @@ from ...network.costs import finite_part, times
 from ...network.edge_costs import EdgeCosts, EdgeTables, LabelRewards, SharedTable
 from ...network.flat import FlatNetwork
 from ...network.tally import tally_nodes
+from ..cuts.minimum import minimum_cut
 from ..monitor import Monitor
-from .minimum import minimum_cut
+from .trees import ANY
 
 
 class Fusion:
     """A labelling that takes each move that lowers its energy."""
 
-    def __init__(
-        self, flat: FlatNetwork, labels: NDArray[np.int32], backend: str, monitor: Monitor
-    ) -> None:
+    def __init__(self, flat: FlatNetwork, labels: NDArray[np.int32], monitor: Monitor) -> None:
         n_edges = sum(map(math.prod, flat.graph.block_shapes))
         check_memory(80 * labels.size + 150 * n_edges, f"An exact move over {n_edges:,} edges")
-        self._flat, self._backend, self._monitor = flat, backend, monitor
+        self._flat, self._monitor = flat, monitor
         self.labels = labels
         self._score = self._score_of(labels)
 
-    @property
-    def energy(self) -> float:
-        """The energy of the labels."""
-        forbidden, finite = self._score
-        return np.inf if forbidden else finite + self._flat.offset
-
-    def expand(self, label: int) -> bool:
-        """Let any node take this label. Tell whether any did."""
-        return self._fuse(self.labels, np.full_like(self.labels, label))
-
-    def swap(self, first: int, second: int) -> bool:
-        """Let the nodes with either label take the other. Tell whether any did."""
-        free = (self.labels == first) | (self.labels == second)
-        return self._fuse(np.where(free, first, self.labels), np.where(free, second, self.labels))
+    def make(self, moves: NDArray[np.int32]) -> bool:
+        """Do as `LocalMoves.make`."""
+        helped = False
+        for old, new in moves:
+            if self._monitor.interruption:
+                break
+            offered = np.where((self.labels == old) | (old == ANY), new, self.labels)
+            helped |= self._fuse(self.labels, offered)
+        return helped
 
     def _fuse(self, first: NDArray[np.int32], second: NDArray[np.int32]) -> bool:
         options = np.stack([first, second], axis=-1)
@@ -48,10 +42,10 @@ class Fusion:
         options = np.where(allowed & (self.labels >= 0)[..., None], options, self.labels[..., None])
         if (options[..., 0] == options[..., 1]).all():
             return False
-        cut = minimum_cut(self._choice_between(options), self._backend, self._monitor)
+        cut = minimum_cut(self._choice_between(options), "pymaxflow", self._monitor)
         if cut is None:
             return False
-        labels = np.where(cut.ones, options[..., 1], options[..., 0])
+        labels = np.where(cut.labels == 1, options[..., 1], options[..., 0])
         score = self._score_of(labels)
         if score >= self._score:
             return False
@@ -65,7 +59,7 @@ class Fusion:
             _pair_costs(self._flat.pairs, block, first[..., :, None], second[..., None, :])
             for block, (first, second) in enumerate(graph.pairs(options))
         ]
-        if self.energy == np.inf:
+        if self._score[0]:
             # One move may not reach an allowed labelling, so forbidden pairs are only made dear.
             parts = graph.pack(costs), graph.pack_edges(blocks)
             dear = 1 + 2 * sum(np.abs(finite_part(part), dtype=np.float64).sum() for part in parts)

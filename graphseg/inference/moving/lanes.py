@@ -1,0 +1,112 @@
+"""A number for kernels that is 64 int16s side by side, and the arithmetic on it.
+
+Numba vectorises one plain loop at a time. With this type a whole step stays in vector registers.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic, models, overload, register_model
+
+from ...core.jit import Int
+
+WIDTH = 64
+LARGEST = 2**15 - 1
+ONE = 2**16  # The fraction that `scaled` would take for the whole.
+
+Lanes: TypeAlias = Int
+
+_VECTOR, _WIDE = (ir.VectorType(ir.IntType(bits), WIDTH) for bits in (16, 32))
+
+
+class _LanesType(types.Type):
+    def __init__(self) -> None:
+        super().__init__("Lanes")
+
+
+@register_model(_LanesType)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, numba_type: Any) -> None:
+        super().__init__(manager, numba_type, _VECTOR)
+
+
+_LANES = _LanesType()
+
+
+def _address(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> Any:
+    data = context.make_array(array_type)(context, builder, array).data
+    return builder.bitcast(builder.gep(data, [index]), _VECTOR.as_pointer())
+
+
+@intrinsic
+def load(_: Any, array: Any, index: Any) -> Any:
+    """Read from a place in the memory of a C-ordered int16 array."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load(_address(context, builder, array, *values), align=2)
+
+    return _LANES(array, types.intp), emit
+
+
+@intrinsic
+def store(_: Any, array: Any, index: Any, lanes: Any) -> Any:
+    """Write to where `load` reads."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        builder.store(values[2], _address(context, builder, array, *values[:2]), align=2)
+
+    return types.none(array, types.intp, _LANES), emit
+
+
+@intrinsic
+def filled(_: Any, number: Any) -> Any:
+    """Put the lowest 16 bits of a number in every lane."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        first = builder.insert_element(_VECTOR(None), values[0], ir.IntType(32)(0))
+        return builder.shuffle_vector(first, first, _WIDE(None))
+
+    return _LANES(types.int16), emit
+
+
+@intrinsic
+def where_less(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+    """Do as ``np.where(a < b, then, otherwise)``."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.select(builder.icmp_signed("<", *values[:2]), *values[2:])
+
+    return _LANES(*[_LANES] * 4), emit
+
+
+def _binary(emit: Callable[[Any, Any, Any], Any]) -> Any:
+    @intrinsic
+    def operation(_: Any, a: Any, b: Any) -> Any:
+        return _LANES(_LANES, _LANES), lambda _, builder, __, values: emit(builder, *values)
+
+    return operation
+
+
+@_binary
+def lesser(builder: Any, a: Any, b: Any) -> Any:
+    """Give the minimum in each lane."""
+    return builder.select(builder.icmp_signed("<", a, b), a, b)
+
+
+@_binary
+def scaled(builder: Any, a: Any, fraction: Any) -> Any:
+    """Give ``a * fraction // ONE``, with both read as unsigned."""
+    product = builder.mul(builder.zext(a, _WIDE), builder.zext(fraction, _WIDE))
+    return builder.trunc(builder.lshr(product, _WIDE([16] * WIDTH)), _VECTOR)
+
+
+def _define(symbol: Any, emit: Callable[[Any, Any, Any], Any]) -> None:
+    operation = _binary(emit)
+    overload(symbol)(lambda a, b: (lambda a, b: operation(a, b)) if a == b == _LANES else None)
+
+
+_define(operator.add, ir.IRBuilder.add)
+_define(operator.sub, ir.IRBuilder.sub)
