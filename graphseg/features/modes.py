@@ -40,7 +40,7 @@ class GrayLevels(NamedTuple):
         checked = as_image(image, mask=mask)
         gray = _gray(checked)
         inside = np.ones(checked.shape, bool) if checked.mask is None else checked.mask
-        lowest, highest = _range(gray[inside])
+        lowest, highest = _range(checked.inside(gray))
         step = (highest - lowest) / (LEVELS - 1) or 1.0
         # The offset keeps a value that lies halfway between levels from hanging on its rounding.
         levels = np.floor((gray - lowest) / step + 0.501).clip(0, LEVELS - 1).astype(np.uint8)
@@ -110,12 +110,12 @@ def estimate_classes(
         check_count(n_classes, "The number of classes")
     gray = GrayLevels.of(image, mask)
     matrix = cooccurrence(gray.levels, mask=gray.mask)
-    rows: list[NDArray[np.int64]] = []
+    classes: list[_Class] = []
     for mode in _modes(gray):
-        row = _neighbours_of(matrix, mode)
-        if not any(_same_class(kept, row) for kept in rows):
-            rows.append(row)
-    found = sorted(map(_estimate, rows[:n_classes]))
+        new = _class_of(matrix, mode)
+        if not any(_are_alike(kept, new) for kept in classes):
+            classes.append(new)
+    found = sorted(kept.estimate for kept in classes[:n_classes])
     # No class is narrower than the rounding to levels.
     return [Estimate(gray.lowest + gray.step * at, gray.step * max(s, 0.5)) for at, s in found]
 
@@ -165,21 +165,26 @@ def _densest_interval(histogram: NDArray[np.int64]) -> tuple[int, int]:
     return first, last
 
 
-def _neighbours_of(matrix: NDArray[np.int64], mode: int) -> NDArray[np.int64]:
-    """Give the histogram of the neighbours of the class that a mode belongs to."""
+class _Class(NamedTuple):
+    """The histogram of the neighbours of a class's pixels, and its location and scale."""
+
+    row: NDArray[np.int64]
+    estimate: Estimate
+
+
+def _class_of(matrix: NDArray[np.int64], mode: int) -> _Class:
+    """Give the class that a mode belongs to."""
     levels = np.arange(len(matrix))
-    row = (levels == mode).astype(np.int64)
+    found = _Class((levels == mode).astype(np.int64), Estimate(mode, 0.0))
     for _ in range(_READINGS):
-        location, scale = _estimate(row)
-        around = matrix[abs(levels - location) <= max(2, scale / 4)].sum(axis=0)
-        row = around if around.any() else row
-    return row
+        location, scale = found.estimate
+        row = matrix[abs(levels - location) <= max(2, scale / 4)].sum(axis=0)
+        if not row.any() or np.array_equal(row, found.row):
+            break
+        found = _Class(row, least_median_of_squares(levels, row))
+    return found
 
 
-def _estimate(row: NDArray[np.int64]) -> Estimate:
-    return least_median_of_squares(np.arange(len(row)), row)
-
-
-def _same_class(first: NDArray[np.int64], second: NDArray[np.int64]) -> bool:
-    near = abs(_estimate(first).location - _estimate(second).location) < _SAME_LOCATION
-    return near and kolmogorov_smirnov(first, second) < _SAME_DISTRIBUTION
+def _are_alike(first: _Class, second: _Class) -> bool:
+    near = abs(first.estimate.location - second.estimate.location) < _SAME_LOCATION
+    return near and kolmogorov_smirnov(first.row, second.row) < _SAME_DISTRIBUTION

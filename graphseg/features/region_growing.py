@@ -80,9 +80,10 @@ def grow(distances: NDArray[np.float32], mask: NDArray[np.bool_] | None) -> NDAr
     steps = np.array([step for step in product((-1, 0, 1), repeat=inside.ndim) if any(step)])
     jumps = steps @ np.array(labels.strides) // labels.itemsize
     flat = labels.reshape(-1)
+    left = np.flatnonzero(flat == _OPEN)
     for limit in np.arange(1, _WIDEST, 0.5):
-        _spread(flat, rows, jumps, limit, np.flatnonzero(flat == _OPEN))
-    left = flat == _OPEN
+        _spread(flat, rows, jumps, limit, left.copy())
+        left = left[flat[left] == _OPEN]
     flat[left] = rows[left].argmin(axis=1)
     return labels[(slice(1, -1),) * inside.ndim].copy()
 

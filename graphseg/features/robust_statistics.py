@@ -40,7 +40,9 @@ def least_median_of_squares(values: ArrayLike, counts: ArrayLike | None = None) 
     90.5
     """
     sample = as_real_array(values, "The values").astype(float)
-    often = np.ones(sample.shape) if counts is None else as_real_array(counts, "The counts")
+    if counts is None:
+        sample, counts = np.unique(sample, return_counts=True)
+    often = as_real_array(counts, "The counts")
     check_shape(often, sample.shape, "The array of counts", "that of values")
     if not (np.isfinite(sample).all() and (often >= 0).all() and often.sum() > 0):
         raise InputError("Give at least one value, all of them finite, and no negative counts.")

@@ -95,6 +95,13 @@ class Segmentation:
         return dict(zip(self.classes.tolist(), counts[1:].tolist(), strict=True))
 
     @property
+    def headline(self) -> str:
+        """What was found, as "3 classes" or "1 object"."""
+        if self.instances is None:
+            return f"{len(self.classes):,} class{'es' * (len(self.classes) != 1)}"
+        return f"{self.instances.max():,} object{'s' * int(self.instances.max() != 1)}"
+
+    @property
     def notes(self) -> list[str]:
         """What the model did and found, a line each."""
         empty = [f"Class {value} is empty." for value, count in self.counts.items() if not count]
@@ -116,5 +123,4 @@ class Segmentation:
         return segmentation_html(self)
 
     def __repr__(self) -> str:
-        objects = "" if self.instances is None else f", {self.instances.max()} objects"
-        return f"<Segmentation of {self.image!r}: {len(self.classes)} classes{objects}>"
+        return f"<Segmentation of {self.image!r}: {self.headline}>"

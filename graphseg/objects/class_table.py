@@ -8,6 +8,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from ..core.checks import as_integer_array
 from ..core.image import Image, ImageLike, as_image
+from ..core.overlap import overlaps, ranks
+from ..core.threads import each
 from ..features.robust_statistics import MAD_TO_DEVIATION
 from .measuring import measure
 
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
 _STAINS = ("_hematoxylin", "_eosin", "_dab")
 # Black would have an infinite density.
 _LEAST_LIGHT = 1e-3
+_CHUNK_PIXELS = 2**14
 
 
 def class_table(
@@ -61,12 +64,15 @@ def class_table(
     """
     array = as_integer_array(labels, "The labels")
     checked = as_image(image, shape=array.shape)
-    wanted = np.setdiff1d(checked.inside(array), [0]) if classes is None else np.array([*classes])
-    counted = as_image(checked, mask=np.isin(array, wanted))
+    present = ranks(checked.inside(array))[0]
+    wanted = present[present != 0] if classes is None else np.array([*classes])
+    counted = as_image(
+        checked, mask=None if np.isin(present, wanted).all() else np.isin(array, wanted)
+    )
     rows = _regions(array, counted) if regions else array
     table = measure(rows, counted, classes=array if regions else None, background=None)
     table.insert(2 + regions, "share", table["pixels"] / max(1, table["pixels"].sum()))
-    for name, column in _robust_columns(counted.inside(rows), counted, checked.white):
+    for name, column in _robust_columns(ranks(counted.inside(rows))[1], counted, checked.white):
         table[name] = column
     if regions:
         return table.rename(columns={"label": "region"})
@@ -81,34 +87,63 @@ def _regions(labels: NDArray[np.integer], counted: Image) -> NDArray[np.integer]
     from skimage.measure import label
 
     above_zero = labels.astype(np.int64) - int(labels.min()) + 1
-    return label(above_zero * np.asarray(counted.mask), connectivity=1)
+    return label(above_zero * (True if counted.mask is None else counted.mask), connectivity=1)
 
 
 def _robust_columns(
     rows: NDArray[np.integer], image: Image, white: float
 ) -> Iterator[tuple[str, NDArray[Any]]]:
-    """Give the medians and densities, in the order of the rows' values."""
-    import pandas as pd
-
-    values = image.inside(image.data.reshape(*image.shape, -1)).astype(float)
-    light = np.maximum(values / white, _LEAST_LIGHT)
+    """Give the medians and densities of pixels whose rows are numbered from 0."""
+    values, pixels = image.inside(image.data.reshape(*image.shape, -1)), np.bincount(rows)
     suffixes = [f"_{n}" for n in range(image.n_channels)] if image.n_channels > 1 else [""]
-    groups = pd.DataFrame(values).groupby(rows)
-    medians = groups.median().to_numpy()
-    number = groups.ngroup().to_numpy()
-    deviations = pd.DataFrame(abs(values - medians[number])).groupby(number).median().to_numpy()
-    for suffix, median, deviation in zip(suffixes, medians.T, deviations.T, strict=True):
+    densities = {}
+    for suffix, channel in zip(suffixes, values.T, strict=True):
+        row, value, count = _tallied(rows, channel)
+        median = _medians(row, value, count, pixels)
         yield f"intensity_median{suffix}", median
+        deviation = _medians(row, abs(value - median[row]), count, pixels)
         yield f"intensity_mad{suffix}", MAD_TO_DEVIATION * deviation
-    densities = dict(zip(suffixes, np.log10(1 / light).T, strict=True))
+        densities[suffix] = np.bincount(row, count * np.log10(1 / _light(value, white)))
     if image.rgb:
-        densities |= dict(zip(_STAINS, _stains(light), strict=True))
-    for suffix, density in densities.items():
-        yield f"optical_density{suffix}", np.bincount(number, density) / np.bincount(number)
+        stains = (np.bincount(rows, stain) for stain in _stains(values, white))
+        densities |= dict(zip(_STAINS, stains, strict=True))
+    for suffix, total in densities.items():
+        yield f"optical_density{suffix}", total / pixels
 
 
-def _stains(light: NDArray[np.float64]) -> NDArray[np.float64]:
+def _tallied(rows: NDArray[np.integer], values: NDArray[Any]) -> tuple[NDArray[Any], ...]:
+    """Give rows, values and how often each pair occurs. Whole numbers leave few pairs to sort."""
+    counts = np.ones(len(rows), np.int64)
+    if values.dtype.kind in "iu" and values.itemsize <= 2:
+        rows, values, counts = overlaps(rows, values)
+    return rows, values.astype(float), counts
+
+
+def _medians(
+    rows: NDArray[np.integer], values: NDArray[Any], counts: NDArray[Any], totals: NDArray[Any]
+) -> NDArray[np.float64]:
+    """Give each row's median of values that occur ``counts`` times, and ``totals`` in each row."""
+    order = np.argsort(values)
+    # Numbers of one or two bytes get a radix sort.
+    order = order[np.argsort(rows.astype(np.min_scalar_type(len(totals)))[order], kind="stable")]
+    middles = np.cumsum(totals) - totals + [(totals - 1) // 2, totals // 2]
+    return values[order[np.searchsorted(np.cumsum(counts[order]), middles, "right")]].mean(axis=0)
+
+
+def _light(values: NDArray[Any], white: float) -> NDArray[Any]:
+    return np.maximum(values / np.float64(white), _LEAST_LIGHT)
+
+
+def _stains(colors: NDArray[Any], white: float) -> NDArray[np.float32]:
+    """Give the ``(3, n)`` density of each stain."""
     from skimage.color import rgb2hed
 
-    # scikit-image gives densities as shares of 6, that of a millionth of the light.
-    return 6 * rgb2hed(light).T
+    stains = np.empty((3, len(colors)), np.float32)
+
+    def fill(start: int) -> None:
+        at = slice(start, start + _CHUNK_PIXELS)
+        # scikit-image gives densities as shares of 6, that of a millionth of the light.
+        stains[:, at] = 6 * rgb2hed(_light(colors[at], white).astype(np.float32)).T
+
+    each(fill, range(0, len(colors), _CHUNK_PIXELS))
+    return stains

@@ -12,6 +12,7 @@ from .planes import Plane
 
 _OUTSIDE = 0.6
 _PIXELS_TO_STRETCH_BY = 250_000
+_DOTS_A_LINE = 340
 
 
 def color_of(label: int) -> tuple[float, float, float]:
@@ -50,7 +51,13 @@ def with_labels(picture: NDArray[Any], labels: NDArray[Any], alpha: float) -> ND
     colors, labelled = label_picture(labels), (labels != 0) & (labels != -1)
     # The tint lies on gray, or a label's colour would depend on the colour under it.
     tinted = (1 - alpha) * brightness(picture)[..., None] + alpha * colors if alpha else picture
-    painted = np.where(_rim(labels)[..., None], colors, tinted)
+    rim = _rim(labels)
+    if not alpha:
+        # An outline alone must outlast a figure's shrinking, and a pale one needs a dark lining.
+        for _ in range(max(labels.shape) // _DOTS_A_LINE):
+            rim |= _rim(rim)
+        tinted = np.where(_rim(rim)[..., None], tinted / 2, tinted)
+    painted = np.where(rim[..., None], colors, tinted)
     return np.where(labelled[..., None], painted, picture).clip(0, 1)
 
 

@@ -98,7 +98,7 @@ def segmentation_html(found: "Segmentation") -> str:
     rows = [(_swatch(value, value), f"{count / total:.1%}") for value, count in classes]
     parts = [table(rows, ("class", "share")), _rest(len(found.counts))]
     if found.instances is not None:
-        parts = [tag("div", f"{found.instances.max():,} objects")]
+        parts = [tag("div", found.headline)]
     notes = (tag("div", note, style="max-width:36em") for note in found.notes)
     title = f"Segmentation of {found.image.name or repr(found.image).strip('<>')}"
     return card(title, *parts, *notes, picture=_thumbnail(Layers.of(found)))

@@ -55,7 +55,7 @@ def _draw_labels(ax: Axes, found: "Segmentation") -> None:
         slices(found, ax=ax, alpha=1 if found.instances is None else None)
     else:
         (labels if found.instances is None else overlay)(found, ax=ax)
-    ax.set_title("labels" if found.instances is None else f"{found.instances.max():,} objects")
+    ax.set_title("labels" if found.instances is None else found.headline)
     if found.instances is None and len(found.counts) <= _MOST_LEGEND_ENTRIES:
         total = max(1, sum(found.counts.values()))
         add_legend(ax, {value: f"{value}: {n / total:.0%}" for value, n in found.counts.items()})

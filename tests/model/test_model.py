@@ -88,6 +88,7 @@ def test_degenerate_images_have_plain_answers():
     flat = gs.load_model("mixture").run(np.zeros((4, 5)))
     assert flat.counts == {1: 20, 2: 0, 3: 0}
     assert "Class 2 is empty." in flat.notes
+    assert (flat.headline, gs.load_model("robust").run([[5]]).headline) == ("3 classes", "1 class")
     assert not gs.segment(np.eye(5), "mixture", mask=np.zeros((5, 5))).any()
     everywhere = 1 + np.eye(5, dtype=int)
     assert np.array_equal(gs.segment(np.ones((5, 5)), scribbles=everywhere), everywhere)

@@ -6,8 +6,9 @@ from skimage.color import rgb_from_hed
 import graphseg as gs
 
 
-def test_each_class_is_measured_in_physical_units(rng):
-    labels, data = rng.integers(0, 3, (4, 5, 6)), rng.integers(1, 4000, (4, 5, 6), np.uint16)
+@pytest.mark.parametrize(("dtype", "top"), [(np.uint8, 9), (">u2", 4000), (np.float32, 4000)])
+def test_each_class_is_measured_in_physical_units(rng, dtype, top):
+    labels, data = rng.integers(0, 3, (4, 5, 6)), rng.integers(1, top, (4, 5, 6)).astype(dtype)
     table = gs.class_table(labels, gs.Image(data, spacing=(2, 0.5, 0.25))).set_index("class")
     assert table.index.tolist() == [1, 2]
     for label, row in table.iterrows():
@@ -33,6 +34,12 @@ def test_an_empty_class_has_a_row_and_the_mask_counts():
         [2, 1, 1],
     ]
     assert table["intensity"].dropna().tolist() == [5, 7]
+
+
+def test_the_median_of_an_even_count_lies_between_and_no_class_gives_no_row():
+    table = gs.class_table([[1, 1, 2, 2, 2, 2]], np.uint8([[1, 4, 7, 7, 9, 20]]))
+    assert table["intensity_median"].tolist() == [2.5, 8]
+    assert gs.class_table([[0, 0]], np.ones((1, 2, 3), np.uint8)).empty
 
 
 def test_regions_that_meet_only_at_a_corner_are_apart():

@@ -12,12 +12,14 @@ from numpy.typing import NDArray
 from ..robust_statistics import extremes
 from .class_search import has_background_class, nearest
 from .patches import Floats, Patches
-from .t_classes import TClasses, squared_distances, whitening
+from .t_classes import TClasses, relative_density, squared_distances, whitening
 
 _FRACTIONS = (np.arange(4) + 0.5) / 4
 _STEPS, _CLIMBS = 30, 10
+# Points times classes: with many classes, the points are thinned.
+_MOST_WORK = 36_000
 # The blends already explain most of what would be heavy tails.
-_FREEDOM = 20.0
+_FREEDOM = 20
 # An outermost class lies within _MARGIN deviations of all but the _EXTREME share of the values,
 # unless it is already _APART deviations from the next.
 _EXTREME, _MARGIN, _APART = 0.002, 2.0, 4.0
@@ -30,6 +32,7 @@ def fit_blends(patches: Patches, centres: NDArray[np.float64], whiteness: float)
         background = np.array([patches.background])
         centres = np.delete(centres, nearest(background.T, centres), axis=0)
     points = patches.despeckled.compress(patches.specimen, axis=1)
+    points = np.ascontiguousarray(points[:, :: 1 + points.shape[1] * len(centres) // _MOST_WORK])
     centres, scatter, shares = _maximise_likelihood(points, centres, patches.span)
     centres = _at_modes(centres, points, scatter)
     scatters = np.array([scatter] * len(centres) + [scatter / 100] * len(background))
@@ -84,8 +87,7 @@ def _expect(
     for values, mean in zip(whiten @ points, whiten @ means.T.astype(np.float32), strict=True):
         tails += np.square(values - mean[:, None])
     power = _FREEDOM + len(points)
-    logs = np.log(tails.min(axis=0) / tails) * (power / 2)
-    members = shares.astype(np.float32)[:, None] * np.exp(np.maximum(logs, -30))
+    members = shares.astype(np.float32)[:, None] * relative_density(tails, power)
     members /= members.sum(axis=0)
     return members.mean(axis=1), members * power / tails
 

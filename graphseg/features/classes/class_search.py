@@ -76,17 +76,17 @@ def nearest(points: NDArray[Any], centres: NDArray[Any]) -> NDArray[np.uint8]:
     """Give the number of the ``(K, C)`` centre that is nearest to each of ``(C, ...)`` points."""
     origin = centres.mean(axis=0).astype(np.float32)
     around = (centres - origin).astype(np.float32)
-    nearness = np.einsum("kc,cn->kn", around, points.reshape(len(points), -1) - origin[:, None])
-    nearness -= np.square(around).sum(axis=1, keepdims=True) / 2
-    return first_largest(nearness).reshape(points.shape[1:])
+    farness = np.einsum("kc,cn->kn", around, origin[:, None] - points.reshape(len(points), -1))
+    farness += np.square(around).sum(axis=1, keepdims=True) / 2
+    return first_smallest(farness).reshape(points.shape[1:])
 
 
-def first_largest(scores: NDArray[Any]) -> NDArray[np.uint8]:
-    """Do as ``scores.argmax(axis=0)``, which is ten times slower for a few long rows."""
-    best, found = scores[0].copy(), np.zeros(scores.shape[1], np.uint8)
-    for number, row in enumerate(scores[1:], 1):
-        np.maximum(found, (row > best) * np.uint8(number), out=found)
-        np.maximum(best, row, out=best)
+def first_smallest(costs: NDArray[Any]) -> NDArray[np.uint8]:
+    """Do as ``costs.argmin(axis=0)``, which is slow for a few long rows."""
+    least, found = costs[0].copy(), np.zeros(costs.shape[1], np.uint8)
+    for number, row in enumerate(costs[1:], 1):
+        np.maximum(found, (row < least) * np.uint8(number), out=found)
+        np.minimum(least, row, out=least)
     return found
 
 

@@ -1,16 +1,16 @@
 """Classes as Student's t-distributions, and what a value costs in each."""
 
 from dataclasses import dataclass
-from math import gamma
+from math import exp, gamma
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .class_search import first_largest, nearest
+from .class_search import first_smallest, nearest
 from .patches import Patches
 
-_FREEDOM = 8.0
+_FREEDOM = 8
 _FEWEST_STRAYS = 1e-4
 # Blur alone spreads a class by about this share of the way to the next.
 _BLUR = 1 / 16
@@ -86,9 +86,8 @@ class TClasses:
 
     def costs(self, points: NDArray[np.float32], light: NDArray[np.float32]) -> NDArray[np.float32]:
         """Give ``−log P(class | value)`` for ``(C, n)`` points in this light, as ``(K, n)``."""
-        logs = self._log_joint(points, light)
-        logs -= logs.max(axis=0)
-        shares = np.exp(np.maximum(logs, -30, out=logs), out=logs)
+        tails = self._tails(points, light)
+        shares = relative_density(tails, _FREEDOM + len(points))
         shares *= (1 - self.strays) / shares.sum(axis=0)
         shares += self.strays / len(shares)
         return np.negative(np.log(shares, out=shares), out=shares)
@@ -98,32 +97,51 @@ class TClasses:
     ) -> NDArray[np.uint8]:
         """Give the cheapest class of each of ``(C, ..., n)`` points, in ``(n,)`` light."""
         light = np.broadcast_to(light, points.shape[1:])
-        logs = self._log_joint(points.reshape(len(points), -1), light.ravel())
-        return first_largest(logs).reshape(light.shape)
+        tails = self._tails(points.reshape(len(points), -1), light.ravel())
+        return first_smallest(tails).reshape(light.shape)
 
-    def _log_joint(
+    def _tails(
         self, points: NDArray[np.float32], light: NDArray[np.float32]
     ) -> NDArray[np.float32]:
+        """Give ``(K, n)`` numbers of which each class's share times its density is a power."""
         n_classes, n_channels = self.centres.shape
         # Far beyond the outermost class, a wider class's tail would win over it.
         reach = 2 * self.deviations + abs(self.drifts) / 2
-        ends = (self.centres - reach).min(axis=0), (self.centres + reach).max(axis=0)
-        points = points.clip(*(end[:, None].astype(np.float32) for end in ends))
-        logs = np.empty((n_classes, points.shape[1]), np.float32)
+        points = np.maximum(points, (self.centres - reach).min(axis=0)[:, None].astype(np.float32))
+        np.minimum(
+            points, (self.centres + reach).max(axis=0)[:, None].astype(np.float32), out=points
+        )
+        tails = np.empty((n_classes, points.shape[1]), np.float32)
         hazy = self.drifts.any()
         shades, drifts = shade(light) if hazy else 0, self.drifts.astype(np.float32)[..., None]
         for row, centre, scatter, drift in zip(
-            logs, self.centres, self.scatters, drifts, strict=True
+            tails, self.centres, self.scatters, drifts, strict=True
         ):
             steady = points - drift * shades if drift.any() else points
             row[:] = squared_distances(steady, centre, scatter)
         if hazy:  # Haze adds no noise, so dividing it out has narrowed the classes.
-            logs *= np.square(light)
-        logs += _FREEDOM
-        np.log(logs, out=logs)
-        logs *= -(_FREEDOM + n_channels) / 2
-        logs -= (self.priors + np.linalg.slogdet(self.scatters)[1] / 2)[:, None].astype(np.float32)
-        return logs
+            tails *= np.square(light)
+        tails += _FREEDOM
+        heights = self.priors + np.linalg.slogdet(self.scatters)[1] / 2
+        tails *= np.exp((heights - heights.min()) * 2 / (_FREEDOM + n_channels), dtype=np.float32)[
+            :, None
+        ]
+        return tails
+
+
+def relative_density(tails: NDArray[np.float32], power: int) -> NDArray[np.float32]:
+    """Give ``(K, n)`` values to the power ``−power / 2``, over the largest of each column.
+
+    A root and a few squarings take a fraction of the time of a logarithm and an exponential.
+    """
+    base = np.sqrt(tails.min(axis=0) / tails)
+    np.maximum(base, exp(-30 / power), out=base)  # Denormal numbers are slow.
+    raised = base.copy()
+    for bit in f"{power:b}"[1:]:
+        raised *= raised
+        if bit == "1":
+            raised *= base
+    return raised
 
 
 def shade(light: NDArray[np.float32]) -> NDArray[np.float32]:
@@ -137,7 +155,9 @@ def squared_distances(
     """Give the squared Mahalanobis distances of ``(C, n)`` points from a centre."""
     away = points - centre.astype(np.float32)[:, None]
     whiten = whitening(scatter).astype(np.float32)
-    away = np.multiply(away, whiten, out=away) if len(away) == 1 else whiten @ away
+    if len(away) == 1:  # A matrix product is slow at this.
+        return np.square(away[0] * whiten[0])
+    away = whiten @ away
     return np.einsum("cn,cn->n", away, away)
 
 
