@@ -35,6 +35,8 @@ def main(folder):
     print_header("command", "seconds")
     print_row("`import graphseg`", seconds([sys.executable, "-c", "import graphseg"]))
     print_row("`graphseg --help`", seconds([*GRAPHSEG, "--help"]))
+    print_row("`graphseg info sample:ihc`", seconds([*GRAPHSEG, "info", "sample:ihc"]))
+    print_row("`graphseg list`", seconds([*GRAPHSEG, "list"]))
     segment, cache = [*GRAPHSEG, "segment"], {"NUMBA_CACHE_DIR": str(folder / "cache")}
     sample = [*segment, "sample:ihc"]
     print_row("`graphseg segment sample:ihc`, first run", seconds(sample, 1, **cache))
@@ -42,7 +44,7 @@ def main(folder):
     paths, output = small_images(folder), ["-o", f"{folder / 'labels'}/", "--overwrite"]
     print_row("one image of 128²", seconds([*segment, paths[0], *output], 2, **cache))
     batch = [*segment, *paths, *output]
-    print_row("100 such images", seconds(batch, 2, **cache))
+    print_row("100 such images", seconds(batch, 1, **cache))
     print_row("the same, `--threads 1`", seconds([*batch, "--threads", "1"], 1, **cache))
 
 

@@ -55,15 +55,30 @@ def run_command(volume, *options):
     return time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e9, summary
 
 
+def fixed_seconds(folder, *options):
+    """Time the command on a volume of 16³ in eight tiles, after a run that loads the kernels."""
+    write_volume(folder / "block.zarr", BLOCK)
+    run_command(folder / "block.zarr", *options, "--tile", "64")
+    zarr.create_array(folder / "tiny.zarr", data=zarr.open(folder / "block.zarr")[:16, :16, :16])
+    return min(run_command(folder / "tiny.zarr", *options, "--tile", "8")[0] for _ in range(2))
+
+
 def scale(folder, sides):
-    print_header("volume", "seconds", "ns a voxel", "peak GB", "unproved voxels")
-    write_volume(folder / "small.zarr", BLOCK)
-    run_command(folder / "small.zarr", "--tile", "64")  # To compile the kernels.
+    columns = "seconds", "ns a voxel", "the same, less start-up", "peak GB", "unproved voxels"
+    print_header("volume", *columns)
+    start_up, rates = fixed_seconds(folder), []
     for side in map(int, sides):
-        write_volume(folder / f"{side}.zarr", side)
-        seconds, memory, summary = run_command(folder / f"{side}.zarr")
-        each = f"{1e9 * seconds / side**3:.0f}"
-        print_row(f"{side}³", f"{seconds:.1f}", each, f"{memory:.2f}", summary["unproved"])
+        write_volume(volume := folder / f"{side}.zarr", side)
+        runs = [run_command(volume) for _ in range(3 if side < 512 else 1)]
+        seconds, memory, summary = min(runs, key=lambda run: run[0])
+        rates.append(np.array([seconds, seconds - start_up]) * 1e9 / side**3)
+        each = (f"{rate:.0f}" for rate in rates[-1])
+        print_row(f"{side}³", f"{seconds:.1f}", *each, f"{memory:.2f}", summary["unproved"])
+    whole, net = np.max(rates, axis=0) / np.min(rates, axis=0)
+    print(
+        f"\nStart-up, which is the same command on 16³, takes {start_up:.2f} s. The time a voxel "
+        f"varies by {whole:.2f}× with it, and by {net:.2f}× without."
+    )
 
 
 def workers(folder, sides):
@@ -96,17 +111,23 @@ def agreement(folder, _):
     model, small = gs.load_model("mixture").set_params(n_classes=2), folder / "small.npy"
     whole = model.run(gs.read_image(small))
     energy = whole.network.energy(in_tiles(model, small, 48, folder) - 1)
-    print_row("mixture", "blobs 128³", 48, f"energy {energy:.3f} against {whole.result.energy:.3f}")
-    scans = sorted(data_folder("mri_ibsr18").glob("*_t1.nii.gz"))[:1]
-    for path, tile in [(folder / "blobs.zarr", 128), *((scan, 64) for scan in scans)]:
+    print_row(
+        "`mixture`, two classes",
+        "blobs 128³",
+        48,
+        f"energy {energy:.3f} against {whole.result.energy:.3f}",
+    )
+    scan = min(data_folder("mri_ibsr18").glob("*_t1.nii.gz"))
+    volumes = ("blobs 256³, three classes", folder / "blobs.zarr", 128), ("IBSR 01", scan, 64)
+    for name, path, tile in volumes:
         model = gs.load_model("robust")
         same = np.mean(in_tiles(model, path, tile, folder) == model.predict(gs.read_image(path)))
-        print_row("robust", path.name, tile, f"{same:.3%} of voxels")
+        print_row("`robust`", name, tile, f"{same:.3%} of voxels")
     for name, tile in ("nuclei2d_dsb2018", 100), ("nuclei3d_bbbc050", 64):
         paths, model = sorted(data_folder(name).glob("test/*_image.*"))[:8], gs.load_model("nuclei")
         tiled = sum(int(in_tiles(model, path, tile, folder).max()) for path in paths)
         count = sum(int(model.predict(gs.read_image(path)).max()) for path in paths)
-        print_row("nuclei", f"{len(paths)} of {name}", tile, f"{tiled} objects against {count}")
+        print_row("`nuclei`", f"{len(paths)} of {name}", tile, f"{tiled} objects against {count}")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """Readers and writers beside the bare call of their library; commands, batches and tiled runs."""
 
+import subprocess
+import sys
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -25,7 +27,8 @@ from .table import IMAGES, Job, Row
 
 STACKS = (8, 8, 8), (32, 256, 256), (80, 512, 512)
 PAINTED = (64, 64), *IMAGES[1:]
-TILED = (16, 16, 16), (96, 96, 96), (207, 207, 207)
+BATCHES = (2, 64, 64), (20, 64, 64), (200, 64, 64)
+TILED = (16, 16, 16), (40, 160, 160), (160, 253, 253)
 
 _folder, _numbers = TemporaryDirectory(), count()
 
@@ -169,13 +172,16 @@ def table(shape):
 
 def tiled(shape, n_classes=2):
     """Segment in tiles, and beside that the same volume whole."""
-    data, model = pixels(shape), gs.load_model("mixture").set_params(n_classes=n_classes)
+    data = inputs.image(inputs.regions(shape, n_classes), noise=0.3)
+    model = gs.load_model("mixture").set_params(n_classes=n_classes)
     return Job(partial(model.predict, data, tile=128), peer=partial(model.predict, data))
 
 
 def info(shape):
-    save_tiff(path := new_path(".tif"), data := pixels(shape))
-    return Job(partial(command, "info", path), data)
+    save_tiff(path := new_path(".tif"), pixels(shape))
+    script = f"import tifffile; data = tifffile.imread({str(path)!r}); data.min(), data.max()"
+    peer = partial(subprocess.run, [sys.executable, "-c", script], check=True)
+    return Job(partial(command, "info", path), peer=peer)
 
 
 def batch(shape):
@@ -184,7 +190,8 @@ def batch(shape):
     for path, plane in zip(paths, data, strict=True):
         save_picture(path, plane)
     options = "-m", "mixture", "--classes", 2, "-o", f"{new_path('')}/", "--overwrite"
-    return Job(partial(command, "segment", *paths, *options), data)
+    work = partial(command, "segment", *paths, *options)
+    return Job(work, peer=partial(work, "--threads", 1))
 
 
 def of_format(name, kind, prepare, **options):
@@ -213,6 +220,6 @@ ROWS = [
     Row("a table", table, ((10, 10), (1000, 10), (10000, 10)), "pandas"),
     Row("`predict` in tiles, 2 classes", tiled, TILED, "whole"),
     Row("`predict` in tiles, 4 classes", partial(tiled, n_classes=4), TILED, "whole"),
-    Row("`graphseg info`", info, STACKS),
-    Row("`graphseg segment`, a batch", batch, ((2, 64, 64), (20, 64, 64), (200, 64, 64))),
+    Row("`graphseg info`", info, STACKS, "a script on tifffile"),
+    Row("`graphseg segment`, a batch", batch, BATCHES, "one core"),
 ]

@@ -210,6 +210,39 @@ def test_slices_must_be_one_even_run(tmp_path, volume, names, message):
         np.testing.assert_array_equal(read_image(tmp_path).data, volume)
 
 
+@pytest.mark.parametrize("space", ["LAS", "left-anterior-superior", "RAS", "LPS"])
+def test_an_nrrd_lies_where_itk_puts_it(tmp_path, volume, space):
+    directions = np.array([[0, 2.0, 0], [1, 0, 0], [0, 0, 3]])
+    header = {"space": space, "space directions": directions, "space origin": np.array([5.0, 7, 9])}
+    nrrd.write(str(tmp_path / "a.nrrd"), volume.T, header)
+    x, y, z = SimpleITK.ReadImage(tmp_path / "a.nrrd").TransformIndexToPhysicalPoint((1, 2, 3))
+    place = read_image(tmp_path / "a.nrrd").metadata["affine"] @ (1, 2, 3, 1)
+    assert place[:3] == pytest.approx((-x, -y, z))
+
+
+def test_a_mask_half_a_voxel_off_is_on_another_grid(tmp_path, volume):
+    for name, shift in ("a.nii", 0), ("near.nii", 0.01), ("off.nii", 0.5):
+        affine = nibabel.affines.from_matvec(np.eye(3), (0, shift, 0))
+        nibabel.save(nibabel.Nifti1Image(volume.T, affine), tmp_path / name)
+    image = read_image(tmp_path / "a.nii")
+    assert read_mask(tmp_path / "near.nii", image).shape == SHAPE
+    with pytest.raises(InputError, match="another grid"):
+        read_mask(tmp_path / "off.nii", image)
+
+
+def test_the_transformations_of_an_ome_zarr_apply_in_turn(tmp_path, volume):
+    own = [{"type": "scale", "scale": [2, 1, 1]}, {"type": "translation", "translation": [1, 2, 3]}]
+    scales = {
+        "axes": [{"name": name, "type": "space"} for name in "zyx"],
+        "datasets": [{"path": "0", "coordinateTransformations": own}],
+        "coordinateTransformations": [{"type": "scale", "scale": [10, 10, 10]}],
+    }
+    group = zarr.create_group(tmp_path / "a.zarr", attributes={"ome": {"multiscales": [scales]}})
+    group.create_array("0", data=volume)
+    image = read_image(tmp_path / "a.zarr")
+    assert (image.spacing, image.metadata["origin"]) == ((20, 10, 10), (10, 20, 30))
+
+
 SAVERS = {
     "plain.tif": lambda p, v: tifffile.imwrite(p, v, photometric="minisblack", byteorder=">"),
     "strips.tif": lambda p, v: tifffile.imwrite(p, v, photometric="minisblack", compression="lzw"),

@@ -82,6 +82,26 @@ def test_two_labels_in_tiles_are_the_whole_cut(tiled, shape, connectivity, weigh
     np.testing.assert_array_equal(labels, model.predict(data, spacing=spacing))
 
 
+def test_a_proof_widens_as_far_as_a_thin_structure_runs():
+    data = np.zeros((7, 150), np.float32)
+    data[2:5], data[2:5, -2:] = 3.5, 9  # No cost either way, but for the far end.
+    mask = data > 0
+    labels = cut_model().predict(data, mask=mask, tile=30)
+    np.testing.assert_array_equal(labels, 2 * mask)
+
+
+def test_a_potential_sees_as_far_as_it_reaches(tiled):
+    class Shifted(Threshold):
+        def reach(self, image):
+            return 9
+
+        def term(self, graph, image, n_labels):
+            return super().term(graph, gs.Image(ndimage.shift(image.data, 9, order=0)), n_labels)
+
+    data, model = blobs((40, 40)), gs.Model({"data": Shifted()}, {"smooth": P.Potts()})
+    np.testing.assert_array_equal(tiled(model, data, tile=20)[1], model.predict(data))
+
+
 def test_the_flow_of_one_rim_serves_the_other(rng):
     mask, free = rng.random((50, 40)) > 0.1, np.s_[3:45, 0:38]
     costs = rng.normal(size=(50, 40, 2))
