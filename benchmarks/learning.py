@@ -1,6 +1,6 @@
-"""The learners on known answers, and the features and classifiers beside their peers.
+"""The learners on known answers.
 
-python -m benchmarks.learning [beta] [solvers] [grid] [speed]
+python -m benchmarks.learning [beta] [solvers] [grid]
 """
 
 import sys
@@ -10,12 +10,12 @@ import numpy as np
 import graphseg as gs
 from graphseg import potentials as P
 
-from .common import mean_and_error, print_header, print_row, race, timed
+from .common import mean_and_error, print_header, print_row
 
 
 def beta():
     """Recover the coupling of 64² Ising fields, one field at a time."""
-    print_header("true β", "PseudoLikelihood", "MaxLikelihood")
+    print_header("true β", "`PseudoLikelihood`", "`MaxLikelihood`")
     for true in 0.3, 0.6, 0.85:
         net = gs.MarkovNetwork(gs.Grid((64, 64)), 2).add("ising", P.Potts())
         runs = (
@@ -42,22 +42,21 @@ def blobs(seed, size, n_labels, noise, grain):
 
 def solvers():
     """Solve the same binary AMN by the exact QP and by cutting planes."""
-    print_header("nodes", "QP objective", "seconds", "planes' objective", "seconds")
-    for size in 8, 16, 48, 96:
+    print_header("nodes", "the QP's objective", "the cutting planes'")
+    for size in 16, 48, 96:
         image, labels = blobs(0, size, 2, 0.7, 3)
         net = gs.MarkovNetwork(gs.Grid(labels.shape), 2)
         net.add("nodes", P.AMN(), image).add("edges", P.AMNEdges(), image)
-        cells = []
-        for learner in gs.MaxMargin(method="qp"), gs.MaxMargin():
-            seconds, _ = timed(lambda: learner.fit([net], [labels]))  # noqa: B023
-            cells += [f"{learner.curve_.objective[-1]:.5f}", f"{seconds:.2f}"]
-        if size > 8:  # The first round only loads the solvers.
-            print_row(size**2, *cells)
+        learners = gs.MaxMargin(method="qp"), gs.MaxMargin()
+        for learner in learners:
+            learner.fit([net], [labels])
+        print_row(f"{size**2:,}", *(f"{learner.curve_.objective[-1]:.5f}" for learner in learners))
 
 
 def grid():
     """Set learned weights against the Potts weight that is best on the test images themselves."""
-    print_header("classes, noise, grain", "best weight", "its accuracy", "MaxMargin", "Pseudo")
+    learners = "`MaxMargin`", "`PseudoLikelihood`"
+    print_header("classes, noise, grain", "best weight", "its accuracy", *learners)
     for case in (2, 0.5, 1), (2, 2.0, 8), (4, 0.4, 2), (4, 1.0, 10):
         images, labels = zip(*(blobs(seed, 96, *case) for seed in range(10)), strict=True)
         tests = list(zip(images[2:], labels[2:], strict=True))
@@ -76,44 +75,11 @@ def grid():
             scores(model.set_params(weights={}, learner=learner).fit(images[:2], labels[:2]))
             for learner in (gs.MaxMargin(), gs.PseudoLikelihood())
         ]
-        print_row(case, f"{best:.2g}", *map(mean_and_error, [searched[best], *learned]))
-
-
-def speed():
-    """Time the multiscale features and the forest beside scikit-image and scikit-learn."""
-    from skimage import data
-    from skimage.feature import multiscale_basic_features
-    from sklearn.ensemble import RandomForestClassifier
-
-    print_header("work", "graphseg, s", "peer, s", "ratio")
-
-    def report(name, ours, theirs):
-        (mine, _), (peer, _) = race({"ours": ours, "theirs": theirs}, repeats=2).values()
-        print_row(name, f"{mine:.3f}", f"{peer:.3f}", f"{peer / mine:.1f}×")
-
-    rng, bank = np.random.default_rng(0), gs.features.Multiscale((1, 2, 4, 8))
-    gray = data.camera().astype(np.float32)
-    for array in gray, rng.random((51, 120, 120), np.float32):
-        report(
-            f"features at 4 scales, {'×'.join(map(str, array.shape))}",
-            lambda array=array: bank(gs.Image(array)),
-            lambda array=array: multiscale_basic_features(array, sigma_min=1, sigma_max=8),
-        )
-    rows = bank(gs.Image(gray)).reshape(gray.size, -1)
-    classes, chosen = (gray.ravel() // 64).astype(int), rng.choice(gray.size, 10_000)
-    ours = gs.classifiers.Forest().fit(rows[chosen], classes[chosen])
-    theirs = RandomForestClassifier(40, max_depth=16, random_state=0, n_jobs=-1)
-    theirs.fit(rows[chosen], classes[chosen])
-    packed = np.ascontiguousarray(rows)
-    report(
-        "a forest of 40 trees, 262,144 pixels",
-        lambda: ours.predict_proba(rows),
-        lambda: theirs.predict_proba(packed),
-    )
+        print_row(str(case)[1:-1], f"{best:.2g}", *map(mean_and_error, [searched[best], *learned]))
 
 
 if __name__ == "__main__":
-    for part in beta, solvers, grid, speed:
+    for part in beta, solvers, grid:
         if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
             part()
             print()

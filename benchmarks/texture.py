@@ -1,22 +1,18 @@
 """The ready models `texture` and `atlas` on their data sets.
 
-    python -m benchmarks.texture accuracy brodatz|allen FOLDER   # train and segment, by the CLI
-    python -m benchmarks.texture weights brodatz|allen FOLDER    # learned against a grid search
-    python -m benchmarks.texture ablation brodatz|allen FOLDER   # the paper's terms, one by one
-    python -m benchmarks.texture speed brodatz|allen FOLDER      # seconds for one triple
-    python -m benchmarks.texture memory brodatz|allen FOLDER     # a 2048² image
+    python -m benchmarks.texture accuracy brodatz|allen   # by the CLI, and against a grid search
+    python -m benchmarks.texture ablation brodatz|allen   # the paper's terms, one by one
+    python -m benchmarks.texture speed brodatz|allen      # seconds for a triple, memory at 2048²
 
-FOLDER keeps the trained models from one step to the next. The first, third, fifth… triples were
-used for tuning, so every table reports the others apart.
+The first, third, fifth… triples were used for tuning, so every table reports the others apart.
 """
 
 import csv
-import os
-import subprocess
 import sys
 from collections import defaultdict
 from contextlib import redirect_stdout
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +22,7 @@ from graphseg import potentials as P
 from graphseg.cli.app import main as command_line
 
 from .common import data_folder, mean_and_error, print_header, print_row, timed
+from .survey.memory import command, with_peak
 
 SETS = {"brodatz": ("texture_brodatz", "texture"), "allen": ("mouse_allen_ccf", "atlas")}
 POTTS_GRID = {"brodatz": (6, 12, 24, 48), "allen": (0, 0.15, 0.3, 0.6, 1.2, 2.4)}
@@ -41,11 +38,11 @@ class Triple(NamedTuple):
 
     def training(self):
         files = "--images", *self.images[:2], "--labels", *self.labels[:2]
-        return command("train", self.recipe, *files, "--ignore", 0, "-o", self.model)
+        return arguments_of("train", self.recipe, *files, "--ignore", 0, "-o", self.model)
 
     def segmenting(self, image=None):
         output = self.model.with_suffix(".png")
-        return command("segment", image or self.images[2], "-m", self.model, "-o", output)
+        return arguments_of("segment", image or self.images[2], "-m", self.model, "-o", output)
 
     def trained(self):
         if not self.model.exists():
@@ -78,7 +75,7 @@ def read_triples(name, folder):
     ]
 
 
-def command(*arguments):
+def arguments_of(*arguments):
     return [*map(str, arguments), "--overwrite"]
 
 
@@ -87,24 +84,13 @@ def run_here(arguments):
         command_line(arguments, standalone_mode=False)
 
 
-def run_apart(arguments):
-    """Run the command line in a process of its own, and give its seconds and peak memory in GB."""
-    program = [Path(sys.executable).with_name("graphseg"), *arguments]
-    seconds, (_, status, usage) = timed(
-        lambda: os.wait4(subprocess.Popen(program, stdout=subprocess.DEVNULL).pid, 0)
-    )
-    if status:
-        sys.exit(f"This failed: graphseg {' '.join(arguments)}")
-    return seconds, usage.ru_maxrss * 1024 / 1e9
-
-
 def print_scores(rows):
     """Print a table from ``{name: [(accuracy, Dice) for each triple]}``."""
     print_header("", "accuracy", "tuning half", "other half", "mean Dice", "other half")
     for name, scores in rows.items():
         right, dice = np.transpose(scores)
         parts = right, right[::2], right[1::2], dice, dice[1::2]
-        print_row(name, *(mean_and_error(part, 4) for part in parts))
+        print_row(name, *(mean_and_error(part) for part in parts))
 
 
 def solved(network, classes):
@@ -120,32 +106,23 @@ def network_of(grid, terms, image, weights):
 
 
 def accuracy(name, triples):
-    scores = []
-    for triple in triples:
-        triple.trained()
-        run_here(triple.segmenting())
-        scores.append(triple.score(gs.read_labels(triple.model.with_suffix(".png"))))
-        print(triple.model.stem, np.round(scores[-1], 4), file=sys.stderr, flush=True)
-    print_scores({triples[0].recipe: scores})
-
-
-def weights(name, triples):
-    """Set the learned weights against the recipe's node weights with any one Potts weight."""
+    """Score the model, and the recipe's node weights with its own edges or any one Potts weight."""
     rows = defaultdict(list)
     for triple in triples:
         model, image = triple.trained(), gs.read_image(triple.images[2])
-        network = model.network(image)
-        terms = {**network.terms, "potts": P.Potts()}
-        choices = {"learned": model.weights_, "where the learner starts": model.weights}
-        for potts in POTTS_GRID[name]:
-            choices[f"Potts {potts}"] = {
-                **{n: model.weights[n] for n in model.nodes},
-                "potts": potts,
-            }
+        run_here(triple.segmenting())
+        found = gs.read_labels(triple.model.with_suffix(".png"))
+        rows[f"`{triple.recipe}`"].append(triple.score(found))
+        network, on_nodes = model.network(image), {n: model.weights[n] for n in model.nodes}
+        choices = {"where the learner starts": model.weights}
+        choices |= {f"Potts {w}": {**on_nodes, "potts": w} for w in POTTS_GRID[name]}
         for title, choice in choices.items():
-            found = solved(network_of(network.graph, terms, image, choice), model.classes_)
-            rows[title].append(triple.score(found))
+            other = network_of(network.graph, {**network.terms, "potts": P.Potts()}, image, choice)
+            rows[title].append(triple.score(solved(other, model.classes_)))
     print_scores(rows)
+    learned, _, *searched = (np.array(scores)[:, 0] for scores in rows.values())
+    gains = mean_and_error(learned - max(searched, key=np.mean), 4)
+    print(f"\nLearned weights against the best Potts weight, triple by triple: {gains}.")
 
 
 # The paper's rows, and a few weights for each: the tuning half picks among them.
@@ -165,6 +142,7 @@ ABLATION = {
             {"texture": w, "color": 0.5, "share": 1, "potts": 0.5} for w in (0.2, 0.6)
         ],
         "position (registered)": [{"position": 1}],
+        "position (fused)": [{"fused": 1}],
         "epitome, colour, position (registered), Potts": [
             {"texture": w, "color": 0.3, "position": 1, "potts": 0.3} for w in (0.1, 0.3)
         ],
@@ -177,7 +155,8 @@ def ablation(name, triples):
     nodes = {"texture": P.Epitome(), "color": P.ColorGMM()}
     if name == "allen":
         nodes["texture"] = P.Epitome(rounds=4, n_patches=8000)
-        nodes |= {"share": P.Position("share"), "position": P.Position()}
+        nodes |= {"share": P.Position("share"), "position": P.Position("register")}
+        nodes["fused"] = P.Position()
     whole = next(choices[0] for title, choices in ABLATION[name].items() if "epitome, " in title)
     tried, alternated = defaultdict(list), []
     for triple in triples:
@@ -203,35 +182,34 @@ def most_classes(triples):
 
 
 def speed(name, triples):
-    """Time the triple with the most classes."""
+    """Time the triple with the most classes, and label its test image enlarged or repeated."""
     triple = most_classes(triples)
-    print_header(triple.recipe, "seconds")
-    print_row("graphseg train", f"{run_apart(triple.training())[0]:.1f}")
-    print_row("graphseg segment", f"{min(run_apart(triple.segmenting())[0] for _ in range(3)):.2f}")
-    model, image = triple.trained(), gs.read_image(triple.images[2])
-    print_row("predict", f"{min(timed(lambda: model.predict(image))[0] for _ in range(3)):.2f}")
 
+    def seconds(work, *arguments, runs=3):
+        return f"{min(timed(lambda: work(*arguments))[0] for _ in range(runs)):.2f} s"
 
-def memory(name, triples):
-    """Label that triple's test image at 2048²: a section enlarged, or a mosaic repeated."""
-    triple = most_classes(triples)
-    n_classes, image = len(triple.trained().classes_), gs.read_image(triple.images[2])
+    model, image = triple.trained(), gs.read_image(triple.images[2])  # This compiles, too.
+    size = "×".join(map(str, image.shape))
+    print_header(f"`{triple.recipe}`, {len(model.classes_)} classes", "")
+    print_row(f"`graphseg train` on a pair of {size}", seconds(command, *triple.training(), runs=1))
+    print_row("`graphseg segment`, start-up included", seconds(command, *triple.segmenting()))
+    print_row("`model.predict`", seconds(model.predict, image))
     if name == "allen":
         large = image.data[np.ix_(*(np.arange(2048) * size // 2048 for size in image.shape))]
     else:
         large = np.tile(image.data, (8, 8))
     np.save(path := triple.model.with_name("large.npy"), large)
-    seconds, peak = run_apart(triple.segmenting(path))
-    print(f"2048², {n_classes} classes: {peak:.2f} GB at the peak, {seconds:.0f} s")
+    spent, peak = with_peak(lambda: seconds(command, *triple.segmenting(path), runs=1))
+    print_row("`graphseg segment` at 2048²", f"{spent}, and {peak / 1e9:.2f} GB at the peak")
 
 
 def main():
-    steps = {step.__name__: step for step in (accuracy, weights, ablation, speed, memory)}
-    if len(sys.argv) != 4 or sys.argv[1] not in steps or sys.argv[2] not in SETS:
+    steps = {step.__name__: step for step in (accuracy, ablation, speed)}
+    if len(sys.argv) != 3 or sys.argv[1] not in steps or sys.argv[2] not in SETS:
         sys.exit(__doc__)
-    step, name, folder = sys.argv[1:]
-    Path(folder).mkdir(parents=True, exist_ok=True)
-    steps[step](name, read_triples(name, Path(folder)))
+    step, name = sys.argv[1:]
+    with TemporaryDirectory() as folder:
+        steps[step](name, read_triples(name, Path(folder)))
 
 
 if __name__ == "__main__":

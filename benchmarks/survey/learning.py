@@ -7,6 +7,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from skimage.feature import multiscale_basic_features
 from skimage.registration import optical_flow_tvl1
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPClassifier
@@ -98,7 +99,7 @@ CLASSIFIERS = {
     gs.classifiers.Forest: lambda: RandomForestClassifier(40, max_depth=16, n_jobs=-1),
     gs.classifiers.NeuralNetwork: lambda: standardised(MLPClassifier((48, 24))),
     gs.classifiers.Logistic: lambda: standardised(LogisticRegression()),
-    gs.classifiers.SVM: lambda: standardised(SVC(C=10)),
+    gs.classifiers.SVM: lambda: standardised(CalibratedClassifierCV(SVC(C=10), ensemble=False)),
 }
 
 
@@ -120,8 +121,7 @@ def trained_classifiers(kind):
 
 def classifying(kind, shape):
     (ours, theirs), (samples, _) = trained_classifiers(kind), samples_of(*shape)
-    peer = getattr(theirs, "predict_proba", None) or theirs.decision_function
-    return Job(partial(ours.predict_proba, samples), peer=partial(peer, samples))
+    return Job(partial(ours.predict_proba, samples), peer=partial(theirs.predict_proba, samples))
 
 
 def classifier_rows():
