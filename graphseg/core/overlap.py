@@ -35,8 +35,11 @@ def ranks(labels: NDArray[np.integer]) -> tuple[NDArray[np.int64], NDArray[np.in
 
 def overlaps(first: NDArray[np.integer], second: NDArray[np.integer]) -> Overlaps:
     """Count the pixels of every pair of values, in time that does not grow with their number."""
-    (rows, row), (columns, column) = ranks(first), ranks(second)
+    first, second = first.ravel(), second.ravel()
+    begins = np.ones(len(first), bool)  # Labels come in runs, which are far fewer than pixels.
+    begins[1:] = (first[1:] != first[:-1]) | (second[1:] != second[:-1])
+    starts = np.flatnonzero(begins)
+    (rows, row), (columns, column) = ranks(first[starts]), ranks(second[starts])
     pairs, pair = ranks(row.astype(np.int64) * len(columns) + column)
-    return Overlaps(
-        rows[pairs // len(columns)], columns[pairs % len(columns)], np.bincount(pair.ravel())
-    )
+    pixels = np.bincount(pair, np.diff(starts, append=len(first))).astype(np.int64)
+    return Overlaps(rows[pairs // len(columns)], columns[pairs % len(columns)], pixels)

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import lru_cache, reduce
+from functools import cached_property, lru_cache, reduce
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,7 +12,7 @@ from ..core.jit import read_only
 from ..core.limits import check_memory
 from .costs import finite_part, has_infinity, highest, times, weighted
 from .graph import Graph
-from .tally import Tally, tally_edges, tally_tables
+from .tally import Tally, tally_potts, tally_shared, tally_tables
 from .topology import EdgeArrays, Topology
 
 
@@ -27,7 +27,7 @@ class SharedTable:
     table: NDArray[np.float64]
     strength: EdgeArrays
 
-    @property
+    @cached_property
     def is_potts(self) -> bool:
         """Whether equal labels are free, and all unequal ones cost the same."""
         apart = self.table[0, -1]
@@ -38,7 +38,9 @@ class SharedTable:
 
     def tally(self, labels: NDArray[np.int32]) -> Tally:
         """Add up the costs of a labelling."""
-        return tally_edges(self.graph, self.table, self.strength, labels)
+        if self.is_potts:
+            return tally_potts(self.graph, self.table[0, -1], self.strength, labels)
+        return tally_shared(self.graph, self.table, self.strength, labels)
 
     def weighted(self, weight: float) -> "EdgeCosts":
         """Multiply by a weight, keeping forbidden pairs forbidden."""

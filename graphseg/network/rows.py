@@ -14,9 +14,6 @@ from .topology import Topology
 # A block's depth, height and width; then the nodes in a plane and in a row of its grid.
 Rows: TypeAlias = tuple[int, int, int, int, int]
 
-# Kernels look at this many edges at once, to skip those that lie inside a region.
-RUN = 32
-
 
 def edge_rows(
     graph: Topology, block: int, values: NDArray[Any]
@@ -62,10 +59,15 @@ def row_start(rows: Rows, row: int) -> int:
 
 
 @lean_inline
-def run_agrees(first: NDArray[np.int32], second: NDArray[np.int32], start: int) -> bool:
-    """Tell whether the `RUN` edges from ``start`` all have equal labels at their two ends."""
-    differences = np.int32(0)
-    for i in range(RUN):
-        place = np.uintp(start + i)
-        differences = np.int32(differences | (first[place] ^ second[place]))
-    return differences == 0
+def is_cut(a: int, b: int) -> bool:
+    """Tell whether an edge with these labels lies inside the mask, and joins two different ones."""
+    return (a != b) & ((a | b) >= 0)
+
+
+@lean_inline
+def count_cut(ends: NDArray[np.int32], others: NDArray[np.int32]) -> int:
+    """Count such edges in a row."""
+    count = np.int32(0)
+    for x in range(ends.size):
+        count = np.int32(count + is_cut(ends[x], others[x]))
+    return int(count)

@@ -7,11 +7,12 @@ import numpy as np
 from numpy import uintp
 from numpy.typing import NDArray
 
-from ..core.jit import float_kernel, lean_kernel, read_only
+from ..core.jit import float_kernel, lean_inline, lean_kernel, read_only
 from ..core.threads import each
-from .rows import RUN, Rows, edge_rows, row_start, run_agrees
+from .rows import Rows, count_cut, edge_rows, is_cut, row_start
 from .topology import EdgeArrays, Topology
 
+Labels: TypeAlias = NDArray[np.int32]
 Pair: TypeAlias = tuple[Any, Any]
 
 _PART = 2**17  # Fewer nodes than this are not worth a thread.
@@ -29,20 +30,25 @@ class Tally(NamedTuple):
         return np.inf if self.forbidden else self.finite
 
 
-def tally_nodes(costs: NDArray[Any], labels: NDArray[np.int32]) -> Tally:
+def tally_nodes(costs: NDArray[Any], labels: Labels) -> Tally:
     """Add up ``(*shape, K)`` node costs."""
     return Tally(*sum_over_nodes(_sum_nodes, costs, labels))
 
 
-def tally_edges(
-    graph: Topology, table: NDArray[np.float64], strength: EdgeArrays, labels: NDArray[np.int32]
+def tally_potts(graph: Topology, apart: float, strength: EdgeArrays, labels: Labels) -> Tally:
+    """Add up the strengths of the edges whose labels differ, times what that costs."""
+    return Tally(*sum_over_edges(_sum_potts, graph, strength, labels, apart))
+
+
+def tally_shared(
+    graph: Topology, table: NDArray[np.float64], strength: EdgeArrays, labels: Labels
 ) -> Tally:
     """Add up each edge's strength times its entry in one table."""
-    return Tally(*sum_over_edges(_sum_edges, graph, strength, labels, read_only(table)))
+    return Tally(*sum_over_edges(_sum_shared, graph, strength, labels, read_only(table)))
 
 
 def tally_tables(
-    graph: Topology, tables: EdgeArrays, labels: NDArray[np.int32], agreeing_only: bool = False
+    graph: Topology, tables: EdgeArrays, labels: Labels, agreeing_only: bool = False
 ) -> Tally:
     """Add up each edge's entry in a table of its own, or in just the diagonal of one."""
     n_labels = tables[0].shape[-1]
@@ -50,7 +56,7 @@ def tally_tables(
 
 
 def sum_over_nodes(
-    sums: Callable[..., Pair], costs: NDArray[Any], labels: NDArray[np.int32], *more: Any
+    sums: Callable[..., Pair], costs: NDArray[Any], labels: Labels, *more: Any
 ) -> Pair:
     """Add up what the kernel ``sums(costs, labels, *more)`` gives for each part of the nodes."""
     costs, labels = read_only(costs.reshape(-1, costs.shape[-1])), labels.ravel()
@@ -65,7 +71,7 @@ def sum_over_edges(
     sums: Callable[..., Pair],
     graph: Topology,
     values: EdgeArrays,
-    labels: NDArray[np.int32],
+    labels: Labels,
     *more: Any,
 ) -> Pair:
     """Add up what the kernel ``sums(values, first, second, rows, *more)`` gives for each block."""
@@ -82,7 +88,7 @@ def _add_up(pairs: Iterable[Pair]) -> Pair:
 
 
 @float_kernel
-def _sum_nodes(costs: NDArray[Any], labels: NDArray[np.int32]) -> tuple[float, int]:
+def _sum_nodes(costs: NDArray[Any], labels: Labels) -> tuple[float, int]:
     finite, forbidden = 0.0, 0
     for node in range(labels.size):
         cost: float = np.float64(costs[node, np.uint32(max(labels[node], 0))])
@@ -92,39 +98,50 @@ def _sum_nodes(costs: NDArray[Any], labels: NDArray[np.int32]) -> tuple[float, i
     return finite, forbidden
 
 
-@lean_kernel
-def _sum_edges(
-    strength: NDArray[Any],
-    first: NDArray[np.int32],
-    second: NDArray[np.int32],
-    rows: Rows,
-    table: NDArray[np.float64],
+@float_kernel
+def _sum_potts(
+    strength: NDArray[Any], first: Labels, second: Labels, rows: Rows, apart: float
 ) -> tuple[float, int]:
     """Walk a block row by row. A ``strength`` of size 1 serves every edge."""
-    finite, forbidden, agreeing_is_free = 0.0, 0, True
-    for label in range(len(table)):
-        agreeing_is_free &= table[label, label] == 0
+    finite, forbidden = 0.0, 0
+    depth, height, width, _, _ = rows
+    for row in range(depth * height):
+        start = row_start(rows, row)
+        ends, others, given = first[start : start + width], second[start:], strength[row * width :]
+        count = count_cut(ends, others)
+        if count and strength.size == 1:
+            cost = apart * strength[0]
+            finite, forbidden = finite + count * _finite(cost), forbidden + count * (cost == np.inf)
+        elif count:
+            for x in range(width):
+                cost = apart * given[x]
+                cost = cost if is_cut(ends[x], others[x]) else 0.0
+                finite, forbidden = finite + _finite(cost), forbidden + (cost == np.inf)
+    return finite, forbidden
+
+
+@lean_kernel
+def _sum_shared(
+    strength: NDArray[Any], first: Labels, second: Labels, rows: Rows, table: NDArray[np.float64]
+) -> tuple[float, int]:
+    finite, forbidden = 0.0, 0
     depth, height, width, _, _ = rows
     for row in range(depth * height):
         ends, others = first[row_start(rows, row) :], second[row_start(rows, row) :]
-        for start in range(0, width, RUN):
-            if agreeing_is_free and start + RUN <= width and run_agrees(ends, others, start):
-                continue
-            for x in range(uintp(start), uintp(min(start + RUN, width))):
-                a, b = ends[x], others[x]
-                if a >= 0 and b >= 0:
-                    edge = uintp(row * width) + x if strength.size > 1 else uintp(0)
-                    cost = table[uintp(a), uintp(b)] * strength[edge]
-                    finite += cost if cost < np.inf else 0.0  # NaN is zero times infinity: zero.
-                    forbidden += cost == np.inf
+        for x in range(width):
+            a, b = ends[x], others[x]
+            if a >= 0 and b >= 0:
+                edge = row * width + x if strength.size > 1 else 0
+                cost = table[uintp(a), uintp(b)] * strength[uintp(edge)]
+                finite, forbidden = finite + _finite(cost), forbidden + (cost == np.inf)
     return finite, forbidden
 
 
 @lean_kernel
 def _sum_tables(
     tables: NDArray[Any],
-    first: NDArray[np.int32],
-    second: NDArray[np.int32],
+    first: Labels,
+    second: Labels,
     rows: Rows,
     n_labels: int,
     agreeing_only: bool,
@@ -138,6 +155,11 @@ def _sum_tables(
             if a >= 0 and b >= 0 and (a == b or not agreeing_only):
                 place = (row * width + x) * n_labels + a
                 cost = tables[uintp(place if agreeing_only else place * n_labels + b)]
-                finite += cost if cost != np.inf else 0.0
-                forbidden += cost == np.inf
+                finite, forbidden = finite + _finite(cost), forbidden + (cost == np.inf)
     return finite, forbidden
+
+
+@lean_inline
+def _finite(cost: float) -> float:
+    """Give 0 for infinity; and for NaN, which on an edge is zero times infinity."""
+    return cost if cost < np.inf else 0.0

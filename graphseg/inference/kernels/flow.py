@@ -128,13 +128,17 @@ def _hand_on(
 @lean_kernel
 def gather(flow: Flow, first: int, last: int, direction: int) -> None:
     """Roll small excesses together along a forward direction: fewer paths will then drain them."""
-    step = flow.steps[direction]
-    here, there = flow.excess[first : max(first, last - step)], flow.excess[first + step :]
-    out, back = flow.room[direction, first:], flow.room[direction ^ 1, first + step :]
-    for i in range(here.size):
-        amount = here[i]
-        if -(back[i] >> 2) <= amount <= out[i] >> 2:
+    step, whole = flow.steps[direction], flow.excess.dtype.type
+    length = step if step > 1 else last  # Within one step no node waits for another: it vectorises.
+    for start in range(first, last - step, length):
+        here, there = (
+            flow.excess[start : min(start + length, last - step)],
+            flow.excess[start + step :],
+        )
+        out, back = flow.room[direction, start:], flow.room[direction ^ 1, start + step :]
+        for i in range(here.size):
+            amount = whole(here[i] * ((-(back[i] >> 2) <= here[i]) & (here[i] <= out[i] >> 2)))
             out[i] -= amount
             back[i] += amount
-            here[i] = 0
+            here[i] -= amount
             there[i] += amount

@@ -84,8 +84,7 @@ def sprout(flow: Flow, forest: Forest, state: State, direction: int) -> None:
     parent, thin = forest.parent[first:], state[THIN]
     for behind in range(here.size):
         i = uintp(here.size - 1 - behind)
-        room = back[i] if there[i] == SOURCE else out[i]
-        if here[i] == FREE and there[i] != FREE and room > thin:
+        if here[i] == FREE and there[i] != FREE and (back if there[i] == SOURCE else out)[i] > thin:
             here[i], parent[i] = there[i], direction
 
 

@@ -3,16 +3,21 @@
 from typing import Any
 
 import numpy as np
-from numpy import uintp
 from numpy.typing import NDArray
 
 from ...core.jit import Int, float_kernel, lean_inline, lean_kernel
-from ...network.rows import RUN, Rows, row_start, run_agrees
+from ...network.rows import Rows, count_cut, is_cut, row_start
 
 
 @lean_inline
 def _whole(cost: float, limit: float, scale: float) -> float:
     return np.trunc((cost if cost < limit else limit) * scale)
+
+
+@lean_inline
+def _left_out(cost: float, limit: float, scale: float) -> float:
+    # Without the max, a reordered sum could add the cost and take its rounding away apart.
+    return max(cost - _whole(cost, limit, scale) * (1 / scale), 0.0)
 
 
 @lean_kernel
@@ -61,12 +66,11 @@ def paid_by_nodes(
         gain: float = np.float64(listed[2 * node]) - np.float64(listed[2 * node + 1])
         cost = -gain if labels[node] else gain
         cost = 0.0 if (cost < 0) | (labels[node] < 0) else cost
-        paid += cost
-        hidden += max(cost - _whole(cost, limit, scale) / scale, 0.0)
+        paid, hidden = paid + cost, hidden + _left_out(cost, limit, scale)
     return paid, hidden
 
 
-@lean_kernel
+@float_kernel
 def paid_by_edges(
     capacity: NDArray[Any],
     first: NDArray[np.int32],
@@ -78,17 +82,20 @@ def paid_by_edges(
     scale: float,
 ) -> tuple[float, float]:
     """Do the same for the cut edges of a block, but those whose first end is ``never_from``."""
-    paid, hidden, unit = 0.0, 0.0, 1 / scale
+    paid, hidden = 0.0, 0.0
     depth, height, width, _, _ = rows
     for row in range(depth * height):
-        ends, others = first[row_start(rows, row) :], second[row_start(rows, row) :]
-        for start in range(0, width, RUN):
-            if start + RUN <= width and run_agrees(ends, others, start):
-                continue
-            for x in range(uintp(start), uintp(min(start + RUN, width))):
-                if ends[x] ^ others[x] == 1 and ends[x] != never_from:
-                    edge = uintp(row * width) + x if capacity.size > 1 else uintp(0)
-                    cost = capacity[edge] * factor
-                    paid += cost
-                    hidden += cost - _whole(cost, limit, scale) * unit
+        start = row_start(rows, row)
+        ends, others, given = first[start : start + width], second[start:], capacity[row * width :]
+        count = count_cut(ends, others)
+        if count and capacity.size == 1:
+            for x in range(width if never_from >= 0 else 0):
+                count -= is_cut(ends[x], others[x]) & (ends[x] == never_from)
+            cost = capacity[0] * factor if count else 0.0
+            paid, hidden = paid + count * cost, hidden + count * _left_out(cost, limit, scale)
+            continue
+        for x in range(width if count else 0):
+            cost = given[x] * factor
+            cost = cost if is_cut(ends[x], others[x]) & (ends[x] != never_from) else 0.0
+            paid, hidden = paid + cost, hidden + _left_out(cost, limit, scale)
     return paid, hidden
