@@ -1,12 +1,18 @@
 """The model `nuclei` on three public sets, its speed, and necks under noise.
 
-python -m benchmarks.nuclei [accuracy] [marks] [published] [speed] [large] [noise]
+python -m benchmarks.nuclei [accuracy] [folds] [noise] [speed] [large] [first]
 """
 
-import resource
+import os
 import sys
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 import numpy as np
+from tifffile import imwrite
 
 import graphseg as gs
 from benchmarks.common import (
@@ -17,6 +23,7 @@ from benchmarks.common import (
     race,
     timed,
 )
+from benchmarks.survey.memory import command, high_water, with_peak
 from graphseg.features.necks import concave_points
 from graphseg.metrics import instance_scores
 from graphseg.testing.phantoms import synthetic_nuclei
@@ -32,9 +39,11 @@ def cases(name, part):
     return list(map(gs.read_image, paths)), list(map(gs.read_labels, labels))
 
 
-def print_scores(name, how, model):
-    images, truths = cases(name, "test")
-    scores = list(map(instance_scores, map(model.predict, images), truths))
+def scores_of(model, images, truths):
+    return list(map(instance_scores, map(model.predict, images), truths))
+
+
+def print_scores(name, how, scores):
     means = [mean_and_error([getattr(s, field) for s in scores]) for field in ("f1", "seg", "iou")]
     errors = [
         sum(getattr(s, f) for s in scores) for f in ("merges", "splits", "misses", "spurious")
@@ -59,19 +68,29 @@ def fit_on_marks(model, count=300):
 def accuracy():
     print_score_header()
     for name in SETS:
-        print_scores(name, "untrained", gs.load_model("nuclei"))
-    for name in SETS:
-        print_scores(name, "trained", gs.load_model("nuclei").fit(*cases(name, "train")))
+        models = {"untrained": gs.load_model("nuclei")}
+        models["trained"] = gs.load_model("nuclei").fit(*cases(name, "train"))
+        if name == STACKS:
+            for model in ("nuclei", "nuclei-published"):
+                models[f"`{model}`, 300 marks a class"] = fit_on_marks(gs.load_model(model))
+        for how, model in models.items():
+            print_scores(name, how, scores_of(model, *cases(name, "test")))
 
 
-def marks():
+def folds():
+    """Score the training stacks, each by a model that was trained on the other embryos."""
+    images, truths = cases(STACKS, "train")
+    embryos = [Path(image.name).name.split("_")[1] for image in images]
     print_score_header()
-    print_scores(STACKS, "300 marks a class", fit_on_marks(gs.load_model("nuclei")))
-
-
-def published():
-    print_score_header()
-    print_scores(STACKS, "published, 300 marks", fit_on_marks(gs.load_model("nuclei-published")))
+    print_scores(STACKS, "untrained", scores_of(gs.load_model("nuclei"), images, truths))
+    scores = []
+    for embryo in sorted(set(embryos)):
+        parts = {True: ([], []), False: ([], [])}
+        for image, truth, own in zip(images, truths, embryos, strict=True):
+            parts[own == embryo][0].append(image)
+            parts[own == embryo][1].append(truth)
+        scores += scores_of(gs.load_model("nuclei").fit(*parts[False]), *parts[True])
+    print_scores(STACKS, "trained on the other embryos", scores)
 
 
 def speed():
@@ -86,17 +105,38 @@ def speed():
 
 
 def large():
-    model = gs.load_model("nuclei")
-    model.run(synthetic_nuclei((20, 64, 64), 8, types=2)[0]).table.head()
-    print_header("two channels", "nuclei", "seconds, with the table", "peak GB", "F1", "SEG")
+    def volume(shape, count):
+        return synthetic_nuclei(shape, count, 9, spacing=(2, 1, 1), types=2)
+
+    def run(model, image):
+        found = model.run(image)
+        return found.instances, found.table
+
+    image, truth = volume((24, 80, 80), 16)
+    models = {"untrained": gs.load_model("nuclei")}
+    models["trained"] = gs.load_model("nuclei").fit([image], [truth])
+    for model in models.values():
+        run(model, image)
+    print_header("two channels", "nuclei", "model", "seconds", "peak GB", "F1", "SEG")
     for side, count in ((162, 200), (512, 2000)):
-        image, truth = synthetic_nuclei((100, side, side), count, 9, spacing=(2, 1, 1), types=2)
-        seconds, found = timed(lambda image=image: model.run(image))
-        seconds += timed(lambda found=found: found.table)[0]
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-        scores = instance_scores(found.instances, truth)
-        figures = (f"{value:.2f}" for value in (seconds, peak, scores.f1, scores.seg))
-        print_row(f"100×{side}×{side}", count, *figures)
+        image, truth = volume((100, side, side), count)
+        for how, model in models.items():
+            work = partial(run, model, replace(image))
+            (seconds, (instances, _)), _ = with_peak(partial(timed, work))
+            peak, scores = high_water() / 1e9, instance_scores(instances, truth)
+            figures = (f"{value:.2f}" for value in (seconds, peak, scores.f1, scores.seg))
+            print_row(f"100×{side}×{side}", count, how, *figures)
+
+
+def first():
+    """Time a command with nothing compiled, and then again."""
+    with TemporaryDirectory() as folder, patch.dict(os.environ, NUMBA_CACHE_DIR=folder):
+        stack, out, table = (Path(folder, name) for name in ("in.tif", "out.tif", "out.csv"))
+        imwrite(stack, synthetic_nuclei((20, 64, 64), 8)[0].data)
+        options = "-m", "nuclei", "-o", out, "--table", table, "--overwrite"
+        cold, warm = (timed(partial(command, "segment", stack, *options))[0] for _ in range(2))
+    print(f"On a small stack, `graphseg segment -m nuclei --table` takes {cold:.1f} s on its first")
+    print(f"run, which compiles, and {warm:.1f} s after that.")
 
 
 def noise():
@@ -118,7 +158,7 @@ def noise():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (accuracy, marks, published, speed, large, noise)}
+    parts = {part.__name__: part for part in (accuracy, folds, noise, speed, large, first)}
     for part in sys.argv[1:] or parts:
         parts[part]()
         print()

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -85,11 +86,20 @@ def shell(
 
     ``factors`` has a number for each of `directions`, by which the value there is multiplied.
     """
+    pixels, shares = _shell_pixels(radius, tuple(steps))
+    shape = 2 * np.array(half_widths(radius, steps)) + 1
+    return np.bincount(pixels.ravel(), (shares * factors).ravel(), shape.prod()).reshape(shape)
+
+
+@lru_cache(2)
+def _shell_pixels(
+    radius: float, steps: tuple[float, ...]
+) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
+    """Give the kernel's pixels around each of `directions`, and their shares of the average."""
     vectors, weights = directions(len(steps), radius / min(steps))
     half = np.array(half_widths(radius, steps))
     below, rest = np.divmod(radius * vectors.T / steps + half, 1)
-    kernel = np.zeros(2 * half + 1)
-    for corner in np.ndindex((2,) * len(steps)):
-        shares = np.where(corner, rest, 1 - rest).prod(axis=1)
-        np.add.at(kernel, tuple((below.astype(int) + corner).T), shares * weights * factors)
-    return kernel
+    corners = np.array(list(np.ndindex((2,) * len(steps))))[:, None]
+    places = np.moveaxis(below.astype(int) + corners, -1, 0)
+    shares = np.where(corners, rest, 1 - rest).prod(axis=-1) * weights
+    return np.ravel_multi_index(tuple(places), 2 * half + 1), shares

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,12 @@ def thinned(array: NDArray[Any], most: int = 100_000) -> NDArray[Any]:
     """Give a flat sample that is enough for a statistic, the same for all arrays of a size."""
     if array.size <= most:
         return array.ravel()
-    return array.reshape(-1)[np.random.default_rng(0).integers(array.size, size=most)]
+    return array.reshape(-1)[_random_places(array.size, most)]
+
+
+@lru_cache(4)
+def _random_places(size: int, count: int) -> NDArray[np.int64]:
+    return np.sort(np.random.default_rng(0).integers(size, size=count))
 
 
 def mean_square(array: NDArray[np.float32]) -> float:

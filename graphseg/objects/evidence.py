@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from .fragments import Columns, Fragments, Tally, axes_of, ball_volume
 
 # Log odds for each unit of evidence. They are a logistic regression's, on fluorescent, stained and
-# synthetic nuclei together; that of a stack was chosen apart, on embryos.
+# synthetic nuclei together.
 JOIN_WEIGHTS = {
     "bias": 0.5,
     "neck": -2.7,
@@ -22,7 +22,6 @@ JOIN_WEIGHTS = {
     "unlike": -1.3,
     "usual_misfit": 12.5,
     "usual_stretch": 4.2,
-    "in_a_stack": -0.5,
 }
 KEEP_WEIGHTS = {
     "bias": 10.2,
@@ -101,8 +100,6 @@ def seam_evidence(fragments: Fragments, usual: Usual) -> Columns:
         "unlike": np.abs(_log_height(one) - _log_height(other)),
         "usual_misfit": usual.misfit * ones,
         "usual_stretch": usual.stretch * ones,
-        # A microscope blurs necks along z.
-        "in_a_stack": (ndim == 3) * ones,
     }
 
 

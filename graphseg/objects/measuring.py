@@ -1,6 +1,7 @@
 """Measure every object of a label image, in one pass over it."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ..core.checks import as_integer_array, check_shape
 from ..core.image import Image, ImageLike, as_image
-from ..core.jit import inline, kernel
+from ..core.jit import lean_inline, lean_kernel
 from ..core.overlap import overlaps, ranks
 from ..features.relief import neighbours_in
 from .fragments import ball_volume
@@ -96,10 +97,10 @@ def _geometry(
     ndim = rows.ndim
     lengths = np.array(spacing or (1.0,) * ndim)
     padded = np.pad(rows, 1, constant_values=_OUTSIDE)
-    offsets, jumps = neighbours_in(padded)
+    jumps = neighbours_in(padded)[1]
     strides = np.array(padded.strides) // padded.itemsize
     sums, touches = np.zeros((n_objects, 2 + ndim)), np.zeros(n_objects, bool)
-    areas = _crossing_areas(offsets * lengths) * lengths.prod()
+    areas = _crossing_areas(tuple(lengths)) * lengths.prod()
     _tally(padded.ravel(), strides, jumps, areas, sums, touches)
     pixels, surface = sums[:, 0], sums[:, 1]
     volume = pixels * lengths.prod()
@@ -115,14 +116,16 @@ def _geometry(
     }, touches
 
 
-def _crossing_areas(vectors: NDArray[np.float64]) -> NDArray[np.float64]:
+@lru_cache(16)
+def _crossing_areas(spacing: tuple[float, ...]) -> NDArray[np.float64]:
     """Give the surface, per unit of pixel volume, that a step out of an object stands for.
 
     By the Cauchy-Crofton formula, a surface is measured by how often lines cross it. Each
     direction speaks for those that lie nearer to it than to any other. Counting pixel faces
     instead would make a ball's surface half as large again as it is.
     """
-    ndim = vectors.shape[1]
+    ndim = len(spacing)
+    vectors = neighbours_in(np.empty((3,) * ndim))[0] * spacing
     lengths = np.linalg.norm(vectors, axis=1)
     lattice = np.indices((24,) * ndim).reshape(ndim, -1).T - 11.5
     nearness = lattice[np.linalg.norm(lattice, axis=1) <= 12] @ (vectors.T / lengths)
@@ -132,7 +135,7 @@ def _crossing_areas(vectors: NDArray[np.float64]) -> NDArray[np.float64]:
     return 2 * shares / (mean_cosine * lengths)
 
 
-@kernel
+@lean_kernel
 def _tally(
     rows: NDArray[np.int32],
     strides: NDArray[np.int64],
@@ -148,20 +151,22 @@ def _tally(
             continue
         sums[row, 0] += 1
         sums[row, 1] += _exposed_area(rows, pixel, jumps, areas)
-        rest = pixel
-        for axis, stride in enumerate(strides):
-            sums[row, 2 + axis] += rest // stride
-            rest %= stride
+        rest = np.uintp(pixel)
+        for axis in range(len(strides)):
+            stride = strides[axis]
+            place = rest // np.uintp(stride)
+            sums[row, 2 + axis] += place
+            rest -= place * np.uintp(stride)
             touches[row] |= min(rows[pixel - stride], rows[pixel + stride]) == _OUTSIDE
 
 
-@inline
+@lean_inline
 def _exposed_area(
     rows: NDArray[np.int32], pixel: int, jumps: NDArray[np.int64], areas: NDArray[np.float64]
 ) -> float:
     area = 0.0
     for direction in range(jumps.size):
-        if rows[pixel + jumps[direction]] != rows[pixel]:
+        if rows[np.uintp(pixel + jumps[direction])] != rows[pixel]:
             area += areas[direction]
     return area
 
@@ -169,10 +174,10 @@ def _exposed_area(
 def _intensities(
     rows: NDArray[np.int32], pixels: NDArray[np.int64], image: Image
 ) -> dict[str, NDArray[Any]]:
-    counted = rows >= 0
-    row = rows[counted]
+    counted = np.flatnonzero(rows >= 0)
+    row = rows.ravel()[counted].astype(np.intp)
     columns = {}
-    for channel, values in enumerate(image.data.reshape(*image.shape, -1)[counted].T):
+    for channel, values in enumerate(image.data.reshape(rows.size, -1).take(counted, axis=0).T):
         suffix = f"_{channel}" if image.n_channels > 1 else ""
         mean = np.bincount(row, values) / pixels
         columns[f"intensity{suffix}"] = mean

@@ -54,3 +54,8 @@ def test_mistakes_get_a_message(evaluate):
     ]:
         assert result.exit_code != 0
         assert words in result.stderr
+
+
+def test_numbered_objects_scored_as_classes_get_a_hint(evaluate):
+    assert "--instances" in evaluate([[0, 1, 0, 2, 3]], [[0, 2, 0, 3, 1]]).stdout
+    assert "--instances" not in evaluate([[0, 1, 0, 2, 2]], [[0, 1, 1, 2, 2]]).stdout
