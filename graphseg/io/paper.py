@@ -18,6 +18,8 @@ _ROUNDING = 8
 # Wider than the soft edges of a stroke.
 _BLOCK = 8
 _MANY_SHADES = 12
+# How editors turn red, green and blue into gray.
+_LUMA = np.float32([0.299, 0.587, 0.114])
 # The fewest pixels that count as a stroke.
 _LEAST_STROKE = 8
 
@@ -146,6 +148,7 @@ def _has_gray_paint(levels: NDArray[Any], gray: NDArray[np.bool_], under: Image 
     places = np.random.default_rng(0).choice(places, min(len(places), 2**18), replace=False)
     values = under.values.reshape(-1, under.n_channels)[places]
     guides = [values.mean(axis=1), *(values.T if under.n_channels > 1 else ())]
+    guides += [values @ _LUMA] if under.rgb else []
     strays = min((_strays(levels.flat[places], guide) for guide in guides), key=len)
     return bool(np.bincount(strays, minlength=1).max() >= max(_LEAST_STROKE, 0.1 * len(strays)))
 
