@@ -43,6 +43,11 @@ def mean_and_error(values, digits=3):
     return f"{np.mean(values):.{digits}f} ± {error:.{digits}f}"
 
 
+def figure(value):
+    """Give three digits at most, with no exponent."""
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}" if value >= 1 else f"{value:.2g}"
+
+
 def print_header(*columns):
     """Begin a Markdown table."""
     print_row(*columns)

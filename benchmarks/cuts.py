@@ -1,6 +1,6 @@
 """Binary cuts on grids, beside PyMaxflow and bkgco: python -m benchmarks.cuts [SET]
 
-SET is "tuning" (what the solver was tuned on), "unseen" (the default), "large" or "memory".
+SET is "tuning" (what the solver was tuned on), "unseen" (the default) or "memory".
 """
 
 import sys
@@ -15,7 +15,7 @@ from skimage import color, data, filters, transform, util
 
 import graphseg as gs
 
-from .common import geometric_mean, print_header, print_row, race
+from .common import figure, geometric_mean, print_header, print_row, race
 
 # Image, neighbours, noise, strength, whether it follows contrast, and the type of the costs.
 SETS = {
@@ -46,8 +46,6 @@ SETS = {
         ("blobs 128", 6, 0.5, 1, True, np.float32),
         ("blobs 48", 6, 2.0, 3, False, np.float64),
         ("blobs 56", 26, 0.7, 1, False, np.int32),
-    ],
-    "large": [
         ("retina 4096", 4, 0.1, 2, True, np.float32),
         ("blobs 256", 6, 0.5, 1, False, np.int32),
     ],
@@ -150,22 +148,32 @@ def describe(shape, name, neighbours, noise, strength, contrast, dtype):
 
 def compare_speed(cases):
     print_header("case", "PyMaxflow, ms", "bkgco, ms", "1 thread, ms", "all, ms", "ratio")
-    ratios = []
+    ratios, large = [], []
     for case in cases:
         (costs, strength), neighbours = make_case(*case), case[1]
         ours = partial(by_graphseg, threads=1), by_graphseg
         solvers = enumerate((by_pymaxflow, by_bkgco, *ours))
         by_graphseg(costs, strength, neighbours)  # Compile.
         runs = {i: partial(solve, costs, strength, neighbours) for i, solve in solvers}
-        best = race(runs, repeats=3 if costs.ndim == 3 and costs.size < 10**7 else 2)
+        best = race(runs, repeats=9 if costs.size < 200_000 else 3 if costs.size < 10**7 else 2)
         seconds, answers = zip(*best.values(), strict=True)
         network = gs.MarkovNetwork.from_arrays(costs, strength=strength, connectivity=neighbours)
         energies = [network.energy(labels) for labels in answers]
         assert np.allclose(energies, energies[0], rtol=1e-9), energies
         ratios.append(min(seconds[:2]) / seconds[-1])
-        times = (f"{1000 * value:,.1f}" for value in seconds)
+        large.append(costs.ndim == 4 or costs[..., 0].size >= 512**2)
+        times = (figure(1000 * value) for value in seconds)
         print_row(describe(costs.shape[:-1], *case), *times, f"{ratios[-1]:.1f}×")
-    print(f"\nGeometric mean {geometric_mean(ratios):.1f}×, least {min(ratios):.1f}×")
+    print(f"\nOver all cases, {describe_ratios(ratios)}.")
+    print(f"Over volumes, and images of 512² or more, {describe_ratios(np.array(ratios)[large])}.")
+
+
+def describe_ratios(ratios):
+    error = np.std(np.log(ratios), ddof=1) / np.sqrt(len(ratios))
+    mean = geometric_mean(ratios)
+    return (
+        f"the geometric mean is {mean:.1f} ± {mean * error:.1f}× and the least {min(ratios):.1f}×"
+    )
 
 
 def measure_memory():

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..common import print_header, print_row, timed
+from ..common import figure, print_header, print_row, timed
 from .memory import with_peak
 
 # Small, usual, and ten times the usual.
@@ -39,11 +39,6 @@ def best_seconds(work, least_runs, patience=0.1):
     while len(times) < least_runs or sum(times) < patience:
         times.append(timed(work)[0])
     return min(times)
-
-
-def figure(value):
-    """Give three digits at most, with no exponent."""
-    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}" if value >= 1 else f"{value:.2g}"
 
 
 def against_peer(row, jobs, seconds):

@@ -38,6 +38,13 @@ def infer(network: Any, engine: str | Engine = "auto", **options: Any) -> Result
     return chosen.run(network) if isinstance(chosen, BaseEngine) else _run_own(chosen, network)
 
 
+def infer_with_hints(network: MarkovNetwork, engine: str | Engine, **hints: Any) -> Result:
+    """Do as `infer`, but leave out each option that is None, or that the engine does not have."""
+    known = engine_options(engine_class(engine) if isinstance(engine, str) else engine)
+    options = {name: hint for name, hint in hints.items() if hint is not None and name in known}
+    return infer(network, engine, **options)
+
+
 def _run_own(engine: Engine, network: MarkovNetwork) -> Result:
     """Run a user's engine, and fill in the bookkeeping that its result leaves out."""
     if not engine.supports(network):

@@ -8,10 +8,9 @@ from ...core.threads import each
 from ...network.grid import Grid
 from ...network.rows import grid_rows
 from ..kernels.flow import Flow
-from ..kernels.maxflow import SOURCE
 from ..kernels.rounding import fill_excess, fill_room
 from ..monitor import Monitor
-from .grid_solver import GridSolver, on_grid
+from .grid_solver import GridSolver
 from .problem import CutProblem
 from .rounding import NARROW, Rounding
 
@@ -23,8 +22,8 @@ class GridCut:
         self, grid: Grid, problem: CutProblem, rounding: Rounding, monitor: Monitor
     ) -> None:
         solver = GridSolver(grid, np.int32 if rounding.bits == NARROW else np.int64, monitor)
-        (flow,), costs = solver.new_flows(1, np.empty), read_only(problem.costs.reshape(-1))
-        self._grid, self._rounding, self._solver, self._flow = grid, rounding, solver, flow
+        flow, costs = solver.flow, read_only(problem.costs.reshape(-1))
+        self._grid, self._rounding, self._solver = grid, rounding, solver
 
         def fill(index: int) -> None:
             slab = solver.slabs[index]
@@ -39,16 +38,16 @@ class GridCut:
 
     def minimum(self) -> NDArray[np.int32] | None:
         """Give the minimum with the fewest 1s."""
-        return self._labels() if self._solver.saturate(self._flow) else None
+        return self._labels() if self._solver.saturate() else None
 
     def with_ones(self, nodes: NDArray[np.bool_]) -> NDArray[np.int32] | None:
         """Go on from `minimum`, with these nodes, which were held at 0, held at 1 instead."""
         held = int(self._rounding.node_limit * self._rounding.scale)
-        self._flow.excess[nodes.ravel()] += 2 * held
-        return self._labels() if self._solver.top_up(self._flow) else None
+        self._solver.flow.excess[nodes.ravel()] += 2 * held
+        return self._labels() if self._solver.saturate(nearly_full=True) else None
 
     def _labels(self) -> NDArray[np.int32]:
-        ones, mask = self._solver.sides.reshape(self._grid.shape) == SOURCE, self._grid.mask
+        ones, mask = self._solver.ones.reshape(self._grid.shape), self._grid.mask
         return (
             ones.astype(np.int32)
             if mask is None
@@ -66,4 +65,4 @@ def _fill_block(
         room, capacity = flow.room[2 * block + end], read_only(blocks[block].ravel())
         fill_room(room, capacity, factor, rounding.edge_limit, rounding.scale, tails[end], rows)
         if exists is not None:
-            on_grid(grid, room)[grid.ends[block][end]] *= exists
+            room[: flow.excess.size].reshape(grid.shape)[grid.ends[block][end]] *= exists

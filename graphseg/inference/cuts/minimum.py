@@ -34,11 +34,6 @@ class Cut(NamedTuple):
     doubt: float
     flow: GridCut | None = None
 
-    @property
-    def ones(self) -> NDArray[np.bool_]:
-        """The nodes that take label 1."""
-        return self.labels == 1
-
 
 def minimum_cut(flat: FlatNetwork, backend: str, monitor: Monitor) -> Cut | None:
     """Minimise a submodular network with two labels. Give ``None`` if time runs out.

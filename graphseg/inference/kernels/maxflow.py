@@ -89,29 +89,20 @@ def sprout(flow: Flow, forest: Forest, state: State, direction: int) -> None:
 
 
 @lean_kernel
-def wake(flow: Flow, forest: Forest, state: State, first: int, last: int, sides: int) -> None:
-    """Activate the nodes of ``first:last`` whose trees can grow, if their side is in ``sides``."""
+def wake(flow: Flow, forest: Forest, state: State, first: int, last: int) -> None:
+    """Activate the nodes of ``first:last`` whose trees can grow."""
     for start in range(first, last, 256):
         stop, marked = min(start + 256, last), False
-        if _union(forest.side[start:stop]) & sides:
-            for direction in range(flow.steps.size):
-                marked |= _mark_growing(flow, forest, state, start, stop, direction, sides)
+        for direction in range(flow.steps.size):
+            marked |= _mark_growing(flow, forest, state, start, stop, direction)
         for node in range(uintp(start), uintp(stop if marked else start)):
             if forest.is_active[node]:
                 _enqueue(forest, state, node)
 
 
 @lean_inline
-def _union(sides: NDArray[np.uint8]) -> np.uint8:
-    union = np.uint8(0)
-    for i in range(sides.size):
-        union = np.uint8(union | sides[i])
-    return union
-
-
-@lean_inline
 def _mark_growing(
-    flow: Flow, forest: Forest, state: State, start: int, stop: int, direction: Int, sides: int
+    flow: Flow, forest: Forest, state: State, start: int, stop: int, direction: Int
 ) -> bool:
     step = flow.steps[direction]
     low, high = max(start, state[FIRST] - step), min(stop, state[LAST] - step)
@@ -122,11 +113,11 @@ def _mark_growing(
     if not differences:  # Then the room, which is most of the memory, need not be read.
         return False
     out, back = flow.room[direction, low:], flow.room[direction ^ 1, low + step :]
-    sinks_too, thin = sides & SINK != 0, out.dtype.type(state[THIN])
+    thin = out.dtype.type(state[THIN])
     for i in range(high - low):
         spreads = (here[i] == SOURCE) & (there[i] != SOURCE) & (out[i] > thin)
         draws = (here[i] == SINK) & (there[i] == FREE) & (back[i] > thin)
-        marks[i] |= spreads | (draws & sinks_too)
+        marks[i] |= spreads | draws
     return True
 
 
