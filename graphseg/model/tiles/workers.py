@@ -7,9 +7,6 @@ from dataclasses import dataclass
 from functools import partial
 from threading import Lock
 from typing import Any
-from uuid import uuid4
-
-import dask
 
 from ...core.errors import InputError
 from ...core.extras import require
@@ -30,23 +27,18 @@ class Workers:
         self, work: Callable[[Any, Any], Any], shared: Any, items: Sequence[Any], description: str
     ) -> list[Any]:
         """Give ``work(shared, item)`` for each item. A task that is lost is run again."""
-        if self.client is None:
-            return _on_threads(partial(_on_one_thread, work, shared), items, description)
-        # As a task, what is shared travels once, and can be made again if its worker dies.
-        common = dask.delayed(_Sealed(shared).open, name=f"shared-{uuid4().hex}")()
-        # Dask goes by the names, and tiles that are done in order share what was read for them.
-        names = [f"{common.key}-{place:08}" for place in range(len(items))]
-        task = dask.delayed(_on_one_thread)
-        tasks = [task(work, common, i, dask_key_name=n) for i, n in zip(items, names, strict=True)]
-        with self.client.as_current():
-            return self._on_cluster(tasks, description)
-
-    def _on_cluster(self, tasks: list[Any], description: str) -> list[Any]:
+        if self.client is None or not items:
+            return _on_threads(
+                partial(_on_one_thread, work=work, shared=shared), items, description
+            )
         from distributed import KilledWorker, as_completed
 
-        futures = self.client.compute(tasks)
+        # As a task, what is shared travels once, and can be made again if its worker dies.
+        common = self.client.submit(_Sealed(shared).open, pure=False)
+        # These start in their order, so that neighbours share the chunks read for them.
+        futures = self.client.map(_on_one_thread, items, work=work, shared=common, pure=False)
         try:
-            for future in track(as_completed(futures), description, len(futures)):
+            for future in track(as_completed(futures, self.client.loop), description, len(items)):
                 if future.status != "finished":
                     future.result()
             return self.client.gather(futures)
@@ -104,6 +96,6 @@ def _on_threads(work: Callable[[Any], Any], items: Sequence[Any], description: s
     return each(ticking, items)
 
 
-def _on_one_thread(work: Callable[[Any, Any], Any], shared: Any, item: Any) -> Any:
+def _on_one_thread(item: Any, work: Callable[[Any, Any], Any], shared: Any) -> Any:
     with limit_threads(1), show_progress(False):
         return work(shared, item)
