@@ -35,9 +35,9 @@ def image_costs(name, noise):
     return (gray[..., None] - means) ** 2 / (2 * 0.1**2)
 
 
-def cvxpy_bound(costs, strength, solver):
+def cvxpy_bound(costs, strength, solver="HIGHS"):
     first, second = gs.Grid(costs.shape[:2]).edges.T
-    shares = cvxpy.Variable((SIDE**2, N_LABELS), nonneg=True)
+    shares = cvxpy.Variable((costs[..., 0].size, costs.shape[-1]), nonneg=True)
     energy = cvxpy.sum(cvxpy.multiply(costs.reshape(shares.shape), shares))
     energy += strength / 2 * cvxpy.sum(cvxpy.abs(shares[first] - shares[second]))
     return cvxpy.Problem(cvxpy.Minimize(energy), [cvxpy.sum(shares, axis=1) == 1]).solve(solver)
@@ -67,7 +67,9 @@ def main():
     solvers = ["HIGHS", "CLARABEL"] if "--clarabel" in sys.argv else ["HIGHS"]
     print_header("case", "cvxpy, s", "trws, s", "ratio", "bound below cvxpy's", "ilp, s")
     ratios = [compare(*case, solvers) for case in CASES]
-    print(f"\nGeometric mean {geometric_mean(ratios):.0f}×")
+    print(
+        f"\nThe geometric mean is {geometric_mean(ratios):.0f}×, and the least {min(ratios):.0f}×."
+    )
 
 
 if __name__ == "__main__":

@@ -24,7 +24,7 @@ def forms(path):
 def main():
     rng = np.random.default_rng(0)
     seconds, _ = timed(gs.MarkovNetwork.from_arrays([[0, 1]]).to_pgmpy)
-    print(f"Importing pgmpy, once: {seconds:.1f} s\n")
+    print(f"Importing pgmpy takes a further {seconds:.1f} s, once.\n")
     print_header("form", "labels", "to, s", "from, s", "relative error in energy")
     for n_labels in (2, 8):
         strength = [rng.random((99, 100)), rng.random((100, 99))]

@@ -88,7 +88,7 @@ def compare(name, costs, strength, peer):
             "all": lambda: gibbs(costs, strength, LONG),
             "short": lambda: gibbs(costs, strength, SHORT),
         },
-        repeats=2,
+        repeats=2 if costs.size > 2e6 else 4,
     )
     n_nodes = costs[..., 0].size
     seconds = np.array([seconds for seconds, _ in best.values()])
@@ -98,7 +98,7 @@ def compare(name, costs, strength, peer):
     cells = (f"{rate / 1e6:.0f} ({rate / rates[0]:.1f}×)" for rate in rates[1:])
     energies = f"{theirs / n_nodes:.3f}, {ours / n_nodes:.3f}"
     print_row(name, f"{rates[0] / 1e6:.0f}", *cells, energies)
-    return rates[2]
+    return rates
 
 
 def pgmpy_rate(costs, strength, sweeps=500):
@@ -110,22 +110,40 @@ def pgmpy_rate(costs, strength, sweeps=500):
     return 6 * sweeps / timed(lambda: list(sampler.generate_sample(size=sweeps, seed=0)))[0]
 
 
+def graph_nanoseconds(costs, engine, sweeps=100):
+    """Give the time of an update on the same grid, held as a list of edges."""
+    edges = gs.Grid(costs.shape[:2]).edges
+    network = gs.MarkovNetwork.from_arrays(costs.reshape(-1, costs.shape[-1]), edges=edges)
+    best = race({engine: lambda: gs.infer(network, engine, sweeps=sweeps, burn_in=0)}, repeats=2)
+    return 1e9 * best[engine][0] / (sweeps * network.graph.n_nodes)
+
+
 def main():
-    print("Millions of updates a second, from arrays to the answer.\n")
     print_header("case", "NumPy", "1 thread", "all threads", "short run", "energy a node")
     images = {"camera 512²": data.camera(), "coffee 400×600": data.coffee()}
     images["retina 1411²"] = data.retina()
-    rates = [
+    potts = [
         compare(f"{name}, K = 4", image_costs(image), 1.0, numpy_potts)
         for name, image in images.items()
     ]
-    for side in (128, 512, 2048):
+    ising = [
         compare(f"Ising {side}²", np.zeros((side, side, 2), np.float32), 0.8, numpy_ising)
+        for side in (128, 512, 2048)
+    ]
+    print()
+    for name, rates in {"K = 4": potts, "Ising": ising}.items():
+        _, _, long, short = np.min([row / row[0] for row in rates], axis=0)
+        print(f"The least ratio for {name} is {long:.1f}×, and {short:.1f}× in a short run.")
     costs = image_costs(data.camera())
     plain = 512**2 * 20 / timed(lambda: plain_numpy_potts(costs, 1.0, 20))[0]
     print()
-    for name, rate in {"Plain NumPy": plain, "pgmpy": pgmpy_rate(costs, 1.0)}.items():
-        print(f"{name} on camera: {rate:,.0f} updates a second, {rates[0] / rate:,.0f}× slower.")
+    for name, rate in {"plain NumPy": plain, "pgmpy": pgmpy_rate(costs, 1.0)}.items():
+        print(f"On camera, {name} makes {rate:,.0f} a second: {potts[0][2] / rate:,.0f}× fewer.")
+    samplers = "gibbs", "metropolis", "swendsen-wang"
+    times = (f"{graph_nanoseconds(costs[::2, ::2], name):.0f} ns for `{name}`" for name in samplers)
+    print(
+        f"\nOn a general graph with K = 4 and four neighbours, an update takes {', '.join(times)}."
+    )
 
 
 if __name__ == "__main__":

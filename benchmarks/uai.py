@@ -18,7 +18,7 @@ from .common import data_folder, mean_and_error, print_header, print_row
 
 # The listed energies have six decimals.
 LISTED_TO = 1e-5
-MAP_SECONDS = 2
+MAP_SECONDS = 1
 
 
 def instances():
@@ -44,15 +44,20 @@ def check_bounds(name, result, best):
 
 
 def report_auto():
-    print_header("network", "above the best known", "gap to the bound", "status", "s")
+    print_header("family", "best known energy", "proved here", "longest, s")
     found = []
-    for name, network, best, proved in instances():
-        result = gs.infer(network, time_limit=10)
-        check_bounds(name, result, best)
-        found += [result.energy < best + LISTED_TO] * proved
-        above = round(result.energy - best, 3) + 0.0
-        print_row(name, above, f"{result.gap:.3f}", result.status, f"{result.seconds:.2f}")
-    print(f"\nThe proved optimum was found on {sum(found)} of {len(found)}.")
+    for title, family in families().items():
+        results = [gs.infer(network, time_limit=10) for _, network, *_ in family]
+        reached = 0
+        for (name, _, best, proved), result in zip(family, results, strict=True):
+            check_bounds(name, result, best)
+            reached += result.energy < best + LISTED_TO
+            found += [result.energy < best + LISTED_TO] * proved
+        optimal = sum(result.status == "optimal" for result in results)
+        longest = f"{max(result.seconds for result in results):.2f}"
+        print_row(title, f"{reached}/{len(family)}", f"{optimal}/{len(family)}", longest)
+    print(f"\nThe optimum was found on {sum(found)} of the {len(found)} where one is known.")
+    print("No bound exceeded a known energy.")
 
 
 def map_cell(engine, family):

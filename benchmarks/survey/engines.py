@@ -1,6 +1,6 @@
 """The engines that bound, sum and sample; comparing them; and exchanging networks."""
 
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -8,6 +8,7 @@ import numpy as np
 
 import graphseg as gs
 
+from ..bounds import cvxpy_bound
 from ..sampling import numpy_potts
 from . import inputs
 from .memory import command
@@ -86,19 +87,32 @@ def rows(engine, kinds, shapes=None, **options):
     ]
 
 
-def beside_numpy(shape):
-    job = call(partial(gs.infer, engine="gibbs", **SAMPLING), grid)(shape)
-    return Job(job.work, peer=partial(numpy_potts, job.data, 0.5, SWEEPS))
+def beside(engine, peer, **options):
+    """Give what prepares a row of four labels, where ``peer(costs)`` prepares the peer's work."""
+
+    def prepare(shape):
+        job = call(partial(gs.infer, engine=engine, **options), grid)(shape)
+        return Job(job.work, peer=peer(job.data))
+
+    return prepare
 
 
-def path_for(shape):
-    return Path(_FOLDER.name, f"{shape[0]}.uai")
+def by_numpy(costs):
+    return partial(numpy_potts, costs, 0.5, SWEEPS)
 
 
-def pgmpy_writes(network, path):
-    from pgmpy.readwrite import UAIWriter
+def by_cvxpy(costs):
+    return partial(cvxpy_bound, costs, 0.5)
 
-    return partial(lambda model: UAIWriter(model).write(path), network.to_pgmpy())
+
+def by_pgmpy(costs):
+    """It is asked for one node's marginals, where ``exact`` gives all, and the best labels."""
+    from pgmpy.inference import VariableElimination
+
+    model = cache(Network.from_arrays(costs - 3, strength=0.5).to_pgmpy)
+    return lambda: VariableElimination(model()).query(
+        ["x0_0"], None, "MinFill", show_progress=False
+    )
 
 
 def exported(shape, export, restore):
@@ -107,7 +121,7 @@ def exported(shape, export, restore):
 
 
 def as_file(network):
-    gs.write_uai(network, path := path_for(network.graph.shape))
+    gs.write_uai(network, path := Path(_FOLDER.name, f"{network.graph.n_nodes}.uai"))
     return path
 
 
@@ -123,12 +137,12 @@ def solve(path):
 
 
 SAMPLING = {"sweeps": SWEEPS, "burn_in": 0}
-STRIPS = (4, 4), (100, 5), (1000, 5)
+STRIPS = (4, 4), (40, 5), (400, 5)
 PROGRAMS = (4, 4), (16, 16), (51, 50)
 Network = gs.MarkovNetwork
 
 ROWS = [
-    Row("`gibbs`: K=4", beside_numpy, IMAGES, peer="NumPy"),
+    Row("`gibbs`: K=4", beside("gibbs", by_numpy, **SAMPLING), IMAGES, peer="NumPy"),
     *rows("gibbs", [*COMMON[1:], "a strength on each edge", "any table, K=8"], **SAMPLING),
     *rows("metropolis", ["K=4", "K=64", "general graph"], **SAMPLING),
     *rows("swendsen-wang", ["K=4", "K=64", "general graph"], **SAMPLING),
@@ -137,8 +151,9 @@ ROWS = [
     *rows("bp", ["K=4"]),
     *rows("bp", [*COMMON, "truncated squares, K=16"], task="mar"),
     *rows("meanfield", [*COMMON, "truncated squares, K=16"]),
-    *rows("exact", ["K=4"], STRIPS),
-    *rows("lp", ["K=4", "general graph"], PROGRAMS),
+    Row("`exact`: K=4", beside("exact", by_pgmpy), STRIPS, peer="pgmpy"),
+    Row("`lp`: K=4", beside("lp", by_cvxpy), PROGRAMS, peer="cvxpy"),
+    *rows("lp", ["general graph"], PROGRAMS),
     *rows("ilp", ["K=4", "general graph"], CROPS),
     *rows("auto", ["K=4", "general graph", "any table, K=8"]),
     *rows("auto", ["K=4"], task="mar"),

@@ -105,6 +105,6 @@ class BP(IterativeEngine):
 def _edge_marginals(sums: Messages, beliefs: NDArray[np.float64]) -> NDArray[np.float64]:
     flat = sums.network.flat
     tables = flat.pairs.as_tables().tables[0]
-    rest = beliefs[flat.graph.edges] - sums.as_costs()[1].reshape(-1, 2, flat.n_labels)
+    rest = beliefs[flat.graph.edges] - sums.as_costs().reshape(-1, 2, flat.n_labels)
     joint = tables + rest[:, 0, :, None] + rest[:, 1, None, :]
     return probabilities(joint.reshape(-1, flat.n_labels**2)).reshape(tables.shape)

@@ -11,10 +11,11 @@ from ..core.limits import check_memory
 from ..network.costs import finite_part
 from ..network.edge_costs import LabelRewards, SharedTable
 from ..network.flat import FlatNetwork
-from .eliminating.elimination import Buckets, OutOfTime
+from .eliminating.elimination import Buckets
 from .eliminating.ordering import Plan, best_plan
 from .engine import BaseEngine, Solution
 from .monitor import Monitor
+from .stage import OutOfTime
 
 MAX_NODES = 200_000
 

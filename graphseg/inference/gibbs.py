@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from ..network.flat import FlatNetwork
 from .kernels.single_site import gibbs_sweeps, metropolis_sweeps
-from .sampling.grid_moves import GridMoves, grid_rewards
-from .sampling.moves import Moves, SingleSiteMoves
+from .sampling.grid_sweeper import GridSweeper, grid_rewards
 from .sampling.sampler import Sampler
+from .sampling.sweeper import SingleSiteSweeper, Sweeper
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -15,9 +15,11 @@ class Gibbs(Sampler):
 
     name = "gibbs"
 
-    def moves(self, flat: FlatNetwork) -> Moves:
+    def sweeper(self, flat: FlatNetwork) -> Sweeper:
         rewards = grid_rewards(flat)
-        return SingleSiteMoves(flat, gibbs_sweeps) if rewards is None else GridMoves(flat, rewards)
+        return (
+            SingleSiteSweeper(flat, gibbs_sweeps) if rewards is None else GridSweeper(flat, rewards)
+        )
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -26,5 +28,5 @@ class Metropolis(Sampler):
 
     name = "metropolis"
 
-    def moves(self, flat: FlatNetwork) -> Moves:
-        return SingleSiteMoves(flat, metropolis_sweeps)
+    def sweeper(self, flat: FlatNetwork) -> Sweeper:
+        return SingleSiteSweeper(flat, metropolis_sweeps)

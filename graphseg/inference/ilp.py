@@ -6,9 +6,9 @@ from ..network.flat import FlatNetwork
 from .bounding.effort import Effort
 from .bounding.incumbent import Incumbent
 from .bounding.linked import LinkedNetwork
-from .bounding.stage import Stage
 from .engine import BaseEngine, Solution
 from .monitor import Monitor
+from .stage import Stage
 from .trws import DualAscent
 
 # Setting up a program cannot be interrupted, so none is begun that has more pairs of labels.

@@ -11,10 +11,10 @@ from ..network.flat import FlatNetwork
 from .bounding.background import wait_for
 from .bounding.incumbent import Incumbent
 from .bounding.linked import LinkedNetwork
-from .bounding.stage import Stage
 from .engine import BaseEngine, Solution
 from .icm import ICM
 from .monitor import Monitor
+from .stage import Stage
 
 if TYPE_CHECKING:
     from .bounding.relaxation import Relaxation

@@ -11,13 +11,13 @@ from ..network.flat import FlatNetwork
 from .bounding.incumbent import Incumbent
 from .bounding.linked import LinkedNetwork
 from .bounding.rows import probabilities
-from .bounding.stage import Stage
 from .engine import TASKS, Solution
 from .iterative import IterativeEngine
 from .kernels.links import AGREEMENT
 from .kernels.meanfield import free_energy, sweep
 from .monitor import Monitor
 from .result import Status
+from .stage import Stage
 from .trws import DualAscent
 
 

@@ -13,8 +13,8 @@ from ..network.terms import sum_by_bin
 from .kernels.adjacency import strength_and_tables
 from .kernels.clusters import Bonds, cluster_sweeps
 from .kernels.single_site import Batch
-from .sampling.moves import GraphMoves, Moves
 from .sampling.sampler import Sampler
+from .sampling.sweeper import GraphSweeper, Sweeper
 from .sampling.ties import off_diagonal
 
 _ROUNDING = 1e-12
@@ -37,8 +37,8 @@ class SwendsenWang(Sampler):
             "or any submodular costs on two labels), but some of these edges do otherwise"
         )
 
-    def moves(self, flat: FlatNetwork) -> Moves:
-        return _ClusterMoves(flat)
+    def sweeper(self, flat: FlatNetwork) -> Sweeper:
+        return _ClusterSweeper(flat)
 
 
 class _Parts(NamedTuple):
@@ -89,7 +89,7 @@ def _is_associative(flat: FlatNetwork, block: int) -> bool:
     return bool(parts.fits.all() and (parts.rewards >= 0).all())
 
 
-class _ClusterMoves(GraphMoves):
+class _ClusterSweeper(GraphSweeper):
     """Sweeps on node costs and rewards for agreeing, into which the edge costs are taken apart."""
 
     def __init__(self, flat: FlatNetwork) -> None:

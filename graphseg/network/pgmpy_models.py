@@ -115,7 +115,7 @@ def _costs_of(factors: Sequence[Any]) -> list[NDArray[np.float64]]:
     tables = [np.asarray(factor.values) for factor in factors]
     values, starts = joined(tables)
     if not (sound := (values >= 0) & (values < np.inf)).all():
-        variables = factors[starts.searchsorted(sound.argmin(), "right") - 1].variables
+        variables = factors[int(starts.searchsorted(sound.argmin(), "right")) - 1].variables
         raise InputError(
             f"The factor over {variables} has a negative, infinite or NaN value. Its "
             "values must be finite and at least 0: probabilities, and not their logarithms."

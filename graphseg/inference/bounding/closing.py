@@ -17,14 +17,13 @@ from scipy.sparse.csgraph import connected_components
 from ...network.edge_costs import EdgeCosts, EdgeTables, LabelRewards, SharedTable
 from ...network.flat import FlatNetwork
 from ...network.graph import Graph
-from ..eliminating.elimination import OutOfTime
 from ..monitor import Monitor
+from ..stage import OutOfTime, Stage
 from ..trws import DualAscent
 from .effort import Effort, eliminate
 from .incumbent import Incumbent
 from .integer import branch_and_cut
 from .slack import Slack
-from .stage import Stage
 
 _ITERATIONS_IN_A_REGION = 200
 

@@ -3,9 +3,10 @@
 import math
 from typing import NamedTuple
 
-from ..eliminating.elimination import Buckets, OutOfTime
+from ..eliminating.elimination import Buckets
 from ..exact import Exact
 from ..monitor import Monitor
+from ..stage import OutOfTime
 from .incumbent import Incumbent
 
 # Planning an elimination takes a noticeable time on more nodes than this.

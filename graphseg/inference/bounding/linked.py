@@ -69,7 +69,7 @@ class LinkedNetwork:
     def at_stake(self) -> NDArray[np.float64]:
         """Give, for each node, the sum of its edges' largest costs."""
         ends = self.flat.graph.edges.ravel()
-        return np.bincount(ends, self.sizes.largest.repeat(2), self.n_nodes)
+        return np.asarray(np.bincount(ends, self.sizes.largest.repeat(2), self.n_nodes), float)
 
     @cached_property
     def has_whole_costs(self) -> bool:

@@ -97,15 +97,14 @@ class Messages:
         """The cost that the last backward sweep took out of the network."""
         return float(self.state.settled.sum())
 
-    def as_costs(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        """Give the nodes' costs, and the messages as costs."""
-        return self.state.costs, self.state.messages
+    def as_costs(self) -> NDArray[np.float64]:
+        """Give the messages as costs."""
+        return self.state.messages
 
     def beliefs(self) -> NDArray[np.float64]:
         """Give each node's costs plus the messages that it receives."""
-        costs, messages = self.as_costs()
-        beliefs = costs.copy()
-        add_messages(self.network.links.adjacency, messages, beliefs)
+        beliefs = self.state.costs.copy()
+        add_messages(self.network.links.adjacency, self.state.messages, beliefs)
         return beliefs
 
 

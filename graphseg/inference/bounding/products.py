@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from ...core.limits import check_memory
 from ..kernels.links import AGREEMENT, POTTS
-from ..kernels.products import Weights, sweep
+from ..kernels.products import Weights, multiply_messages, sweep
 from ..monitor import Monitor
 from .linked import LinkedNetwork
 from .passing import Messages
@@ -46,8 +46,13 @@ class _Products(Messages):
     def decode(self, monitor: Monitor) -> NDArray[np.int32]:
         return self._labels
 
-    def as_costs(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        return self.network.flat.costs, -np.log(self.state.messages)
+    def as_costs(self) -> NDArray[np.float64]:
+        return -np.log(self.state.messages)
+
+    def beliefs(self) -> NDArray[np.float64]:
+        received = np.ones(self.state.costs.shape)
+        multiply_messages(self.network.links.adjacency, self.state.messages, received)
+        return np.subtract(self.network.flat.costs, np.log(received, out=received), out=received)
 
     @property
     def total(self) -> float:

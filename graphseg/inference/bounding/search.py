@@ -15,11 +15,11 @@ from ..gibbs import Gibbs
 from ..icm import ICM
 from ..kernels.links import GENERAL
 from ..monitor import Monitor
+from ..stage import Stage
 from ..swap import Swap
 from ..trws import DualAscent
 from .effort import Effort, eliminate
 from .incumbent import Incumbent
-from .stage import Stage
 
 # Without a time limit, work is counted instead, so that the answer is the same on any machine.
 _MESSAGE_STEPS = 3e9
@@ -149,11 +149,11 @@ class Search:
         return self._stage("gibbs", lambda: self._offer(self._last_state(annealer, share)))
 
     def _last_state(self, annealer: Gibbs, share: float) -> NDArray[np.int32]:
-        moves = annealer.moves(self._best.network.source)
-        chains = annealer.start_chains(moves)
-        for _ in annealer.kept_batches(moves, chains, Stage(self._monitor, share)):
+        sweeper = annealer.sweeper(self._best.network.source)
+        chains = annealer.start_chains(sweeper)
+        for _ in annealer.kept_batches(sweeper, chains, Stage(self._monitor, share)):
             pass
-        return moves.labels(chains[0].states[-1])
+        return sweeper.labels(chains[0].states[-1])
 
     def _close(self, share: float, effort: Effort) -> None:
         def work() -> None:

@@ -4,13 +4,14 @@ import numpy as np
 
 from ...core.limits import check_memory
 from ...network.costs import finite_part
-from ..eliminating.elimination import OutOfTime
 from ..kernels.links import GENERAL
 from ..kernels.passing import BACKWARD, FORWARD
 from ..kernels.slack import edge_slack
 from ..monitor import Monitor
+from ..stage import check_time
 from ..trws import DualAscent
 from .passing import Messages
+from .rows import least_of_rows
 
 # Parts of a node's usual share: what it sends while spreading, and what it then lends to each edge.
 # Edges need half of the first, and a half in all would leave the node nothing.
@@ -37,13 +38,12 @@ class Slack:
 
     def __init__(self, ascent: DualAscent, monitor: Monitor) -> None:
         _spread(ascent.messages, monitor)
-        if monitor.interruption:
-            raise OutOfTime
+        check_time(monitor)
         best, state = ascent.best, ascent.messages.state
         network, beliefs = best.network, ascent.messages.beliefs()
         check_memory(state.messages.nbytes + 4 * beliefs.nbytes, "Locating the gap")
         edges = network.flat.graph.edges
-        lent = finite_part(beliefs - beliefs.min(axis=1, keepdims=True))
+        lent = finite_part(beliefs - least_of_rows(beliefs))
         lent *= _LENT * state.share[:, None]
         # Any amount may be lent. Huge ones would drown the edges' own costs, to no purpose.
         lent = np.minimum(lent, 1e4 * network.sizes.modest)
@@ -52,13 +52,14 @@ class Slack:
         np.subtract(state.messages, self.taken, out=self.taken)
 
         self.of_labels = beliefs - np.diff(network.links.adjacency.starts)[:, None] * lent
-        self.node_floors = self.of_labels.min(axis=1)
+        self.node_floors = least_of_rows(self.of_labels)[:, 0]
         self.of_labels -= self.node_floors[:, None]
         node_gaps = self.of_labels[np.arange(network.n_nodes), best.labels]
         self.edge_floors, edge_gaps = np.empty((2, network.n_edges))
         answers = self.edge_floors, edge_gaps, self.of_labels
         scratch = np.empty((4, network.n_labels))
         for batch in network.batches(network.links.form == GENERAL):
+            check_time(monitor)
             edge_slack(self.costs, network.links, self.taken, best.labels, answers, *batch, scratch)
 
         floors = np.concatenate([self.node_floors, self.edge_floors])

@@ -11,16 +11,13 @@ from ...core.progress import track
 from ...network.factors import Factor
 from ...network.flat import FlatNetwork
 from ..monitor import Monitor
+from ..stage import check_time
 from .ordering import Plan
 
 Table: TypeAlias = NDArray[np.float64]
 
 # A clique's table is made about this many entries at a time, or else one label at a time.
 _BLOCK = 2**20
-
-
-class OutOfTime(Exception):
-    """The time limit came before elimination was complete."""
 
 
 class Buckets:
@@ -96,17 +93,13 @@ class Buckets:
         return tuple(sorted(self._step.keys() & nodes, key=self._step.__getitem__))
 
     def _file(self, nodes: list[int], costs: Table) -> None:
-        self._check_time()
+        check_time(self._monitor)
         scope = self._free(nodes)
         if not scope:
             self._constant += costs.item()
         else:
             in_order = costs if scope[0] == nodes[0] else costs.T
             self._factors[scope[0]].append(Factor(scope, in_order.squeeze()))
-
-    def _check_time(self) -> None:
-        if self._monitor.interruption:
-            raise OutOfTime
 
     def _shape(self, scope: tuple[int, ...]) -> list[int]:
         return [len(self._allowed[node]) for node in scope]
@@ -127,7 +120,7 @@ class Buckets:
         tables.sort(key=lambda table: (table.size, table.shape))
         count = max(1, _BLOCK // math.prod(shape[1:]))
         for first in range(0, shape[0], count):
-            self._check_time()
+            check_time(self._monitor)
             labels = slice(first, first + count)
             yield labels, np.asarray(sum(table[labels] for table in tables))
 

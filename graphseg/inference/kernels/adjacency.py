@@ -57,7 +57,7 @@ def sort_arcs(
 
 
 @inline
-def arcs_of(adjacency: Adjacency, node: np.uint64) -> range:
+def arcs_of(adjacency: Adjacency, node: Any) -> range:
     """Give the arcs that leave a node."""
     return range(Index(adjacency.starts[node]), Index(adjacency.starts[node + Index(1)]))
 

@@ -20,7 +20,7 @@ NEVER = 1e30
 
 # Odds of two to this power are a certainty, as a random number has only 23 bits.
 _SURE = float32(80)
-# A node's least cost may be taken as 0, if that is off by at most this many halvings.
+# Each node's least cost must lie within this many halvings of 0.
 LEEWAY = 30.0
 
 Floats = NDArray[np.float32]
@@ -32,14 +32,13 @@ class Room(NamedTuple):
 
     field: Floats
     sums: Floats
-    lowest: Floats
     marks: Floats
 
 
 @lean_kernel
 def draw_block(
     room: Room, n_labels: int, rate: float32, key: np.uint64, first: int, old: Labels, new: Labels
-) -> float:
+) -> float32:
     """Draw the nodes from place ``first`` on, and give the rise in energy.
 
     Each gets a mark below the total of its odds, and its label counts the sums that this passes.
@@ -50,37 +49,36 @@ def draw_block(
         _mark(room.marks[:size], sums[1], key, first)
         return _take_of_two(field[0], field[1], room.marks, old, new)
     for label in range(1, len(field), 3):
-        _add_odds(sums[label - 1 :], field[label:], field[0], room.lowest[:size], rate)
+        _add_odds(sums[label - 1 :], field[label:], field[0, :size], rate)
     _mark(room.marks[:size], sums[-1], key, first)
     for label in range(0, len(field) - 1, 3):
         _pass(new, sums[label:], room.marks, label > 0)
     _keep_outside(old, new)
-    change = 0.0
+    change = float32(0)
     for label in range(n_labels):
         change += _change(field[label], old, new, uint8(label))
     return change
 
 
 @float_kernel
-def find_lowest(lowest: Floats, field: Floats) -> None:
-    """Give each node's least cost."""
-    for i in range(len(lowest)):
-        lowest[i] = field[0, i]
-    for label in range(1, len(field), 3):
-        a, b, c = field[label], field[label + 1], field[label + 2]
+def lower_to_zero(field: Floats, lowest: Floats) -> None:
+    """Take each node's least cost out of its costs. ``lowest`` is a spare row."""
+    for label in range(len(field)):
         for i in range(len(lowest)):
-            lowest[i] = lesser(lesser(a[i], b[i]), lesser(c[i], lowest[i]))
+            lowest[i] = lesser(field[label, i], lowest[i] if label else float32(NEVER))
+    for label in range(len(field)):
+        for i in range(len(lowest)):
+            field[label, i] -= lowest[i]
 
 
 @float_kernel
-def _add_odds(sums: Floats, field: Floats, zeroth: Floats, lowest: Floats, rate: float32) -> None:
-    for i in range(len(lowest)):
-        low, a, b, c = lowest[i], field[0, i], field[1, i], field[2, i]
-        lift = lesser((zeroth[i] - low) * rate, _SURE)
-        with_a = sums[0, i] + exp2((low - a) * rate + lift)
-        with_b = with_a + exp2((low - b) * rate + lift)
-        sums[1, i], sums[2, i] = with_a, with_b
-        sums[3, i] = with_b + exp2((low - c) * rate + lift)
+def _add_odds(sums: Floats, field: Floats, zeroth: Floats, rate: float32) -> None:
+    for i in range(len(zeroth)):
+        lift = lesser(zeroth[i] * rate, _SURE)
+        with_a = sums[0, i] + exp2(lift - field[0, i] * rate)
+        with_b = with_a + exp2(lift - field[1, i] * rate)
+        with_c = with_b + exp2(lift - field[2, i] * rate)
+        sums[1, i], sums[2, i], sums[3, i] = with_a, with_b, with_c
 
 
 @float_kernel

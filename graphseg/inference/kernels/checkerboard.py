@@ -11,11 +11,11 @@ from numpy import float32, uint8
 from numpy.typing import NDArray
 
 from ...core.jit import float_kernel, inline, lean_kernel
-from .block_draws import LEEWAY, NEVER, Floats, Labels, Room, draw_block, find_lowest
+from .block_draws import LEEWAY, NEVER, Floats, Labels, Room, draw_block, lower_to_zero
 from .chance import LOG2_E
 from .rows import Index, lesser
 
-BLOCK = 576  # Small enough for the first cache, and no power of two, whose rows would collide.
+BLOCK = 832  # Small enough for the first cache, and no power of two, whose rows would collide.
 _STRIDE = 16  # This many blocks stay in the second cache.
 
 
@@ -60,11 +60,11 @@ class Wedge(NamedTuple):
 def room_for(n_labels: int) -> tuple[Room, Labels]:
     """Give what one thread needs to work in."""
     n_rows = max(4, n_labels + (1 - n_labels) % 3)
-    floats = np.zeros((2 * n_rows + 3) * BLOCK, float32)
+    floats = np.zeros((2 * n_rows + 2) * BLOCK, float32)
     start = -floats.ctypes.data % 64 // 4  # Vectors are stored sooner within a cache line.
     rows = floats[start : start - BLOCK].reshape(-1, BLOCK)
     rows[n_labels:n_rows], rows[n_rows] = NEVER, 1
-    return Room(rows[:n_rows], rows[n_rows:-2], rows[-2], rows[-1]), np.zeros(BLOCK, uint8)
+    return Room(rows[:n_rows], rows[n_rows:-1], rows[-1]), np.zeros((n_labels, BLOCK), uint8)
 
 
 @lean_kernel
@@ -85,9 +85,6 @@ def colour_sweeps(
     """
     n_colours, n_labels = len(board.starts), len(board.costs)
     n_steps = len(keys) * n_colours
-    cold = False
-    for beta in betas:
-        cold |= beta * LOG2_E * board.pull > LEEWAY
     for front in range(wedge.first, wedge.last + n_steps * (board.reach + wedge.right), _STRIDE):
         for step in range(n_steps):
             sweep, colour, start = step // n_colours, step % n_colours, front - step * board.reach
@@ -96,11 +93,9 @@ def colour_sweeps(
             for block in range(max(start, wedge.first + step * wedge.left), stop):
                 first = board.starts[colour] + block * BLOCK
                 size = min(BLOCK, board.length - block * BLOCK)
-                for label in range(n_labels):
-                    field = room.field[label, :size]
-                    _local_costs(board, field, agree[:size], rows, colour, first, uint8(label))
-                if n_labels > 2 and cold:
-                    find_lowest(room.lowest[:size], room.field)
+                _local_costs(board, room.field, agree, rows, colour, first, size)
+                if n_labels > 2 and betas[sweep] * LOG2_E * board.pull > LEEWAY:
+                    lower_to_zero(room.field, room.marks[:size])
                 old, new = rows[0, first : first + size], rows[1, first : first + size]
                 changes[sweep, block] += draw_block(
                     room, n_labels, rate, keys[sweep], first, old, new
@@ -109,42 +104,46 @@ def colour_sweeps(
 
 @inline
 def _local_costs(
-    board: Board, field: Floats, agree: Labels, rows: Labels, colour: int, first: int, label: uint8
+    board: Board, field: Floats, agree: Labels, rows: Labels, colour: int, first: int, size: int
 ) -> None:
-    """Find what a label costs at each node of a block, given the neighbours' labels."""
-    costs, shifts = board.costs[label, first:], board.shifts[colour]
+    """Find what each label costs at each node of a block, given the neighbours' labels."""
+    shifts, each_edge = board.shifts[colour], len(board.rewards) > 0
 
     def at(place: int) -> Labels:
         """A neighbour of an earlier colour already has its new label."""
         return rows[int(place < board.starts[colour]), place:]
 
-    if len(board.rewards):
-        _weigh(field, costs, agree, float32(0))
-        for offset in range(len(shifts)):
-            front, back = first + shifts[offset, 0], first + shifts[offset, 1]
-            rewards = board.rewards[offset, min(label, board.rewards.shape[1] - 1)]
-            _pay(field, at(front), rewards[first:], at(back), rewards[back:], label)
-        return
-    for offset in range(0, len(shifts), 2):
+    for offset in range(0, 0 if each_edge else len(shifts), 2):
         one, two = shifts[offset], shifts[min(offset + 1, len(shifts) - 1)]
         sides = at(first + one[0]), at(first + one[1]), at(first + two[0]), at(first + two[1])
-        _count(agree, sides, label, offset > 0, offset + 1 < len(shifts))
-    _weigh(field, costs, agree, board.reward)
+        _count(agree, size, sides, offset > 0, offset + 1 < len(shifts))
+    _weigh(field, size, board.costs, Index(first), agree, board.reward)
+    for offset in range(len(board.rewards)):
+        front, back = first + shifts[offset, 0], first + shifts[offset, 1]
+        for label in range(len(agree)):
+            rewards = board.rewards[offset, min(label, board.rewards.shape[1] - 1)]
+            forward, backward = rewards[first:], rewards[back:]
+            _pay(field[label, :size], at(front), forward, at(back), backward, uint8(label))
 
 
 @float_kernel
-def _count(agree: Labels, sides: tuple[Labels, ...], label: uint8, add: bool, both: bool) -> None:
-    """Count the neighbours with this label along one offset, or along ``both`` of two."""
+def _count(agree: Labels, size: int, sides: tuple[Labels, ...], add: bool, both: bool) -> None:
+    """Count the neighbours with each label along one offset, or along ``both`` of two."""
     a, b, c, d = sides
-    for i in range(len(agree)):
-        second = ((c[i] == label) + (d[i] == label)) * both
-        agree[i] = agree[i] * add + (a[i] == label) + (b[i] == label) + second
+    for row in range(len(agree)):
+        label = uint8(row)
+        for i in range(size):
+            second = ((c[i] == label) + (d[i] == label)) * both
+            agree[row, i] = agree[row, i] * add + (a[i] == label) + (b[i] == label) + second
 
 
 @float_kernel
-def _weigh(field: Floats, costs: Floats, agree: Labels, reward: np.float32) -> None:
-    for i in range(len(field)):
-        field[i] = costs[i] - reward * float32(agree[i])
+def _weigh(
+    field: Floats, size: int, costs: Floats, first: np.uint64, agree: Labels, reward: float32
+) -> None:
+    for label in range(len(agree)):
+        for i in range(size):
+            field[label, i] = costs[label, first + Index(i)] - reward * float32(agree[label, i])
 
 
 @float_kernel

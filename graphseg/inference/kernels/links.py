@@ -101,7 +101,7 @@ def pull(links: Links, arc: Any, label: Any) -> float:
 
 
 @lean_inline
-def link_cost(links: Links, arc: int, own: int, other: int) -> float:
+def link_cost(links: Links, arc: Any, own: Any, other: Any) -> float:
     """Give an arc's cost, with label ``own`` where it leaves and ``other`` where it arrives."""
     reward = links.rewards[reward_row(links, arc), own] if own == other else 0.0
     return arc_cost(links.adjacency, arc, own, other) - reward

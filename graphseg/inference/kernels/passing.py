@@ -139,12 +139,12 @@ def _gather(adjacency: Adjacency, state: State, node: Any, n_labels: Any, belief
         return least(belief)
     lowest = np.inf
     for pair in range((n_labels + 1) // 2):  # Short ones two labels at a time, in registers.
-        label, other = Index(2 * pair), Index(min(2 * pair + 1, n_labels - 1))
-        one, two = state.costs[node, label], state.costs[node, other]
+        a, b = Index(2 * pair), Index(min(2 * pair + 1, n_labels - 1))
+        one, two = state.costs[node, a], state.costs[node, b]
         for arc in arcs_of(adjacency, node):
             slot = Index(adjacency.arcs[arc])
-            one, two = one + state.messages[slot, label], two + state.messages[slot, other]
-        belief[label], belief[other], lowest = one, two, lesser(lesser(one, two), lowest)
+            one, two = one + state.messages[slot, a], two + state.messages[slot, b]
+        belief[a], belief[b], lowest = one, two, lesser(lesser(one, two), lowest)
     return lowest
 
 

@@ -112,3 +112,12 @@ def _deliver(state: State, slot: Any, out: Row, scale: float) -> float:
         state.messages[slot, label] = new + state.damping * (old - new)
         change = greater(abs(old - new) / lesser(old, new), change)
     return change
+
+
+@lean_kernel
+def multiply_messages(adjacency: Adjacency, messages: Row, products: Row) -> None:
+    """Multiply each node's row by the messages that it receives."""
+    for node in range(Index(len(products))):
+        for arc in arcs_of(adjacency, node):
+            for label in range(products.shape[1]):
+                products[node, label] *= messages[Index(adjacency.arcs[arc]), label]

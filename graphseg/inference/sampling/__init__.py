@@ -1,1 +1,1 @@
-"""What the samplers share: chains, and the moves that they make."""
+"""What the samplers share: chains, and the sweeps that move them."""

@@ -9,16 +9,16 @@ from ...core.threads import each, spans
 from ...network.costs import has_infinity
 from ...network.flat import FlatNetwork
 from ..kernels.counting import count_labels, count_pairs, share_out
-from .moves import BATCH_WORK, Moves, by_nodes
+from .sweeper import BATCH_WORK, Sweeper, by_nodes
 
 _BATCH_PLACES = 2**23
 _WORTH_A_THREAD = 2**20
 
 
-def batch_size(moves: Moves) -> int:
+def batch_size(sweeper: Sweeper) -> int:
     """Give the most sweeps to make at once: at most 255, so that a byte can count them."""
-    by_memory = max(8, _BATCH_PLACES // max(moves.blank.size, 1))
-    return max(1, min(255, by_memory, BATCH_WORK // max(moves.work, 1)))
+    by_memory = max(8, _BATCH_PLACES // max(sweeper.blank.size, 1))
+    return max(1, min(255, by_memory, BATCH_WORK // max(sweeper.work, 1)))
 
 
 class Chain:
@@ -34,39 +34,41 @@ class Chain:
         The energy after each sweep, batch by batch.
     """
 
-    def __init__(self, moves: Moves, labels: NDArray[np.int32], rng: np.random.Generator) -> None:
-        self._moves, self._rng = moves, rng
-        self._buffer = np.empty((batch_size(moves) + 1, moves.blank.size), moves.blank.dtype)
-        self._buffer[0], self._n_rows, self._until_recount = moves.blank, 1, 0
-        start = moves.flat.graph.pack(_allowed(labels, moves.flat))
-        self._buffer[0][moves.places] = start.astype(moves.blank.dtype)
+    def __init__(
+        self, sweeper: Sweeper, labels: NDArray[np.int32], rng: np.random.Generator
+    ) -> None:
+        self._sweeper, self._rng = sweeper, rng
+        self._buffer = np.empty((batch_size(sweeper) + 1, sweeper.blank.size), sweeper.blank.dtype)
+        self._buffer[0], self._n_rows, self._until_recount = sweeper.blank, 1, 0
+        start = sweeper.flat.graph.pack(_allowed(labels, sweeper.flat))
+        self._buffer[0][sweeper.places] = start.astype(sweeper.blank.dtype)
         self.states = self._buffer[:1]
-        self.energy = self.best_energy = moves.energy(self._buffer[0])
+        self.energy = self.best_energy = sweeper.energy(self._buffer[0])
         self.best_state = self._buffer[0].copy()
         self.energies: list[NDArray[np.float64]] = []
 
     def advance(self, betas: NDArray[np.float64]) -> None:
         """Make a sweep at each inverse temperature."""
         rows = self._buffer[: len(betas) + 1]
-        rows[self._n_rows :], self._n_rows = self._moves.blank, max(self._n_rows, len(rows))
+        rows[self._n_rows :], self._n_rows = self._sweeper.blank, max(self._n_rows, len(rows))
         keys = self._rng.bit_generator.random_raw(len(betas))
-        energies = self._energies(rows[1:], self._moves.sweep(rows, keys, betas))
+        energies = self._energies(rows[1:], self._sweeper.sweep(rows, keys, betas))
         rows[0], self.states, self.energy = rows[-1], rows[1:], float(energies[-1])
         self.energies.append(energies)
         if energies[best := energies.argmin()] < self.best_energy:
             self.best_energy, self.best_state = float(energies[best]), self.states[best].copy()
 
     def _energies(self, states: NDArray[Any], changes: NDArray[np.float64]) -> NDArray[np.float64]:
-        moves = self._moves
+        sweeper = self._sweeper
         self._until_recount -= len(states)
         if self._until_recount > 0 and self.energy < np.inf:
             return self.energy + changes.cumsum()
-        self._until_recount = moves.recount_every
-        energies = np.full(len(states), moves.energy(states[-1]))
+        self._until_recount = sweeper.recount_every
+        energies = np.full(len(states), sweeper.energy(states[-1]))
         if self.energy < np.inf:  # Backward, so that a huge cost left behind blurs nothing after.
             energies[:-1] -= changes[:0:-1].cumsum()[::-1]
         elif energies[-1] < np.inf:
-            energies[:-1] = list(map(moves.energy, states[:-1]))
+            energies[:-1] = list(map(sweeper.energy, states[:-1]))
         return energies
 
 
@@ -81,11 +83,11 @@ def _allowed(labels: NDArray[np.integer], flat: FlatNetwork) -> NDArray[np.integ
 class Counts:
     """How often a chain had each label at each node and, if asked, each pair on each edge."""
 
-    def __init__(self, moves: Moves, edges: NDArray[np.intp] | None) -> None:
-        n_labels = moves.flat.n_labels
+    def __init__(self, sweeper: Sweeper, edges: NDArray[np.intp] | None) -> None:
+        n_labels = sweeper.flat.n_labels
         self.total = 0
-        self._places, self._edges = moves.places, None if edges is None else moves.places[edges]
-        self._nodes = np.zeros((n_labels, moves.blank.size), np.uint32)
+        self._places, self._edges = sweeper.places, None if edges is None else sweeper.places[edges]
+        self._nodes = np.zeros((n_labels, sweeper.blank.size), np.uint32)
         self.pairs = np.zeros((0 if edges is None else len(edges), n_labels, n_labels), np.uint32)
 
     def add(self, states: NDArray[Any]) -> None:

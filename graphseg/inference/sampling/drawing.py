@@ -73,13 +73,13 @@ def draw_samples(
     samples = np.empty((n_samples, *network.graph.shape), np.int32)
     drawn = swept = 0
     with limit_threads(sampler.threads):
-        moves = sampler.moves(flat)
-        chains = sampler.start_chains(moves)
-        for _ in sampler.kept_batches(moves, chains, monitor):
+        sweeper = sampler.sweeper(flat)
+        chains = sampler.start_chains(sweeper)
+        for _ in sampler.kept_batches(sweeper, chains, monitor):
             for row in range((-swept - 1) % thin, len(chains[0].states), thin):
                 for chain in chains[: n_samples - drawn]:
                     _check_allowed(chain.energies[-1][row])
-                    samples[drawn], drawn = moves.labels(chain.states[row]), drawn + 1
+                    samples[drawn], drawn = sweeper.labels(chain.states[row]), drawn + 1
             swept += len(chains[0].states)
     return samples[:drawn]
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from ...core.threads import each
 from ..monitor import Monitor
 from .chain import Chain, Counts, batch_size
-from .moves import Moves
+from .sweeper import Sweeper
 
 # Chains disagree if their R̂ is above this.
 MIXED = 1.1
@@ -36,7 +36,7 @@ def r_hat(energies: NDArray[np.float64], marginals: Sequence[NDArray[np.float64]
 def _of_labels(marginals: Sequence[NDArray[np.float64]]) -> float:
     mean = sum(marginals) / len(marginals)
     between = sum(_square(shares - mean) for shares in marginals) / (len(marginals) - 1)
-    within = np.mean([len(shares) - _square(shares) for shares in marginals])
+    within = sum(len(shares) - _square(shares) for shares in marginals) / len(marginals)
     return float(np.sqrt(1 + between / (max(within, 0) + 1e-9)))
 
 
@@ -45,7 +45,12 @@ def _square(values: NDArray[np.float64]) -> float:
 
 
 def r_hat_of_scouts(
-    moves: Moves, marginals: NDArray[np.float64], beta: float, most: int, seed: int, clock: Monitor
+    sweeper: Sweeper,
+    marginals: NDArray[np.float64],
+    beta: float,
+    most: int,
+    seed: int,
+    clock: Monitor,
 ) -> float:
     """Check one chain's marginals: alone, it cannot tell that it is stuck in one mode.
 
@@ -57,11 +62,16 @@ def r_hat_of_scouts(
     starts = usage.argmin(), usage.argmax(), rngs[2].integers(n_labels, size=n_nodes)
 
     def scout(number: int) -> float:
-        start = moves.flat.graph.unpack(np.full(n_nodes, starts[number], np.int32))
-        chain, left, length, figure = Chain(moves, start, rngs[number]), most, _FIRST_TRIAL, np.inf
+        start = sweeper.flat.graph.unpack(np.full(n_nodes, starts[number], np.int32))
+        chain, left, length, figure = (
+            Chain(sweeper, start, rngs[number]),
+            most,
+            _FIRST_TRIAL,
+            np.inf,
+        )
         while figure > MIXED and left > 0 and not clock.interruption:
             length = length if left >= 3 * length else max(left, _FIRST_TRIAL)
-            figure = _of_labels([marginals, _trial(chain, moves, beta, length, clock)])
+            figure = _of_labels([marginals, _trial(chain, sweeper, beta, length, clock)])
             left, length = left - length, 2 * length
         return figure if chain.energy < np.inf else 1.0  # Else it never found an allowed state.
 
@@ -69,11 +79,11 @@ def r_hat_of_scouts(
 
 
 def _trial(
-    chain: Chain, moves: Moves, beta: float, sweeps: int, clock: Monitor
+    chain: Chain, sweeper: Sweeper, beta: float, sweeps: int, clock: Monitor
 ) -> NDArray[np.float64]:
     """Give the marginals of a chain's next sweeps."""
-    counts = Counts(moves, None)
+    counts = Counts(sweeper, None)
     while counts.total < sweeps and not (counts.total and clock.interruption):
-        chain.advance(np.full(min(batch_size(moves), sweeps - counts.total), beta))
+        chain.advance(np.full(min(batch_size(sweeper), sweeps - counts.total), beta))
         counts.add(chain.states)
     return counts.marginals()

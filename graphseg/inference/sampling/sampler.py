@@ -19,7 +19,7 @@ from ..monitor import Monitor
 from ..result import Status
 from .chain import Chain, Counts, batch_size
 from .mixing import MIXED, r_hat, r_hat_of_scouts
-from .moves import Moves
+from .sweeper import Sweeper
 
 MAX_SWEEPS = 10**9
 
@@ -73,17 +73,17 @@ class Sampler(BaseEngine):
             )
 
     @abstractmethod
-    def moves(self, flat: FlatNetwork) -> Moves:
+    def sweeper(self, flat: FlatNetwork) -> Sweeper:
         """Prepare this sampler's sweeps on a network."""
 
     def solve(self, flat: FlatNetwork, monitor: Monitor) -> Solution:
         graph, n_labels = flat.graph, flat.n_labels
         n_counts = graph.n_nodes * n_labels + self.edge_marginals * graph.n_edges * n_labels**2
         check_memory(24 * self.chains * n_counts, "Sampling", "Use fewer chains, or a crop.")
-        moves = self.moves(flat)
-        chains = self.start_chains(moves)
-        counts = [Counts(moves, graph.edges if self.edge_marginals else None) for _ in chains]
-        for _ in self.kept_batches(moves, chains, monitor):
+        sweeper = self.sweeper(flat)
+        chains = self.start_chains(sweeper)
+        counts = [Counts(sweeper, graph.edges if self.edge_marginals else None) for _ in chains]
+        for _ in self.kept_batches(sweeper, chains, monitor):
             each(lambda pair: pair[0].add(pair[1].states), zip(counts, chains, strict=True))
         kept = counts[0].total
         if not kept:
@@ -97,42 +97,44 @@ class Sampler(BaseEngine):
         if complete and self._needs_scouts(figure):
             beta, most = self._betas(range(1))[0], self.burn_in + kept
             figure = max(
-                figure or 1, r_hat_of_scouts(moves, shares[0], beta, most, self.seed, monitor)
+                figure or 1, r_hat_of_scouts(sweeper, shares[0], beta, most, self.seed, monitor)
             )
             complete = figure <= MIXED or not monitor.interruption
         best = min(chains, key=lambda chain: chain.best_energy)
-        last = moves.labels(chains[0].states[-1])
+        last = sweeper.labels(chains[0].states[-1])
         return Solution(
-            moves.labels(best.best_state),
+            sweeper.labels(best.best_state),
             self._status(figure) if complete else monitor.interruption or "time_limit",
             marginals=graph.unpack(np.mean(shares, axis=0) if shares[1:] else shares[0], 0),
             edge_marginals=np.asarray(sum(pairs)) if self.edge_marginals else None,
             details={"sweeps": kept, "energies": energies, "r_hat": figure, "last": last},
         )
 
-    def start_chains(self, moves: Moves) -> list[Chain]:
+    def start_chains(self, sweeper: Sweeper) -> list[Chain]:
         """Give the chains, at their first labels."""
-        flat, first = moves.flat, self.start(moves.flat)
+        flat, first = sweeper.flat, self.start(sweeper.flat)
         chains: list[Chain] = []
         for number in range(self.chains):
             rng = np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=(number,)))
             labels = first
             if chains and self.init is None:
                 labels = np.where(first < 0, first, rng.integers(flat.n_labels, size=first.shape))
-            chains.append(Chain(moves, labels, rng))
+            chains.append(Chain(sweeper, labels, rng))
         return chains
 
-    def kept_batches(self, moves: Moves, chains: list[Chain], monitor: Monitor) -> Iterator[None]:
+    def kept_batches(
+        self, sweeper: Sweeper, chains: list[Chain], monitor: Monitor
+    ) -> Iterator[None]:
         """Run the chains, and pause whenever their ``states`` hold a batch of sweeps to keep."""
-        most = batch_size(moves)
+        most = batch_size(sweeper)
         if self.callback:
-            most = moves.recount_every = 1
+            most = sweeper.recount_every = 1
         about = (self.burn_in + self.sweeps) // most + 3
         for sweeps in track(self._batches(most, monitor), "Sampling", about):
             each(partial(Chain.advance, betas=self._betas(sweeps)), chains)
             lowest = min(chains, key=lambda chain: chain.energies[-1].min())
             row = lowest.energies[-1].argmin()
-            monitor.report(lowest.energies[-1][row], partial(moves.labels, lowest.states[row]))
+            monitor.report(lowest.energies[-1][row], partial(sweeper.labels, lowest.states[row]))
             if sweeps.start >= self.burn_in:
                 yield
 

@@ -16,7 +16,7 @@ from ...network.grid import Grid
 from ...network.topology import EdgeArrays
 from ..kernels.block_draws import OUTSIDE
 from ..kernels.checkerboard import BLOCK, Board, Wedge, colour_sweeps, lay_out_costs, room_for
-from .moves import Moves, by_nodes
+from .sweeper import Sweeper, by_nodes
 
 # The kernel adds in float32, where a larger reward would blur the node costs beside it.
 _MAX_REWARD = 1e4
@@ -24,12 +24,15 @@ _MAX_REWARD = 1e4
 # A thread is given at least this many nodes of a colour, times labels.
 _WORTH_A_THREAD = 40_000
 
+# Threads meet after at most this many sweeps, whose front then still fits in the cache.
+_DEEPEST = 16
+
 # Loops over a multiple of this many nodes need no scalar steps at their end.
 _VECTOR = 32
 
 
 def grid_rewards(flat: FlatNetwork) -> EdgeArrays | None:
-    """Give each block's rewards for agreeing, labels last, if `GridMoves` can take the network."""
+    """Give each block's rewards for agreeing, labels last, if `GridSweeper` can take them."""
     grid, pairs = flat.graph, flat.pairs
     if not isinstance(grid, Grid) or flat.n_labels > OUTSIDE:
         return None
@@ -50,7 +53,7 @@ def _largest(rewards: NDArray[Any]) -> float:
     return max(highest(rewards), -lowest(rewards))
 
 
-class GridMoves(Moves):
+class GridSweeper(Sweeper):
     """Sweeps on a grid whose edges only reward or penalise agreement.
 
     The grid is padded and flattened so that no step to a neighbour is a multiple of the number of
@@ -100,7 +103,8 @@ class GridMoves(Moves):
 
         def run(sweeps: slice, wedge: Wedge) -> None:
             rows = states[sweeps.start :], keys[sweeps], betas[sweeps], changes[sweeps]
-            colour_sweeps(self._board, *room_for(self.flat.n_labels), *rows, wedge)
+            room, agree = room_for(self.flat.n_labels)
+            colour_sweeps(self._board, room, agree, *rows, wedge)
 
         depth, slabs, seams = self._wedges(len(keys))
         for first in range(0, len(keys), depth):
@@ -112,17 +116,17 @@ class GridMoves(Moves):
         """Share the blocks among threads that need not wait for one another at every colour.
 
         Each takes a slab that narrows as it goes, so as never to need its neighbour's labels. The
-        seams left between the slabs are filled in afterwards. Also give how many sweeps fit.
+        seams left beside the slabs are shared out afterwards. Also give how many sweeps fit.
         """
-        reach, n_blocks = self._board.reach, self._n_blocks
-        narrowing = 8 * reach * len(self._board.starts)
-        parts = spans(n_blocks, max(narrowing, _WORTH_A_THREAD // (BLOCK * self.flat.n_labels)))
-        slabs = [
-            Wedge(part.start, part.stop, reach * (part.start > 0), -reach * (part.stop < n_blocks))
-            for part in parts
-        ]
+        reach, end = self._board.reach, self._n_blocks
+        narrowing = 2 * reach * len(self._board.starts)
+        parts = spans(end, max(2 * narrowing, _WORTH_A_THREAD // (BLOCK * self.flat.n_labels)))
+        if len(parts) == 1:
+            return n_sweeps, [Wedge(0, end, 0, 0)], []
+        slabs = [Wedge(part.start, part.stop, reach, -reach) for part in parts]
         seams = [Wedge(part.start, part.start, -reach, reach) for part in parts[1:]]
-        return parts[0].stop // narrowing if seams else n_sweeps, slabs, seams
+        seams += [Wedge(0, 0, 0, reach), Wedge(end, end, -reach, 0)]
+        return min(parts[0].stop // narrowing, _DEEPEST), slabs, seams
 
 
 def _colouring(grid: Grid) -> tuple[int, NDArray[np.intp]]:

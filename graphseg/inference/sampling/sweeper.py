@@ -17,7 +17,7 @@ from .ties import merge_ties
 BATCH_WORK = 20_000_000
 
 
-class Moves(ABC):
+class Sweeper(ABC):
     """The sweeps of one sampler on one network. All of its chains share them.
 
     Attributes
@@ -64,7 +64,7 @@ def by_nodes(work: Callable[[slice], object], n_nodes: int) -> None:
     each(work, spans(n_nodes, least=2**16))
 
 
-class GraphMoves(Moves):
+class GraphSweeper(Sweeper):
     """Sweeps over a list of edges, which any network can give."""
 
     def __init__(self, flat: FlatNetwork) -> None:
@@ -75,7 +75,7 @@ class GraphMoves(Moves):
         self.work = flat.n_labels * (4 * graph.n_nodes + 2 * graph.n_edges)
 
 
-class SingleSiteMoves(GraphMoves):
+class SingleSiteSweeper(GraphSweeper):
     """Sweeps in which a kernel of `kernels.single_site` visits each node in turn."""
 
     def __init__(self, flat: FlatNetwork, kernel: Callable[..., None]) -> None:

@@ -1,12 +1,22 @@
-"""The clock of an engine that runs as one stage of another."""
+"""The clock of work that runs as one stage of an engine."""
 
 from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..monitor import Monitor
-from ..result import Status
+from .monitor import Monitor
+from .result import Status
+
+
+class OutOfTime(Exception):
+    """The run was interrupted in work that has nothing to give until it is complete."""
+
+
+def check_time(monitor: Monitor) -> None:
+    """Raise `OutOfTime` if the run must stop."""
+    if monitor.interruption:
+        raise OutOfTime
 
 
 class Stage(Monitor):
