@@ -1,5 +1,6 @@
 """Iterated conditional modes (Besag 1986)."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,10 +9,9 @@ from ..core.checks import check_count
 from ..core.progress import track
 from ..network.flat import FlatNetwork
 from .engine import BaseEngine, Solution
-from .kernels.adjacency import adjacency_of
-from .kernels.icm import sweep
 from .monitor import Monitor
-from .result import Status
+from .moving.icm import sweep
+from .moving.layout import labels_of, lay_out
 
 # Python runs between batches of this much work, and so can notice Ctrl-C and the time limit.
 _BATCH = 20_000_000
@@ -36,23 +36,18 @@ class ICM(BaseEngine):
         check_count(self.max_iterations, "max_iterations")
 
     def solve(self, flat: FlatNetwork, monitor: Monitor) -> Solution:
-        packed = flat.packed()
-        adjacency = adjacency_of(packed)
-        labels = flat.graph.pack(self.start(flat))
-        unsettled = np.ones(labels.size, bool)
-        work = flat.n_labels * (labels.size + adjacency.arcs.size)
-        batch = max(1, _BATCH * labels.size // max(work, 1))
-        status: Status = "not_converged"
+        graph, problem = flat.graph, lay_out(flat, self.start(flat))
+        unsettled, local = problem.labels >= 0, np.empty(flat.n_labels)
+        arcs = 2 * len(problem.lattice.steps) + problem.ends.size / max(unsettled.size, 1)
+        batch = math.ceil(_BATCH / (flat.n_labels * (1 + arcs)))
         for _ in track(range(self.max_iterations), "ICM"):
-            for first in range(0, labels.size, batch):
-                last = min(first + batch, labels.size)
-                sweep(packed.costs, adjacency, labels, unsettled, first, last)
+            for first in range(0, unsettled.size, batch):
+                sweep(problem, unsettled, first, min(first + batch, unsettled.size), local)
                 if monitor.interruption:
                     break
-            monitor.report(
-                flat.energy(flat.graph.unpack(labels)), lambda: flat.graph.unpack(labels)
-            )
+            labels = labels_of(problem, graph)
+            energy = flat.energy(labels)
+            monitor.report(energy, labels.view)
             if monitor.interruption or not unsettled.any():
-                status = monitor.interruption or "converged"
-                break
-        return Solution(flat.graph.unpack(labels), status)
+                return Solution(labels, monitor.interruption or "converged", energy=energy)
+        return Solution(labels, "not_converged", energy=energy)

@@ -14,8 +14,7 @@ from .engine import BaseEngine, Solution
 from .graphcut import GraphCut
 from .monitor import Monitor
 from .moving.fusion import Fusion
-from .moving.layout import allowed_start
-from .moving.local_moves import LocalMoves
+from .moving.local_moves import LocalMoves, allowed_start
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -29,9 +29,9 @@ def small_scale(monkeypatch):
     monkeypatch.setattr(local_moves, "_BUDGET", 500)
 
 
-@pytest.fixture(params=["listed", "after messages"])
-def either_layout(request, monkeypatch):
-    monkeypatch.setattr(layout, "_FEW_NODES", np.inf if request.param == "listed" else 1)
+@pytest.fixture(params=["from label 0", "after messages"])
+def either_start(request, monkeypatch):
+    monkeypatch.setattr(local_moves, "_FEW_NODES", np.inf if request.param == "from label 0" else 1)
 
 
 def patches(rng, shape, neighbours=None):
@@ -66,7 +66,7 @@ def one_move_away(engine, labels, n_labels):
 
 
 @pytest.mark.parametrize("engine", ["expansion", "swap"])
-def test_no_single_move_improves_the_answer(engine, either_layout):
+def test_no_single_move_improves_the_answer(engine, either_start):
     for name, network in small_networks(seed=1).items():
         if network.n_labels == 3 and as_engine(engine).supports(network):
             result, flat = gs.infer(network, engine), network.flatten().packed()
@@ -84,7 +84,7 @@ def test_our_solver_makes_the_same_moves_as_pymaxflow(rng, engine, table, shape,
     assert_backends_agree(network_of(costs, TABLES[table], strength, neighbours, mask=mask), engine)
 
 
-def test_label_rewards(rng, either_layout):
+def test_label_rewards(rng, either_start):
     network = network_of(patches(rng, (20, 30))[0], strength=0.1)
     features = [rng.random((*shape, 2)) for shape in network.graph.block_shapes]
     assert_backends_agree(
@@ -93,7 +93,7 @@ def test_label_rewards(rng, either_layout):
 
 
 @pytest.mark.parametrize("huge", [1e12, np.inf])
-def test_huge_strengths_swallow_no_tiny_costs(rng, huge, either_layout):
+def test_huge_strengths_swallow_no_tiny_costs(rng, huge, either_start):
     costs, strength = patches(rng, (20, 20))
     strength = [np.where(rng.random(s.shape) < 0.05, huge, s * 1e-6) for s in strength]
     network = network_of(costs * 1e-6, strength=strength)
@@ -107,7 +107,7 @@ def test_huge_strengths_swallow_no_tiny_costs(rng, huge, either_layout):
 )
 @pytest.mark.parametrize("table", ["potts", "skewed"])
 def test_messages_serve_any_shape(rng, monkeypatch, table, shape, neighbours):
-    monkeypatch.setattr(layout, "_FEW_NODES", 1)
+    monkeypatch.setattr(local_moves, "_FEW_NODES", 1)
     costs, strength = patches(rng, shape, neighbours)
     assert_backends_agree(network_of(costs, TABLES[table], strength, neighbours), "expansion")
 
@@ -118,7 +118,7 @@ def test_what_rounding_hides_from_the_messages_is_left_to_the_moves(rng, strengt
     assert_backends_agree(network_of(costs, strength=strength), "expansion")
 
 
-def test_swap_takes_a_truncated_square(rng, either_layout):
+def test_swap_takes_a_truncated_square(rng, either_start):
     costs, strength = patches(rng, (20, 25))
     assert_backends_agree(network_of(costs, np.minimum(APART**2, 6), strength), "swap")
 
@@ -134,11 +134,31 @@ def test_a_graph_with_a_table_for_each_edge(rng):
 def test_messages_leave_few_nodes_to_the_moves(rng):
     costs, strength = patches(rng, (64, 64))
     for table in TABLES.values():
-        problem, pending = layout.lay_out(
-            network_of(costs, table, strength).flatten(), None, Monitor()
+        flat, labels = network_of(costs, table, strength).flatten(), np.zeros(64 * 64, np.int32)
+        problem = layout.lay_out(flat, labels)
+        pending, _ = head_start.head_start(
+            labels, costs, problem.tables[0], problem.lattice, Monitor()
         )
         assert pending.mean() < 0.2
-        assert np.isfinite(np.take_along_axis(costs, problem.labels.reshape(64, 64, 1), -1)).all()
+        assert flat.energy(labels.reshape(64, 64)) < np.inf
+
+
+@pytest.mark.parametrize("table", [*TABLES, "repulsive", "forbidding"])
+@pytest.mark.parametrize("as_graph", [False, True])
+def test_after_icm_no_node_gains_alone(rng, table, as_graph):
+    costs, strength = patches(rng, (5, 6), 8)
+    table = {"repulsive": np.eye(4), "forbidding": np.where(APART == 3, np.inf, APART)}.get(
+        table, TABLES.get(table)
+    )
+    network = network_of(costs, table, [4 * s for s in strength], 8, mask=rng.random((5, 6)) < 0.9)
+    if as_graph:
+        flat = network.flatten().packed()
+        network = network_of(flat.costs, table, flat.pairs.strength[0], edges=flat.graph.edges)
+    result = gs.infer(network, "icm")
+    for node, label in product(np.flatnonzero(result.labels >= 0), range(4)):
+        other = result.labels.copy()
+        other.flat[node] = label
+        assert network.energy(other) >= result.energy - 1e-12 and result.energy < np.inf
 
 
 def test_strengths_outside_the_mask_affect_nothing(rng):

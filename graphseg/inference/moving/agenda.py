@@ -13,7 +13,20 @@ from numpy.typing import NDArray
 
 from ...core.jit import Int, lean_inline, lean_kernel
 from .problem import Problem, is_full, node_cost
-from .trees import ANY, FREE, N_ACTIVE, N_READ, NEW, OLD, UNREAD, WORK, Search, push_flow, read_node
+from .trees import (
+    ANY,
+    FREE,
+    N_ACTIVE,
+    N_READ,
+    NEW,
+    OLD,
+    UNREAD,
+    WORK,
+    Search,
+    begin_move,
+    push_flow,
+    read_node,
+)
 
 
 class Agenda(NamedTuple):
@@ -33,14 +46,14 @@ class Agenda(NamedTuple):
     changed: NDArray[np.uint64]
 
 
-def new_agenda(problem: Problem, pending: NDArray[np.bool_]) -> Agenda:
+def new_agenda(labels: NDArray[np.int32], n_labels: int, pending: NDArray[np.bool_]) -> Agenda:
     """Put these nodes on the agenda of every label."""
     n_words = -(-len(pending) // 64)
-    sets = np.zeros((3, len(problem.flows), n_words), np.uint64)
+    sets = np.zeros((3, n_labels, n_words), np.uint64)
     agenda = Agenda(sets[0], sets[1], sets[2], np.zeros(n_words, np.uint64))
     bits = np.packbits(pending, bitorder="little")
     agenda.pending.view(np.uint8)[:, : len(bits)] = bits
-    _enrol(agenda.members, problem.labels)
+    _enrol(agenda.members, labels)
     return agenda
 
 
@@ -62,7 +75,7 @@ def make_moves(
     state, done, helped = search.state, 0, False
     state[WORK] = 0
     while done < len(moves) and state[WORK] < budget:
-        state[OLD], state[NEW] = moves[done, 0], moves[done, 1]
+        begin_move(search, moves[done, 0], moves[done, 1])
         if not _plant(problem, search, agenda, budget):
             break
         push_flow(problem, search, budget)

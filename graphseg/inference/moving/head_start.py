@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from ...core.jit import read_only
 from ...core.limits import check_memory
 from ...core.threads import each, limit_threads
 from ...network.costs import finite_part
@@ -26,12 +27,12 @@ from .messages import (
 # In units of all that a node's edges can cost: its own costs' clip, and the range of an int16.
 _NODE_LIMIT, _RANGE = 1.25, 3.3
 
-# A loose edge takes the moves about as long as this many edges take to be swept there and back.
-_WORTH_OF_AN_EDGE = 5000
+# A loose edge of stiffness 1 takes the moves as long as two sweeps take over this many edges.
+_WORTH_OF_AN_EDGE = 12_000
 _FIRST_SWEEPS, _MOST_SWEEPS = 4, 200
 _SAMPLED_PLACES = 16
 
-_WORTH_A_THREAD = 200_000  # Edges times labels.
+_WORTH_A_THREAD = 100_000  # Edges times labels.
 _SHORTEST_STRETCH = (
     50  # News travels this many steps in a sweep, if more than two threads share it.
 )
@@ -45,19 +46,19 @@ def head_start(
     labels: NDArray[np.int32],
     costs: NDArray[Any],
     table: NDArray[np.float64],
-    steps: NDArray[np.int64],
-    strength: NDArray[np.float64],
+    lattice: Lattice,
     monitor: Monitor,
 ) -> tuple[NDArray[np.bool_], Lattice]:
-    """Overwrite all labels but −1 with good ones. The other arrays are as in `Lattice`.
+    """Overwrite all labels but −1 with good ones.
 
     Give the nodes that may still gain by a move, and the messages that prove it of the others.
     """
+    costs, steps = read_only(costs.reshape(labels.size, -1)), lattice.steps
     n_threads = len(steps) * costs.size // _WORTH_A_THREAD
     stages = _plan_sweep(len(costs), tuple(steps.tolist()), min(n_threads, 8) // 2)
     order = np.concatenate([stretch for stage in stages for stretch in stage])
     with limit_threads(1 if n_threads < 2 else None):
-        lattice, beliefs = _dealt(labels, costs, table, steps, strength, np.argsort(order))
+        lattice, beliefs = _dealt(labels, costs, table, lattice._replace(turns=np.argsort(order)))
         _sweep_while_it_pays(lattice, beliefs, table, stages, monitor)
         charge_loose_edges(lattice, beliefs, table, 1)
         unproved = np.zeros(len(costs), bool)
@@ -80,6 +81,7 @@ def _sweep_while_it_pays(
     spare = _aligned((most, 2 * len(table) + 1, WIDTH))
     backwards = [[stretch[::-1].copy() for stretch in stage] for stage in stages[::-1]]
     work = np.count_nonzero(beliefs.occupied) * WIDTH * len(lattice.steps) * (2 + beliefs.band)
+    worth = _WORTH_OF_AN_EDGE * _stiffness(lattice, beliefs)
     stride, wanted = -(-len(lattice.turns) // _SAMPLED_PLACES), _FIRST_SWEEPS
     for done in count(1):
         deciding = done == wanted or monitor.interruption is not None
@@ -89,10 +91,18 @@ def _sweep_while_it_pays(
         if deciding:
             # The loose edges dwindle about as one over the number of sweeps.
             loose = stride * charge_loose_edges(lattice, beliefs, table, stride)
-            best = math.sqrt(_WORTH_OF_AN_EDGE * loose * done / work)
+            best = math.sqrt(worth * loose * done / work)
             wanted = min(int(best), 3 * done, _MOST_SWEEPS)
             if wanted < 1.2 * done or monitor.interruption:
                 return
+
+
+def _stiffness(lattice: Lattice, beliefs: Beliefs) -> float:
+    """Estimate an edge's cost over a node's. The higher it is, the further flow has to go."""
+    sample = slice(None, None, len(lattice.turns) // 3)
+    edges = lattice.edges[:, sample, -1].sum() / 2
+    nodes = beliefs.nodes[sample, : len(beliefs.fractions)].mean(axis=1).sum()
+    return float(np.clip(edges / (nodes + 1), 0.3, 8))
 
 
 @lru_cache(maxsize=16)
@@ -122,12 +132,11 @@ def _dealt(
     labels: NDArray[np.int32],
     costs: NDArray[Any],
     table: NDArray[np.float64],
-    steps: NDArray[np.int64],
-    strength: NDArray[np.float64],
-    turns: NDArray[np.int64],
+    lattice: Lattice,
 ) -> tuple[Lattice, Beliefs]:
     """Round the costs, and deal them into lanes."""
-    (n_nodes, n_labels), n_places = costs.shape, len(turns)
+    (n_nodes, n_labels), n_places = costs.shape, len(lattice.turns)
+    steps, strength = lattice.steps, lattice.strength
     n_runs = -(-n_nodes // (n_places * WIDTH))
     margin = (int(steps.max()) // n_places // _CACHE_LINE + 1) * _CACHE_LINE
     width = n_runs * WIDTH + _CACHE_LINE  # Rows a power of two apart would fight for the cache.
@@ -145,7 +154,7 @@ def _dealt(
     band = int(np.abs(np.subtract(*np.nonzero(table < largest))).max(initial=0))
     is_potts = band == 0 and not table.diagonal().any()
 
-    lattice = Lattice(steps, strength, edges, margin, turns, scale)
+    lattice = lattice._replace(edges=edges, margin=margin, scale=scale)
     beliefs = Beliefs(
         nodes, np.zeros((n_places, n_runs), bool), fractions, -1 if is_potts else band
     )

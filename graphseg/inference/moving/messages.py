@@ -36,7 +36,7 @@ class Lattice(NamedTuple):
     edges : (D, P, K + 1 + W, margin + lanes) ndarray
         The last message along each edge, what its sender's own label adds to it, and the strength.
     turns : (P,) ndarray
-        When each place is updated in a forward sweep.
+        When each place is updated in a forward sweep. It is empty if there are no messages.
     scale : float
         How many of these integers make a cost of 1.
     """

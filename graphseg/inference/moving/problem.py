@@ -1,4 +1,4 @@
-"""A network as the kernels of moves read it. A grid's edges are listed when first needed."""
+"""A network as the kernels of moves and ICM read it. A grid's edges are listed when needed."""
 
 from typing import NamedTuple
 
@@ -84,22 +84,29 @@ def is_full(problem: Problem) -> bool:
 
 
 @lean_inline
+def lattice_arc(lattice: Lattice, node: Int, arc: int) -> tuple[int, int]:
+    """Give a node's neighbour, and their edge's first end or else −1. Odd arcs lead backwards."""
+    other = np.intp(node) + lattice.steps[uintp(arc >> 1)] * (1 - 2 * (arc & 1))
+    first = other if arc & 1 else np.intp(node)
+    exists = first >= 0 and lattice.strength[uintp(arc >> 1), uintp(first), -1] != 0
+    return other, first if exists else -1
+
+
+@lean_inline
 def list_arcs(problem: Problem, node: Int) -> None:
     """List the arcs of a node of the lattice."""
     lattice, listed = problem.lattice, problem.listed
     problem.starts[node] = listed[0]
     for arc in range(2 * len(lattice.steps)):
-        direction, is_second = arc >> 1, arc & 1
-        other = np.intp(node) + lattice.steps[direction] * (1 - 2 * is_second)
-        first = other if is_second else np.intp(node)
-        if first < 0 or lattice.strength[direction, first, -1] == 0:
+        other, first = lattice_arc(lattice, node, arc)
+        if first < 0:
             continue
         end = -1
         for back in range(problem.starts[other], problem.stops[other]):
             if problem.neighbours[back] == node:
                 end = problem.ends[back] ^ 1
         if end < 0:
-            end = 2 * _list_edge(problem, direction, first) + is_second
+            end = 2 * _list_edge(problem, arc >> 1, first) + (arc & 1)
         problem.neighbours[listed[0]], problem.ends[listed[0]] = other, end
         listed[0] += 1
     problem.stops[node] = listed[0]
@@ -107,11 +114,19 @@ def list_arcs(problem: Problem, node: Int) -> None:
 
 @lean_inline
 def _list_edge(problem: Problem, direction: int, first: int) -> Int:
-    """Add an edge, with the flows under which its message's receiver pays what that says."""
     lattice, edge = problem.lattice, problem.listed[1]
     problem.listed[1] += 1
     for row in range(problem.strength.shape[1]):
         problem.strength[edge, row] = lattice.strength[direction, first, row]
+    if len(lattice.turns):
+        _flow_as_told(problem, edge, direction, first)
+    return edge
+
+
+@lean_inline
+def _flow_as_told(problem: Problem, edge: int, direction: int, first: int) -> None:
+    """Give an edge the flows under which its message's receiver pays what that says."""
+    lattice = problem.lattice
     second, n_places = first + lattice.steps[direction], len(lattice.turns)
     message = lattice.edges[direction, first % n_places, :, lattice.margin + first // n_places]
     to_first = lattice.turns[second % n_places] < lattice.turns[first % n_places]
@@ -121,4 +136,3 @@ def _list_edge(problem: Problem, direction: int, first: int) -> Int:
     for label in range(uintp(len(problem.flows))):
         half = (pair_cost(problem, 2 * edge, label, label) - now) / 2
         problem.flows[label, edge] = sign * ((message[label] - heard) * unit - half)
-    return edge

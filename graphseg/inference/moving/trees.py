@@ -20,9 +20,10 @@ ANY = -1  # In place of the label whose nodes may move.
 UNREAD, FREE, ORPHAN, ROOT = -4, -3, -2, -1
 _TICK = 2**24  # A node's `checked` is a multiple of this, plus its depth.
 _NOISE = 1e-11  # An excess this small, beside the numbers that it came from, is rounding.
+_FIRST_PATIENCE = 3  # Steps along paths, for each node read, after which excess is gathered.
 
 # The fields of `Search.state`.
-OLD, NEW, N_READ, HEAD, N_ACTIVE, N_ORPHANS, CLOCK, WORK = range(8)
+OLD, NEW, N_READ, HEAD, N_ACTIVE, N_ORPHANS, CLOCK, WORK, WALKED, PATIENCE = range(10)
 
 
 class Search(NamedTuple):
@@ -52,10 +53,10 @@ class Search(NamedTuple):
     state: NDArray[np.int64]
 
 
-def new_search(n_nodes: int, n_edges: int) -> Search:
-    """Make room for the trees on a graph."""
+def new_search(n_nodes: int) -> Search:
+    """Make room for the trees of this many nodes, and as yet for no edge."""
     return Search(
-        np.empty(2 * n_edges),
+        np.empty(0),
         np.empty(n_nodes),
         np.empty(n_nodes),
         np.empty(n_nodes, np.uint32),
@@ -65,8 +66,17 @@ def new_search(n_nodes: int, n_edges: int) -> Search:
         np.empty(n_nodes, np.uint32),
         np.empty(n_nodes, np.uint32),
         np.empty(n_nodes, np.uint32),
-        np.zeros(WORK + 1, np.int64),
+        np.zeros(PATIENCE + 1, np.int64),
     )
+
+
+@lean_inline
+def begin_move(search: Search, old: Int, new: Int) -> None:
+    """Let nodes with the ``old`` label take the ``new``. A move that is under way goes on."""
+    state = search.state
+    if not state[N_READ]:
+        state[WALKED], state[PATIENCE] = 0, _FIRST_PATIENCE
+    state[OLD], state[NEW] = old, new
 
 
 @lean_inline
@@ -97,6 +107,11 @@ def read_node(problem: Problem, search: Search, node: Int) -> None:
     search.excess[node] = 0.0 if abs(excess) < _NOISE * size else excess
     search.read[uintp(state[N_READ])] = node
     state[N_READ] += 1
+    _take_root(search, node)
+
+
+@lean_inline
+def _take_root(search: Search, node: Int) -> None:
     search.parent[node] = FREE
     if search.excess[node] > 0:
         search.parent[node] = ROOT
@@ -117,6 +132,27 @@ def push_flow(problem: Problem, search: Search, budget: int) -> None:
         else:
             _augment(problem, search, node, uintp(arc))
             _settle_orphans(problem, search)
+            if state[WALKED] > state[PATIENCE] * state[N_READ]:
+                state[WALKED], state[PATIENCE] = 0, 2 * state[PATIENCE]
+                _gather(problem, search)
+
+
+@lean_inline
+def _gather(problem: Problem, search: Search) -> None:
+    """Roll small excesses and lacks together, so that fewer paths will drain them. Plant anew."""
+    for index in range(search.state[N_READ] - 1, -1, -1):
+        node = search.read[index]
+        amount, search.parent[node] = search.excess[node], ORPHAN
+        for arc in range(problem.starts[node], problem.stops[node]):
+            other, end = problem.neighbours[arc], problem.ends[arc]
+            waits = search.parent[other] != UNREAD and search.parent[other] != ORPHAN
+            if waits and 2 * abs(amount) < search.room[end ^ uintp(amount < 0)]:
+                _send(problem, search, end, amount)
+                total, search.excess[node] = search.excess[other] + amount, 0
+                search.excess[other] = total if abs(total) > _NOISE * abs(amount) else 0.0
+                break
+    for index in range(search.state[N_READ]):
+        _take_root(search, search.read[index])
 
 
 @lean_inline
@@ -146,6 +182,7 @@ def _augment(problem: Problem, search: Search, node: Int, arc: Int) -> None:
         amount = min(amount, search.room[uintp(search.parent[top])])
         top = search.above[top]
         search.state[WORK] += 1
+        search.state[WALKED] += 1
     amount = min(amount, search.excess[top])
     _send(problem, search, problem.ends[arc], amount)
     while node != top:
