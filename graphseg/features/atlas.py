@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -71,7 +71,7 @@ class Atlas:
     @property
     def classes(self) -> NDArray[np.bool_]:
         """Which of the classes it shows."""
-        return (self.distances < 0).reshape(len(self.distances), -1).any(axis=1)
+        return np.array([plane.min() < 0 for plane in self.distances])
 
     def regions(self, classes: NDArray[np.bool_]) -> Floats:
         """Give some of the classes as a `Pair` takes them. Pixels of any other are not trusted."""
@@ -107,38 +107,28 @@ def atlas_costs(atlases: Sequence[Atlas], image: Image, nearest: int, fuse: bool
     small = shrink(image, MOST_PIXELS[image.ndim])
     placed = each(lambda atlas: (atlas, place(*atlas.beside(small))), atlases)
     placed = sorted(placed, key=lambda one: one[1].mismatch)[:nearest]
-    pairs = [Pair(*atlas.beside(small), placement.affine) for atlas, placement in placed]
     chosen = [atlas for atlas, _ in placed]
-    shared = np.all([atlas.classes for atlas in chosen], axis=0)
-    if fuse and len(pairs) > 1 and shared.any():
-        pairs = [p._replace(regions=a.regions(shared)) for a, p in zip(chosen, pairs, strict=True)]
-    warps = register_together(pairs, CAUTIOUS)
-    opinions = each(lambda one: _opinion(*one, fuse), zip(chosen, pairs, warps, strict=True))
-    total = sum(opinion.weight for opinion in opinions)
-    costs: Any = sum(one.weight / total * one.distances for one in opinions)
-    if fuse:
-        costs -= np.log(_LEAST_VOTE + sum(one.weight / total * one.votes for one in opinions))
-    return costs
+    pairs = [Pair(*atlas.beside(small), placement.affine) for atlas, placement in placed]
+    warps = register_together(_with_regions(pairs, chosen) if fuse else pairs, CAUTIOUS)
+    total = np.zeros((1, *small.shape), np.float32)
+    distances, votes = np.zeros((2, len(chosen[0].distances), *small.shape), np.float32)
+    for atlas, (source, target, *_), places in zip(chosen, pairs, warps, strict=True):
+        compared = compare(source, target, places)
+        trust, own = sample(atlas.trust[None], places), sample(atlas.distances, places)
+        weight = trust / np.sqrt(mismatch(compared, _MATCH_BLUR * _unit(small), small.steps))
+        total += weight
+        distances += weight * own
+        if fuse:
+            votes += weight * local_votes(compared, own.argmin(0), trust, len(own), small.steps)
+    return distances / total - (np.log(votes / total + _LEAST_VOTE) if fuse else 0)
 
 
-class _Opinion(NamedTuple):
-    """How much an atlas counts at each pixel of the new image, and what it says there."""
-
-    weight: Floats
-    distances: Floats
-    votes: Floats | float
-
-
-def _opinion(atlas: Atlas, pair: Pair, places: Floats, vote: bool) -> _Opinion:
-    image, blur = pair.fixed, _MATCH_BLUR * _unit(pair.fixed)
-    warped, target, overlap = compare(pair.moving, image, places)
-    trust, distances = sample(atlas.trust[None], places), sample(atlas.distances, places)
-    weight = trust / np.sqrt(mismatch(warped, target, overlap, blur, image.steps))
-    if not vote:
-        return _Opinion(weight, distances, votes=0.0)
-    labels = distances.argmin(axis=0)
-    votes = local_votes(warped, target, labels, trust, overlap, len(distances), image.steps)
-    return _Opinion(weight, distances, votes)
+def _with_regions(pairs: list[Pair], atlases: Sequence[Atlas]) -> list[Pair]:
+    """Add the classes that all the atlases show, if there are such."""
+    shared = np.all([atlas.classes for atlas in atlases], axis=0)
+    if len(atlases) == 1 or not shared.any():
+        return pairs
+    return [p._replace(regions=a.regions(shared)) for a, p in zip(atlases, pairs, strict=True)]
 
 
 def class_shares(

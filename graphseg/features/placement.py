@@ -31,6 +31,17 @@ class Placement(NamedTuple):
     mismatch: float
 
 
+class Comparison(NamedTuple):
+    """The ``(C, *shape)`` planes of two images in one frame, and how far each pixel is in both.
+
+    Each image has mean 0 and deviation 1, over those of the pixels where the two roughly agree.
+    """
+
+    warped: Floats
+    target: Floats
+    overlap: Floats
+
+
 def place(moving: Image, fixed: Image) -> Placement:
     """Find the affine map that lays ``moving`` best on ``fixed``, from several first guesses."""
     if (moving.ndim, moving.n_channels) != (fixed.ndim, fixed.n_channels):
@@ -57,11 +68,8 @@ def place(moving: Image, fixed: Image) -> Placement:
     return best if is_far and best.mismatch < _CLEARLY_BETTER * plain.mismatch else plain
 
 
-def compare(moving: Image, fixed: Image, places: Floats) -> tuple[Floats, Floats, Floats]:
-    """Give ``moving`` read at ``places``, ``fixed``, and how far each pixel is in both masks.
-
-    Each image has mean 0 and deviation 1, over those of the pixels where the two roughly agree.
-    """
+def compare(moving: Image, fixed: Image, places: Floats) -> Comparison:
+    """Read ``moving`` at ``places``, and put it on one scale with ``fixed``."""
     inside = sample(coverage(moving), places)
     warped = sample(planes_of(moving), places)
     warped /= np.maximum(inside, 1e-6)
@@ -70,7 +78,7 @@ def compare(moving: Image, fixed: Image, places: Floats) -> tuple[Floats, Floats
     for _ in range(_MATCHING_ROUNDS):
         warped, target = _standardised(warped, weights), _standardised(target, weights)
         weights = overlap / (1 + np.square(warped - target).mean(axis=0) / _OUTLIER**2)
-    return warped, target, overlap
+    return Comparison(warped, target, overlap)
 
 
 def _standardised(planes: Floats, weights: Floats) -> Floats:

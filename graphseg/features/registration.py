@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from ..core.image import Image, ImageLike, as_image
 from ..core.jit import float_kernel
 from ..core.threads import each
-from .placement import by_axis, compare, moved, place, slope_weights
+from .placement import Comparison, by_axis, compare, moved, place, slope_weights
 from .resample import Floats, pixel_places, resize, sample, shrink, smooth
 
 _WARP_PIXELS = {1: 256, 2: 200**2, 3: 56**3}
@@ -100,10 +100,9 @@ def register_together(pairs: Sequence[Pair], pace: Pace) -> list[Floats]:
     return [moved(p.affine, own + resize(s, shape)) for p, s in zip(pairs, shifts, strict=True)]
 
 
-def mismatch(
-    warped: Floats, target: Floats, overlap: Floats, blur: float, steps: Sequence[float]
-) -> Floats:
-    """Give the mean squared difference around each pixel of what `compare` gave. It is never 0."""
+def mismatch(compared: Comparison, blur: float, steps: Sequence[float]) -> Floats:
+    """Give the mean squared difference around each pixel, and a little more, so it is never 0."""
+    warped, target, overlap = compared
     squares = overlap * np.square(warped - target).mean(axis=0)
     error, share = smooth(np.concatenate([squares, overlap]), blur, steps)
     return (error + 1e-4) / (share + 1e-4) + _SAME
@@ -133,16 +132,15 @@ class _Warp:
         self._own = self._places = self._last_places = pixel_places(pair.fixed.shape)
         self._first_shift = self.shift = resize(shift, pair.fixed.shape)
         start = moved(pair.affine, self._own + self.shift)
-        warped, target, self._inside = compare(pair.moving, pair.fixed, start)
+        warped, target, self._inside = compared = compare(pair.moving, pair.fixed, start)
         self._source = np.concatenate([_describe(warped, self._inside, self._steps), self._inside])
         self._target = _describe(target, self._inside, self._steps)
         if pair.regions is not None:
             planes = sample(pair.regions, start)
             self._first_regions = self.regions = _REGION_WEIGHT * planes[:-1]
             self._trust = self._inside * planes[-1]
-            unlike = mismatch(warped, target, self._inside, _MATCH_BLUR, self._steps)
             # The better an image matches, the more the others come to it.
-            self.say = self._trust / unlike + np.float32(1e-9)
+            self.say = self._trust / mismatch(compared, _MATCH_BLUR, self._steps) + np.float32(1e-9)
 
     def step(self, agreed: Floats | None) -> None:
         """Move towards the fixed image, and towards any regions that the group has agreed on."""

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.jit import float_kernel
-from .placement import by_axis, slopes_of
+from .placement import Comparison, by_axis, slopes_of
 from .resample import Floats, smooth
 
 # Voters lie on a lattice of this step, within this radius, and count a quarter at this distance.
@@ -14,38 +14,39 @@ _ALIKE = 0.01
 
 
 def local_votes(
-    source: Floats,
-    target: Floats,
+    compared: Comparison,
     labels: NDArray[np.integer],
     trust: Floats,
-    inside: Floats,
     n_labels: int,
     steps: tuple[float, ...],
 ) -> Floats:
-    """Give each class's ``(K, *shape)`` share of the votes at each pixel of ``target``.
+    """Give each class's ``(K, *shape)`` share of the votes at each pixel of the target.
 
     Parameters
     ----------
-    source, target : (C, *shape) ndarray
-        Two images that have been registered, each with a variance of 1.
+    compared : Comparison
+        The two images, once they have been registered.
     labels, trust : ndarray
-        The label of each pixel of the source, and one plane of how much its vote counts.
-    inside : ndarray
-        One plane of how far each pixel is in both images' masks.
+        The label of each pixel of the warped image, and one plane of how much its vote counts.
+    n_labels : int
+        The number of classes.
     steps : tuple of float
         The length of a pixel along each axis.
     """
+    warped, target, inside = compared
     offsets, nearness = _voters(steps)
-    margins = [(reach, reach) for reach in np.abs(offsets).max(axis=1)]
-    voters = np.concatenate(
-        [_look(source, inside, steps), trust * inside, labels[None]], dtype="f4"
+    reach = np.abs(offsets).max(axis=1)
+    planes = _look(warped, inside, steps), trust * inside, labels[None]
+    voters = np.pad(
+        np.concatenate(planes, dtype=np.float32), [(0, 0), *zip(reach, reach, strict=True)]
     )
-    voters = np.pad(voters, [(0, 0), *margins])
-    strides = np.divide(voters.strides[1:], voters.itemsize).astype(np.intp)
-    # The flat place in the padded planes of the first voter of each row of pixels.
-    corners = np.indices((*labels.shape[:-1], 1)).reshape(labels.ndim, -1)
-    starts = (strides @ (corners + np.array(margins)[:, :1]))[:, None] + strides @ offsets
-    looks = _look(target, inside, steps).reshape(-1, len(starts), labels.shape[-1])
+    # For the first pixel of each row, the flat place of each of its voters.
+    firsts = np.indices((*labels.shape[:-1], 1)).reshape(labels.ndim, -1, 1)
+    starts = np.ravel_multi_index(
+        tuple(firsts + (offsets + reach[:, None])[:, None]), voters.shape[1:]
+    )
+    rows = -1, len(starts), labels.shape[-1]
+    looks = np.ascontiguousarray(_look(target, inside, steps)).reshape(rows)
     votes = np.zeros((n_labels, *looks.shape[1:]), np.float32)
     _count(looks, voters.reshape(len(voters), -1), starts, nearness, votes)
     votes /= np.maximum(votes.sum(axis=0), 1e-30)

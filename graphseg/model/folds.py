@@ -1,17 +1,12 @@
 """Part a training set, so that weights are learned on pixels that the potentials have not seen."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..core.image import Image
-from ..network.edge_costs import SharedTable
-from ..network.terms import EdgeTerm, NodeTerm, Term
-from ..network.topology import Topology
-from ..potentials.base import Hints
 from .training_set import TrainingSet
 
 _MAX_FOLDS = 3
@@ -77,34 +72,3 @@ def _checkerboard(image: Image, side: float) -> NDArray[np.uint8]:
     for places, step in zip(np.indices(image.shape, sparse=True), image.steps, strict=True):
         board ^= (places * step // side % 2).astype(np.uint8)
     return board
-
-
-@dataclass(frozen=True, eq=False)
-class Widened:
-    """A potential that knows only the ``present`` classes, in a network that has them all."""
-
-    potential: Any
-    present: NDArray[np.bool_]
-
-    def prepare(self, image: Image, hints: Hints) -> Self:
-        if not hasattr(self.potential, "prepare"):
-            return self
-        narrow = replace(hints, n_labels=int(self.present.sum()), scribbles=None)
-        return replace(self, potential=self.potential.prepare(image, narrow))
-
-    def term(self, graph: Topology, image: Image | None, n_labels: int) -> Term:
-        known = int(self.present.sum())
-        term = self.potential.term(graph, image, known)
-        # An absent class borrows another's costs, which do not matter: the fold forbids it.
-        source = np.maximum(np.cumsum(self.present) - 1, 0)
-        if isinstance(term, NodeTerm):
-            term = term.bind(graph, known)
-            term.costs = term.costs[..., source]
-        elif isinstance(term, EdgeTerm) and term.table is not None:
-            term = term.bind(graph, known)
-            if isinstance(term.costs, SharedTable):
-                term.table = term.costs.table[source[:, None], source]
-            else:
-                term.table = tuple(t[..., source[:, None], source] for t in term.costs.tables)
-                term.strength = 1.0
-        return term

@@ -41,7 +41,11 @@ def save_model(model: Model, path: str | os.PathLike[str]) -> None:
     size = len(text) + sum(array.nbytes + 256 for array in arrays)
     _check_sizes(size, len(text))
     method = zipfile.ZIP_DEFLATED if size <= MAX_GROWTH else zipfile.ZIP_STORED
-    with atomic_path(path) as scratch, zipfile.ZipFile(scratch, "w", method) as archive:
+    # The lightest packing takes a fraction of the time, and floats pack poorly at any level.
+    with (
+        atomic_path(path) as scratch,
+        zipfile.ZipFile(scratch, "w", method, compresslevel=1) as archive,
+    ):
         with archive.open(_INDEX, "w") as member:
             member.write(text)
         for index, array in enumerate(arrays):

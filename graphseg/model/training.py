@@ -1,7 +1,6 @@
 """Fit a model's potentials and weights to labelled images."""
 
 import logging
-from collections.abc import Iterator, Mapping
 from copy import copy, deepcopy
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
@@ -13,19 +12,14 @@ from ..core.errors import InputError
 from ..core.limits import MAX_LABELS
 from ..core.progress import track
 from ..learning.curve import LearningCurve
-from ..learning.labelled import Labelled
 from ..learning.learner import Learner
 from ..network.feature_terms import EdgeFeatureTerm
-from ..network.terms import Constraint, NodeTerm
 from ..potentials.amn import AMN
-from .folds import Fold, Widened, make_folds
+from .held_out import held_out_networks
 from .training_set import TrainingSet, ignored_values, labelled_images
 
 if TYPE_CHECKING:
     from .model import Model
-
-# Further images are left out of the learning of weights once this many pixels are in it.
-_ENOUGH_PIXELS = 2**21
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +33,12 @@ class Fitted:
     label_kind: str = "classes"
     ignore: tuple[int, ...] = ()
     curve: LearningCurve | None = None
+
+    def model_like(self, model: "Model") -> "Model":
+        """Give a copy of a model that answers with these parts."""
+        twin = copy(model)
+        twin.fitted_ = self
+        return twin
 
     def check_fitted_state(self) -> None:
         """Refuse parts of the wrong kind, as a damaged file's may be."""
@@ -74,16 +74,10 @@ def fit(
         fitted = _learn_weights(model, fitted, data)
     for index, step in enumerate(steps):
         if data.instances and hasattr(step, "fit_objects"):
-            so_far = _stand_in(model, replace(fitted, objects=steps[:index]))
+            so_far = replace(fitted, objects=steps[:index]).model_like(model)
             labellings = (so_far.run(image).labelling for image in track(data.images, "Objects"))
             step.fit_objects(labellings, data.instances)
     return fitted
-
-
-def _stand_in(model: "Model", fitted: Fitted) -> "Model":
-    twin = copy(model)
-    twin.fitted_ = fitted
-    return twin
 
 
 def _check_learner(model: "Model") -> None:
@@ -122,53 +116,6 @@ def _learn_weights(model: "Model", fitted: Fitted, data: TrainingSet) -> Fitted:
         if values.size and name in fitted.potentials:
             weights[name] = values if values.size > 1 else float(values[0])
     return replace(fitted, weights=weights, curve=getattr(learner, "curve_", None))
-
-
-def held_out_networks(model: "Model", fitted: Fitted, data: TrainingSet) -> Iterator[Labelled]:
-    """Give training networks, each made by potentials that were fitted without its labels."""
-    given = {**model.nodes, **model.edges}
-    refitted = {
-        name: potential
-        for name, potential in given.items()
-        if getattr(potential, "overfits", True)
-        and (hasattr(potential, "fit") or (data.instances and hasattr(potential, "fit_instances")))
-    }
-    everything = Fold(data, data, np.ones(len(data.classes), bool))
-    folds = make_folds(data) if refitted else [everything]
-    for fold in track(folds, "Holding out"):
-        potentials = fitted.potentials | _refit(refitted, fold)
-        stand_in = _stand_in(model, replace(fitted, potentials=potentials))
-        for index in _enough_images(fold.held_out, _ENOUGH_PIXELS // len(folds), model.seed):
-            image = fold.held_out.images[index]
-            network = stand_in.scene(image).network()
-            for name, potential in given.items():
-                # Our costs are −log of a belief: a weight below 0 on one could only fit noise.
-                if type(potential).__module__.startswith("graphseg."):
-                    network.terms[name].nonnegative |= isinstance(network.terms[name], NodeTerm)
-            if not fold.present.all():
-                allowed = np.broadcast_to(fold.present, (*image.shape, len(fold.present)))
-                network = network.with_term("classes seen", Constraint(allowed))
-            yield Labelled(network, fold.held_out.labels[index])
-
-
-def _refit(potentials: Mapping[str, Any], fold: Fold) -> dict[str, Any]:
-    copies = deepcopy(dict(potentials))
-    for potential in copies.values():
-        fold.seen.teach(potential)
-    if fold.present.all():
-        return copies
-    return {name: Widened(potential, fold.present) for name, potential in copies.items()}
-
-
-def _enough_images(data: TrainingSet, pixels: int, seed: int) -> list[int]:
-    """Choose images at random until they have this many pixels, and every class."""
-    present = data.counts > 0
-    chosen: list[int] = []
-    for index in np.random.default_rng(seed).permutation(len(present)).tolist():
-        if pixels > 0 or (present[index] & ~present[chosen].any(axis=0)).any():
-            chosen.append(index)
-            pixels -= data.labels[index].size
-    return sorted(chosen)
 
 
 def score(

@@ -4,7 +4,7 @@ from scipy import ndimage
 
 from graphseg import Image
 from graphseg.core.errors import InputError
-from graphseg.features.registration import register
+from graphseg.features.registration import _forces, register
 from graphseg.features.resample import enlarge, pixel_places, resize, sample, shrink
 
 
@@ -88,3 +88,13 @@ def test_flat_images_stay_where_they_are(shape):
 def test_unlike_images_are_refused():
     with pytest.raises(InputError, match="same number of axes"):
         register(np.ones((8, 8)), np.ones((8, 8, 8)))
+
+
+def test_the_forces_are_those_of_physical_slopes(rng):
+    steps, inner = (3.0, 1.0, 1.5), (slice(None), *[slice(1, -1)] * 3)
+    warped, target = rng.random((2, 2, 4, 5, 6), np.float32)
+    slopes = np.array(np.gradient((warped + target) / 2, *steps, axis=(1, 2, 3)))
+    sums = [*(slopes * (target - warped)).sum(axis=1), np.square(slopes).sum(axis=(0, 1))]
+    expected = np.array(sums) / (1 + np.square(target - warped).sum(axis=0) / 4)
+    found = _forces(warped, target, np.ones_like(warped[:1]), steps, unlike=2.0)
+    np.testing.assert_allclose(found[inner], expected[inner], atol=1e-6)

@@ -21,7 +21,7 @@ def test_votes_agree_with_a_count_by_hand(rng, shape, steps):
             if ((voter >= 0) & (voter < shape)).all():
                 unlike = 0.01 + np.square(looks[0][:, *voter] - looks[1][:, *pixel]).sum()
                 expected[labels[*voter], *pixel] += near * (trust * inside)[0, *voter] / unlike**3
-    found = local_votes(source, target, labels, trust, inside, 3, steps)
+    found = local_votes((source, target, inside), labels, trust, 3, steps)
     np.testing.assert_allclose(found, expected / expected.sum(axis=0), atol=1e-5)
 
 
@@ -29,5 +29,5 @@ def test_a_line_that_lies_two_pixels_off_is_found_by_its_brightness():
     source, ones = np.zeros((1, 9, 15), np.float32), np.ones((1, 9, 15), np.float32)
     source[..., 6] = 1
     target = np.roll(source, 2, axis=-1)
-    votes = local_votes(source, target, source[0].astype(int), ones, ones, 2, (1.0, 1.0))
+    votes = local_votes((source, target, ones), source[0].astype(int), ones, 2, (1.0, 1.0))
     np.testing.assert_array_equal(votes.argmax(axis=0), target[0])

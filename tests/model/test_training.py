@@ -152,6 +152,26 @@ def test_a_users_learner_is_given_networks_and_obeyed(rng):
     assert model.learner.shapes == [((24, 36), (24, 36))] * 2
 
 
+class Signs:
+    """A user's learner that notes the marks on the weights, and counts them up from 1."""
+
+    def fit(self, networks, labels):
+        self.nonnegative = networks[0].nonnegative.tolist()
+        return 1.0 + np.arange(len(self.nonnegative))
+
+
+def test_our_costs_keep_their_sign_and_a_users_need_not(rng):
+    model = smooth_model(Signs(), means=Means()).fit(*several(rng))
+    assert model.learner.nonnegative == [True, False, True]
+
+
+def test_a_class_that_cannot_be_held_out_smooths_as_the_others_do(rng):
+    images, labels = several(rng, values=(0, 1), levels=(60, 180))
+    labels[0][:3, :3] = 2
+    model = gs.Model({"color": P.ColorGMM(1)}, {"edges": P.AMNEdges(scales=())}, learner=Signs())
+    assert model.fit(images, labels).weights_["edges"].tolist() == [2, 3, 2.5]
+
+
 def test_instances_reach_those_that_ask_and_others_see_two_classes(rng):
     class Counter(Means):
         def fit_instances(self, images, instances):
