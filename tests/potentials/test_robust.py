@@ -141,15 +141,20 @@ def test_every_coin_is_found():
     assert np.mean(pieces[in_the_haze] > 0) > 0.93
 
 
+@pytest.mark.parametrize("lines", [(Y % 32 < 2) | (X % 41 < 1), (X + Y) % 40 < 3])
+def test_thin_lines_on_a_noisy_ground_keep_their_width(lines):
+    assert accuracy(gs.segment(200 - 120 * lines + 5 * NOISE), 2 - lines) > 0.998
+
+
 def test_the_count_does_not_hang_on_the_sample():
     section = gs.Image(data.immunohistochemistry(), channel_axis=-1)
     assert {P.Robust().prepare(section, Hints(seed=seed)).n_labels for seed in range(5)} == {3}
 
 
-@pytest.mark.parametrize(("seed", "least"), [(1004, 0.92), (1009, 0.96), (1011, 0.96)])
-def test_noise_that_neighbours_share_hides_no_class(seed, least):
+@pytest.mark.parametrize("seed", [1004, 1009, 1011])
+def test_noise_that_neighbours_share_hides_no_class(seed):
     image, truth, _ = phantom(seed, "correlated")
-    assert accuracy(gs.segment(image), truth + 1) > least
+    assert accuracy(gs.segment(image), truth + 1) > 0.96
 
 
 @pytest.mark.parametrize("name", ["robust", "robust-published"])

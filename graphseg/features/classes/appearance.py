@@ -1,7 +1,7 @@
 """All that is learned of an unlabelled image: its classes, and the light on them."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +20,7 @@ from .value_space import ValueSpace
 
 _CHUNK_VALUES = 100_000
 _REGION_REHEARSALS, _BLEND_REHEARSALS = 4, 2
+_EXPLAINED = 0.75
 # What a label costs for which no class was found.
 _ABSENT = 30.0
 
@@ -36,8 +37,8 @@ class Appearance:
         It is 1 everywhere unless ``bias`` is set.
     found : Found
         What the search for classes saw.
-    wide : bool
-        Whether all this comes from the sample's wide patches.
+    stride : int
+        That of the sample's patches from which all this comes.
     """
 
     classes: TClasses
@@ -45,22 +46,20 @@ class Appearance:
     space: ValueSpace
     found: Found
     bias: bool
-    wide: bool
+    stride: int
 
     @classmethod
     def of(cls, sample: Sample, n_classes: int | None, *, rgb: bool, bias: bool) -> Self:
         """Estimate the light, find the classes under it, and fit them."""
         space = ValueSpace.of(sample.fine, rgb)
-        light, even, found = _first_look(sample.fine, space, n_classes, bias)
-        wide = False
-        if sample.wide:
-            # Wide patches miss what is thin, so they count only if they explain all, and see more.
-            second = _first_look(sample.wide, space, n_classes, bias)
-            wide = second[2].whiteness >= CRISP and second[2].n_peaks > found.n_peaks
-            light, even, found = second if wide else (light, even, found)
+        looks = {s: _first_look(p, space, n_classes, bias) for s, p in sample.by_stride.items()}
+        # Wide patches miss what is thin, so they count only if they explain all, and see more.
+        trusted = [s for s, look in looks.items() if s == 1 or look.found.whiteness >= _EXPLAINED]
+        stride = max(trusted, key=lambda s: looks[s].found.n_seen)
+        light, even, found = looks[stride]
         labels = nearest(even.denoised(found.whiteness), found.centres)
         classes = _fit(even, light.factors, labels, found, space)
-        own = cls(classes, light.field, space, found, bias, wide)
+        own = cls(classes, light.field, space, found, bias, stride)
         # Rounds on the sample alone are far cheaper than rounds of inference.
         rounds = _REGION_REHEARSALS if found.evident else _BLEND_REHEARSALS
         for _ in range(rounds if found.whiteness < CRISP else 0):
@@ -70,7 +69,7 @@ class Appearance:
 
     def following(self, sample: Sample, labels: NDArray[np.integer]) -> Self:
         """Refit the light and the classes to the labels of the sample's image."""
-        patches = sample.wide if self.wide and sample.wide else sample.fine
+        patches = sample.by_stride.get(self.stride, sample.fine)
         known = labels.take(patches.sites.flat).clip(0, len(self.classes.centres) - 1)
         return self._refitted(LightFit(self.light, self.space.linear_patches(patches)), known)[0]
 
@@ -112,15 +111,20 @@ class Appearance:
         return replace(self, classes=classes, light=light.field), even
 
 
-def _first_look(
-    patches: Patches, space: ValueSpace, n_classes: int | None, bias: bool
-) -> tuple[LightFit, Patches, Found]:
-    """Give the light as it seems without labels, the patches evenly lit, and their classes."""
+class _Look(NamedTuple):
+    """The light as it seems without labels, the patches evenly lit, and their classes."""
+
+    light: LightFit
+    even: Patches
+    found: Found
+
+
+def _first_look(patches: Patches, space: ValueSpace, n_classes: int | None, bias: bool) -> _Look:
     light = LightFit(BiasField.even(patches.sites.places), space.linear_patches(patches))
     if bias:
         light.level()
     even = space.compared_patches(light.patches, light.factors)
-    return light, even, find_classes(even, n_classes)
+    return _Look(light, even, find_classes(even, n_classes))
 
 
 def _fit(

@@ -14,6 +14,8 @@ from .valleys import part_at_valleys
 # Where regions shade into each other, small valleys abound and mean little: the caution
 # with which they are judged, against the whiteness.
 _CAUTION = (0.3, 0.6, CRISP), (2.5, 1.3, 1.0)
+_AMONG_MARKS = 0.3
+_LEAST_PURITY = 0.4
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,14 +29,14 @@ class Found:
         The image's, about those centres.
     evident : bool
         Whether the classes stand apart, and do not merely divide a range of shades.
-    n_peaks : int
-        How many groups the valleys part, whatever number of classes was asked for.
+    n_seen : int
+        How many classes showed themselves, whatever number was asked for.
     """
 
     centres: NDArray[np.float64]
     whiteness: float
     evident: bool
-    n_peaks: int
+    n_seen: int
 
 
 def find_classes(patches: Patches, n_classes: int | None) -> Found:
@@ -46,22 +48,26 @@ def find_classes(patches: Patches, n_classes: int | None) -> Found:
     if whiteness < CRISP:
         groups = part_at_valleys(patches, float(np.interp(whiteness, *_CAUTION)))
     centres = _centres(patches, groups)
-    n_peaks = len(centres)
-    if len(centres) == 1 or (whiteness < CRISP and len(centres) <= centres.shape[1]):
-        marked = np.vstack([centres, *_marks(patches, centres)])
-        centres = centres if n_classes == len(centres) else marked
+    if whiteness >= CRISP and (regions := _have_insides(patches, groups)).sum() == 1:
+        centres = centres[regions]  # The rest are marks on this ground.
+    has_room = len(centres) == 1 or (whiteness < CRISP and len(centres) <= centres.shape[1])
+    if has_room and n_classes != len(centres) and (marks := _marks(patches, centres)):
+        centres = np.vstack([centres, *marks])
+        # However noisy the ground, a patch's level does not show a thin mark.
+        whiteness = min(whiteness, _AMONG_MARKS) if n_classes in (None, 2) else whiteness
+    n_seen = len(centres)
     if n_classes is None or n_classes == len(centres) <= 2:
-        return Found(centres, whiteness, True, n_peaks)
+        return Found(centres, whiteness, True, n_seen)
     if whiteness >= CRISP and n_classes < len(centres):
         # Clipped regions beside noisy ones keep a class only if there is one to spare.
         trust = patches.purity * np.where(patches.clipped, 1e-6, 1)
         sizes = np.bincount(nearest(patches.levels, centres), trust, len(centres)) + 1e-12
-        return Found(_merged(centres, sizes, n_classes), whiteness, True, n_peaks)
+        return Found(_merged(centres, sizes, n_classes), whiteness, True, n_seen)
     if whiteness >= CRISP:
-        return Found(_extended(patches, centres, n_classes), whiteness, True, n_peaks)
+        return Found(_extended(patches, centres, n_classes), whiteness, True, n_seen)
     centres = _clustered(patches, n_classes)
     whiteness = patches.whiteness(centres[nearest(patches.levels, centres)])
-    return Found(centres, whiteness, False, n_peaks)
+    return Found(centres, whiteness, False, n_seen)
 
 
 def has_background_class(patches: Patches, n_classes: int) -> bool:
@@ -93,6 +99,12 @@ def first_smallest(costs: NDArray[Any]) -> NDArray[np.uint8]:
 def _centres(patches: Patches, groups: NDArray[np.intp]) -> NDArray[np.float64]:
     members = (groups == np.arange(groups.max() + 1)[:, None]) * patches.purity.astype(float)
     return members @ patches.levels.T / members.sum(axis=1, keepdims=True)
+
+
+def _have_insides(patches: Patches, groups: NDArray[np.intp]) -> NDArray[np.bool_]:
+    """Tell the groups that are regions from those of patches that a thin line crosses alike."""
+    purities = np.bincount(groups, patches.purity**2) / np.bincount(groups, patches.purity)
+    return purities >= _LEAST_PURITY * purities.max()
 
 
 def _marks(patches: Patches, centres: NDArray[np.float64]) -> list[NDArray[np.float64]]:

@@ -79,7 +79,7 @@ def draw_centres(image: Image, seed: int) -> tuple[NDArray[np.intp], float]:
     rng, values = np.random.default_rng(seed), image.values.reshape(-1, image.n_channels)
     inside = None if image.mask is None else np.flatnonzero(image.mask)
     total = len(values) if inside is None else len(inside)
-    wanted = int(np.interp(len(values), _PIXELS, _PATCHES)) // (1 + image.n_channels // 8)
+    wanted = int(np.interp(len(values), _PIXELS, _PATCHES)) // min(1 + image.n_channels // 8, 16)
     sites = _spread(total, 16 * wanted, rng)
     sites = sites if inside is None else inside[sites]
     # A blank background gets half of the sample at most, however small the specimen on it.

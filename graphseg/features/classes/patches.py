@@ -92,7 +92,8 @@ class Patches:
     @cached_property
     def noise(self) -> Floats:
         """Each patch's variance about its own slope and curvature."""
-        size, terms = len(self.sites.offsets), 2 * int(self.sites.offsets.any(axis=0).sum())
+        size, axes = len(self.sites.offsets), int(self.sites.offsets.any(axis=0).sum())
+        terms = axes * (axes + 3) // 2
         return np.maximum(size * self.variance - terms * self.relief, 0) / max(1, size - terms - 1)
 
     @cached_property
@@ -162,7 +163,9 @@ class Patches:
 
 
 def _shapes(offsets: NDArray[np.intp]) -> Floats:
-    """Give orthonormal ``(terms, P)`` slopes and curvatures along the axes."""
+    """Give orthonormal ``(terms, P)`` slopes and curvatures."""
     steps = offsets[:, offsets.any(axis=0)]
-    shapes = np.hstack([steps, steps**2 - np.mean(steps**2, axis=0)])
+    first, second = np.triu_indices(steps.shape[1])
+    shapes = np.hstack([steps, steps[:, first] * steps[:, second]])
+    shapes = shapes - shapes.mean(axis=0)
     return (shapes / np.linalg.norm(shapes, axis=0)).T.astype(np.float32)
