@@ -100,13 +100,8 @@ class Split:
 
     def check_fitted_state(self) -> None:
         """Refuse weights for other evidence than this step weighs, as a damaged file's may be."""
-        joins = {
-            "in_a_stack",
-            *(self.join_weights_ or JOIN_WEIGHTS),
-        }  # Earlier files lack that one.
-        if joins != set(JOIN_WEIGHTS) or set(self.keep_weights_ or KEEP_WEIGHTS) != set(
-            KEEP_WEIGHTS
-        ):
+        pairs = (self.join_weights_, JOIN_WEIGHTS), (self.keep_weights_, KEEP_WEIGHTS)
+        if any(ours is not None and ours.keys() != usual.keys() for ours, usual in pairs):
             raise InputError("The weights of its Split are not those that a Split has.")
 
     def _cues(
