@@ -19,7 +19,7 @@ _ROUNDING = 8
 _BLOCK = 8
 _MANY_SHADES = 12
 # How editors turn red, green and blue into gray.
-_LUMA = np.float32([0.299, 0.587, 0.114])
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 # The fewest pixels that count as a stroke.
 _LEAST_STROKE = 8
 
@@ -106,7 +106,8 @@ def changes_to(under: Image | None, colors: NDArray[Any]) -> NDArray[np.bool_] |
     if under is None or under.data.dtype != np.uint8 or under.n_channels not in (1, 3):
         return None
     change = _largest_difference(colors, under.data.reshape(*under.shape, -1))
-    blank = np.mean(_largest_difference(colors, np.uint8([np.median(colors)])) <= _ROUNDING)
+    paper = np.array([np.median(colors)], np.uint8)
+    blank = float(np.mean(_largest_difference(colors, paper) <= _ROUNDING))
     return change > TOLERANCE / 2 if np.mean(change <= _ROUNDING) > max(0.5, blank) else None
 
 
