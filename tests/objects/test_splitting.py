@@ -76,3 +76,9 @@ def test_an_ellipse_stays_whole(stretch):
 def test_nothing_and_everything():
     assert not split_touching(np.zeros((8, 8))).any()
     assert split_touching(np.ones((8, 8)), radius=4).tolist() == np.ones((8, 8)).tolist()
+
+
+def test_a_nucleolus_belongs_to_its_nucleus():
+    y, x = np.ogrid[-20:21, -20:21]
+    disc = np.hypot(y, x) < 15
+    assert np.array_equal(split_touching(disc & (np.hypot(y, x - 3) > 4), radius=15), disc)
