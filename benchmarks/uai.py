@@ -103,7 +103,18 @@ def report_engines(task, cell, grouped, names, **options):
             print_row(name, *(cell(engine, family) for family in grouped.values()))
 
 
+def warm_up():
+    """Compile first, which would otherwise use up the time limits."""
+    rng, edges = np.random.default_rng(0), gs.Grid((6, 6)).edges
+    for n_labels in (2, 3):
+        costs, tables = rng.random((36, n_labels)), 4 * rng.random((len(edges), n_labels, n_labels))
+        for pairwise, strength in (tables, 1), (None, 1), (None, rng.normal(0, 4, len(edges))):
+            network = gs.MarkovNetwork.from_arrays(costs, pairwise, strength, edges=edges)
+            gs.compare(network, list(ENGINES))
+
+
 def main(report="auto", *names):
+    warm_up()
     if report == "auto":
         report_auto()
     elif report == "map":

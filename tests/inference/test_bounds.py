@@ -14,6 +14,7 @@ from graphseg.inference.bounding import closing
 from graphseg.inference.bounding.linked import LinkedNetwork
 from graphseg.inference.bounding.relaxation import Relaxation
 from graphseg.inference.kernels import links
+from graphseg.inference.trws import DualAscent
 from graphseg.testing import brute_force
 
 network = gs.MarkovNetwork.from_arrays
@@ -262,3 +263,12 @@ def test_a_bound_is_true_to_the_last_bit(engine, rng):
         result = gs.infer(network(costs, strength=strength), engine)
         assert result.status == "optimal"
         assert min(energies) - 1e-12 <= Fraction(result.lower_bound) <= min(energies)
+
+
+def test_trws_allows_for_the_news_that_it_holds_back(rng, monkeypatch):
+    monkeypatch.setattr(DualAscent, "_threshold", lambda _: 0.3)
+    for _ in range(40):
+        net = network(rng.random((3, 3, 3)), strength=0.5)
+        result, best = gs.infer(net, "trws"), brute_force(net).energy
+        assert result.lower_bound <= best
+        assert result.status != "optimal" or result.energy == pytest.approx(best)

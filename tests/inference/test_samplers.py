@@ -205,3 +205,13 @@ def test_swendsen_wang_takes_associative_tables_however_they_are_written(rng):
 def test_bad_options_are_named(options):
     with pytest.raises(gs.InputError, match=next(iter(options))):
         Gibbs(**options)
+
+
+@pytest.mark.parametrize("strength", [10, 30, 60])
+def test_the_checkerboard_weighs_a_strong_pull_against_a_high_cost(strength):
+    costs = np.tile([1e6, 0, 1e6], (3, 3, 1))
+    costs[1, 1] = 0, 0.5, 0
+    assert Gibbs(sweeps=50).run(from_arrays(costs, strength=strength)).marginals[1, 1, 1] == 1
+    costs[1, 1, 1] = 4 * strength
+    even = Gibbs(sweeps=20_000).run(from_arrays(costs, strength=strength)).marginals[1, 1]
+    assert even == pytest.approx(1 / 3, abs=0.015)

@@ -127,3 +127,9 @@ def test_bp_is_exact_at_a_hub_whose_neighbours_disagree(strength):
     result = gs.infer(star, "bp", task="mar")
     assert result.marginals[0, 0] == pytest.approx(1 / (1 + np.exp(-0.5)))
     assert result.log_partition == pytest.approx(np.log1p(np.exp(-0.5)) - 50 * strength)
+
+
+def test_bp_is_exact_across_an_edge_that_repels_strongly():
+    net = network([[0, 41], [0, 39.5]], strength=-40.0)
+    result = gs.infer(net, "bp", task="mar")
+    np.testing.assert_allclose(result.marginals, brute_force(net).marginals, atol=1e-9)

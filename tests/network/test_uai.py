@@ -156,3 +156,10 @@ def test_missing_files_and_folders(read, tmp_path):
         gs.read_uai(tmp_path / "none.uai")
     with pytest.raises(gs.InputError, match="Cannot write"):
         gs.write_uai(read(MODEL), tmp_path / "none" / "out.uai")
+
+
+def test_entries_are_plain_decimals_which_pgmpy_needs(tmp_path):
+    costs = np.linspace(-45, 45, 362).reshape(-1, 2)
+    gs.write_uai(gs.MarkovNetwork.from_arrays(costs), tmp_path / "plain.uai")
+    assert "e" not in (tmp_path / "plain.uai").read_text()
+    assert gs.read_uai(tmp_path / "plain.uai").flatten().costs == pytest.approx(costs)
