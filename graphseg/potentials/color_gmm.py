@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import repeat
 from typing import Any, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -24,6 +26,9 @@ _PIXELS_A_COMPONENT = 20
 _VARIANCE_FLOOR = 3e-4
 # What a class without a single example costs, beyond the best class.
 _ABSENT = 30.0
+
+# `Geodesic` has a `ColorGMM` of its own, which asks for the refit that the model's has just made.
+_last_refit: WeakKeyDictionary[Image, tuple[Any, list[Mixture | None]]] = WeakKeyDictionary()
 
 
 @dataclass
@@ -107,13 +112,21 @@ class ColorGMM:
         if self.exposure_ is not None:
             return self
         planes, components = color_planes(image), 1 if self.clustered_ else self.components
-        mixtures = [
-            self._fit_class(self._sample(planes, labels == label), components, last)
-            for label, last in enumerate(self.mixtures_)
-        ]
+        samples = [self._sample(planes, labels == label) for label in range(len(self.mixtures_))]
+        asked = (
+            components,
+            self.seed_,
+            self.spread_,
+            *self.mixtures_,
+            *(s.tobytes() for s in samples),
+        )
+        last_asked, mixtures = _last_refit.get(image, ((), []))
+        if asked != last_asked:
+            mixtures = list(map(self._fit_class, samples, repeat(components), self.mixtures_))
+            _last_refit[image] = asked, mixtures
         if self.clustered_:
             mixtures = _dark_to_bright(mixtures, image.rgb)
-        return replace(self, mixtures_=mixtures)
+        return replace(self, mixtures_=mixtures.copy())
 
     def term(self, graph: Topology, image: Image | None, n_labels: int) -> NodeTerm:
         image = needs_image(self, image)
