@@ -73,6 +73,14 @@ def test_tiles_read_scribbles_as_a_whole_run_does(paper):
     np.testing.assert_array_equal(gs.read_labels("out.tif"), TRUTH if paper else 100 * TRUTH - 40)
 
 
+def test_tiles_read_scribbles_painted_on_a_copy_of_the_image():
+    painted = np.stack([gs.read_image("a.png").data] * 3, axis=-1)
+    painted[2:14, 2:5], painted[2:14, 18:21] = (0, 0, 0), (255, 0, 0)
+    PIL.Image.fromarray(painted).save("marks.png")
+    graphseg("segment a.png -m lookalikes --scribbles marks.png --tile 12 -o out.tif")
+    np.testing.assert_array_equal(gs.read_labels("out.tif"), TRUTH)
+
+
 @pytest.mark.parametrize("tiles", ["", "--tile 8"])
 def test_outside_the_mask_is_zero(tiles):
     mask = np.indices(TRUTH.shape)[0] > 8

@@ -140,6 +140,13 @@ def test_a_gray_stroke_is_noticed_however_thin_and_without_the_image(tmp_path):
             read_scribbles(tmp_path / "a.png", image)
 
 
+def test_what_an_export_shows_outside_the_mask_is_no_paint(tmp_path):
+    picture, mask = EXPORT.copy(), np.ones(EXPORT.shape, bool)
+    picture[:3, :5], picture[60:], mask[:3, :5], mask[60:] = 128, 0, False, False
+    over(picture).save(tmp_path / "a.png")
+    assert_marks_lie_on_strokes(read_scribbles(tmp_path / "a.png", Image(COUNTS, mask=mask)))
+
+
 def test_an_export_may_show_one_channel_inverted(tmp_path):
     over(255 - EXPORT).save(tmp_path / "a.png")
     image = Image(np.stack([COUNTS.T[::-1], COUNTS]), channel_axis=0)

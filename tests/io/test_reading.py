@@ -104,6 +104,14 @@ def test_variables_are_listed_and_fill_values_masked(tmp_path):
     assert image.data[image.mask].tolist() == [1, 5, 2, 4, 6]
 
 
+def test_slices_keep_their_fill_values_masked(tmp_path):
+    for z in range(2):
+        with netCDF4.Dataset(tmp_path / f"{z}.nc", "w") as file:
+            axes = [file.createDimension(name, 2) for name in "yx"]
+            file.createVariable("v", "i2", axes, fill_value=-9)[:] = [[1, 2], [3, -9 * z]]
+    assert np.argwhere(~read_image(tmp_path).mask).tolist() == [[1, 1, 1]]
+
+
 def test_nan_is_outside_the_mask(tmp_path):
     np.save(tmp_path / "a.npy", np.array([[1, np.nan], [np.inf, 2]], ">f4"))
     assert read_image(tmp_path / "a.npy").mask.tolist() == [[True, False], [False, True]]
