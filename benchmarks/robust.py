@@ -1,6 +1,6 @@
 """Score the robust model with its defaults: on phantoms, on brains, and for speed.
 
-Run as ``python -m benchmarks.robust [phantoms] [peers] [brains] [speed]``.
+Run as ``python -m benchmarks.robust phantoms``, or with ``peers``, ``brains`` or ``speed``.
 """
 
 import sys
@@ -17,6 +17,9 @@ from .phantoms import CONDITIONS, phantom, two_discs
 # The method was tuned on seeds from 1000 up, and on the first of these sets of volumes.
 SEEDS = range(200)
 IBSR = {"tuned on": ("01", "05", "07", "11", "16"), "held out": ("04", "06", "09", "13", "18")}
+# The reference figures that come with the data, for antspyx 0.6.3.
+ATROPOS = {"BrainWeb": (0.922, 0.899, 0.906), "IBSR": (0.136, 0.741, 0.861)}
+ATROPOS_SECONDS = 18
 
 
 def score_phantoms():
@@ -32,7 +35,7 @@ def score_phantoms():
 
 def score_peers():
     print_header("method and images", "count right", "pixels right", "worst", "images under 98%")
-    for condition in CONDITIONS:
+    for condition in ("clean", "outliers", "light"):
         cases = [phantom(seed, condition) for seed in SEEDS]
         for name, method in {"multi-Otsu": multi_otsu, "mixture": gaussian_mixture}.items():
             answers = [method(image, truth.max() + 1) for image, truth, _ in cases]
@@ -86,30 +89,27 @@ def fit_mixture(image, n_classes):
 
 
 def score_brains():
-    print_header("volumes", "Dice CSF", "gray", "white", "lowest gray, white", "CPU s a volume")
+    print_header("volumes", "Dice CSF", "gray", "white", "lowest gray, white")
     brainweb = data_folder("mri_brainweb") / "brainweb"
-    score_brain(brainweb)  # Compiles.
     for name, drift in {"BrainWeb": 0, "BrainWeb, ±20% ramp added": 0.2}.items():
-        *dice, seconds = score_brain(brainweb, drift)
-        print_row(name, *(f"{value:.3f}" for value in dice), "", f"{seconds:.1f}")
+        print_row(name, *(f"{dice:.3f}" for dice in score_brain(brainweb, drift)), "")
     folder = data_folder("mri_ibsr18")
     sets = {name: [score_brain(folder / f"IBSR_{n}") for n in ns] for name, ns in IBSR.items()}
     sets["all ten"] = [row for rows in sets.values() for row in rows]
     for name, rows in sets.items():
-        *dice, seconds = np.transpose(rows)
+        dice = np.transpose(rows)
         lowest = f"{dice[1].min():.3f}, {dice[2].min():.3f}"
-        print_row(f"IBSR, {name}", *map(mean_and_error, dice), lowest, mean_and_error(seconds, 1))
+        print_row(f"IBSR, {name}", *map(mean_and_error, dice), lowest)
+    for name, dice in ATROPOS.items():
+        print_row(f"Atropos, {name}", *dice, "")
 
 
 def score_brain(stem, drift=0.0):
     image, truth = gs.read_image(f"{stem}_t1.nii.gz"), gs.read_labels(f"{stem}_labels.nii.gz")
     data = image.data * np.linspace(1 - drift, 1 + drift, image.shape[-1]) if drift else image.data
-    model = gs.load_model("robust").set_params(n_classes=3)
-    start = time.process_time()
-    labels = model.predict(gs.Image(data, spacing=image.spacing), mask=truth > 0)
-    seconds = time.process_time() - start
+    labels = gs.segment(gs.Image(data, spacing=image.spacing), n_classes=3, mask=truth > 0)
     pairs = ((labels == tissue, truth == tissue) for tissue in (1, 2, 3))
-    return *(2 * np.sum(a & b) / (a.sum() + b.sum()) for a, b in pairs), seconds
+    return [2 * np.sum(a & b) / (a.sum() + b.sum()) for a, b in pairs]
 
 
 def time_samples():
@@ -118,11 +118,29 @@ def time_samples():
     print_header("image", "classes", "seconds")
     arrays = {name: getattr(data, name)() for name in ("page", "coins", "cell", "retina")}
     arrays["ihc"] = data.immunohistochemistry()
+    arrays["ihc, a corner"] = arrays["ihc"][:128, :128]
     arrays["ihc, 8×8 times"] = np.tile(arrays["ihc"], (8, 8, 1))
     for name, array in arrays.items():
         work = partial(gs.segment, array, channel_axis=-1 if array.ndim == 3 else None)
-        seconds, labels = race({name: work}, repeats=2)[name]
+        seconds, labels = race({name: work}, repeats=3)[name]
         print_row(f"{name}, {array.shape[0]}×{array.shape[1]}", labels.max(), f"{seconds:.2f}")
+    time_brains()
+
+
+def time_brains():
+    seconds = []
+    for path in sorted(data_folder("mri_ibsr18").glob("*_t1.nii.gz")):
+        image, truth = gs.read_image(path), gs.read_labels(str(path).replace("_t1", "_labels"))
+        work = partial(gs.segment, image, n_classes=3, mask=truth > 0)
+        if not seconds:
+            work()  # It may compile.
+        start = time.process_time()
+        work()
+        seconds.append(time.process_time() - start)
+    print(
+        f"\nAn IBSR volume takes {mean_and_error(seconds, 2)} CPU seconds. Atropos's reference "
+        f"figure, from another machine, is {ATROPOS_SECONDS}."
+    )
 
 
 PARTS = {

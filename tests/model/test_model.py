@@ -6,6 +6,7 @@ import pytest
 import graphseg as gs
 from benchmarks import scribbles as grabcut
 from graphseg import potentials as P
+from graphseg.features.blocks import average_blocks
 
 
 def balls(shape, centres, radius):
@@ -81,6 +82,11 @@ def test_scale_threads_and_what_is_masked_change_nothing(name, two_cells):
     assert np.array_equal(model.predict(image.astype(">u2") * 16, **options), expected)
     model.set_params(engine__threads=1)
     assert np.array_equal(model.predict(np.where(mask, image / 255, np.nan), **options), expected)
+
+
+def test_a_sketch_averages_only_what_is_inside_the_mask():
+    image = gs.Image([[2, 4, 8, 99], [2, 4, 99, 99]], mask=[[1, 1, 1, 0], [1, 1, 0, 0]])
+    assert average_blocks(image, (1, 2)).data.ravel() == pytest.approx([3, 8])
 
 
 def test_degenerate_images_have_plain_answers():

@@ -1,5 +1,7 @@
 import numpy as np
 import pytest
+from skimage.measure import label
+from skimage.segmentation import slic
 
 import graphseg as gs
 from graphseg import potentials as P
@@ -56,3 +58,10 @@ def test_regions_ignore_the_scale_and_what_lies_outside_the_mask(rng):
     assert np.array_equal(first, second)
     assert np.array_equal(first >= 0, mask)
     assert 20 < first.max() < 80
+
+
+def test_the_spacing_reaches_slic(rng):
+    image = gs.Image(rng.random((40, 40)), spacing=(3, 1))
+    options = {"sigma": 0.5, "min_size_factor": 0.1, "channel_axis": None}
+    expected = slic(image.values[..., 0], 16, 1, spacing=(3, 1), **options)
+    assert np.array_equal(gs.Superpixels(16, 1).regions(image), label(expected, connectivity=1) - 1)

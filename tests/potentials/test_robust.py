@@ -126,6 +126,12 @@ def test_smoothing_is_stronger_for_noisy_blobs_than_for_print():
     assert blobs > 1.5 * page
 
 
+def test_smoothing_is_weaker_between_slices_that_lie_far_apart():
+    grid, image = gs.Grid(IMAGE.shape, spacing=(4, 1)), gs.Image(IMAGE)
+    across, along = P.AdaptivePotts().term(grid, image, 2).strength
+    assert np.mean(along) == pytest.approx(4 * np.mean(across))
+
+
 def test_a_shadowed_page_is_ink_and_paper():
     page = data.page()
     labels = gs.segment(page)

@@ -70,7 +70,9 @@ class Patches:
         ``curve`` rises, and takes ``(C, ..., n)`` values. ``slopes`` are its own at the levels.
         """
         values = (curve(part) for part in (self.pixels, self.despeckled, self.levels))
-        return type(self)(self.sites, *values, *(slopes**2 * [self.variances, self.reliefs]))
+        return type(self)(
+            self.sites, *values, *(slopes**2 * np.array([self.variances, self.reliefs]))
+        )
 
     @cached_property
     def span(self) -> float:
