@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any, Self
 
 import numpy as np
@@ -85,8 +86,9 @@ class Exposure:
         old, new = _depth(self.peak, np.dtype(self.dtype)), _depth(peak, dtype)
         converted = self.white * new / old
         best = self.white if dtype.name == self.dtype else converted
+        histogram = cache(lambda white: _histogram(levels / white))
         for other in (self.white, converted, self.white * peak / self.peak):
-            if self._fits_better(_histogram(levels / other), _histogram(levels / best)):
+            if other != best and self._fits_better(histogram(other), histogram(best)):
                 best = other
         return best
 

@@ -1,7 +1,6 @@
 """Grow regions from the surest pixels outward (Martínez Pérez 1996)."""
 
 from collections.abc import Sequence
-from itertools import product
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -11,6 +10,7 @@ from ..core.errors import InputError
 from ..core.image import ImageLike, as_image
 from ..core.jit import inline, kernel
 from .modes import estimate_classes, neighbours
+from .relief import neighbours_in
 
 _OUTSIDE, _OPEN, _QUEUED = -1, -2, -3
 # By this many deviations, what is left is walled in by the mask or by outliers.
@@ -77,9 +77,7 @@ def grow(distances: NDArray[np.float32], mask: NDArray[np.bool_] | None) -> NDAr
     distances = distances - np.float32(1e-4)
     labels = np.pad(_seeds(distances, inside), 1, constant_values=_OUTSIDE)
     rows = np.pad(distances, [(1, 1)] * inside.ndim + [(0, 0)]).reshape(labels.size, -1)
-    steps = np.array([step for step in product((-1, 0, 1), repeat=inside.ndim) if any(step)])
-    jumps = steps @ np.array(labels.strides) // labels.itemsize
-    flat = labels.reshape(-1)
+    flat, jumps = labels.reshape(-1), neighbours_in(labels)[1]
     left = np.flatnonzero(flat == _OPEN)
     for limit in np.arange(1, _WIDEST, 0.5):
         _spread(flat, rows, jumps, limit, left.copy())

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from ..core.counts import count_labels
+
 
 def pick_by_class(
     labels: Sequence[NDArray[np.integer]], most: int, rng: np.random.Generator
@@ -19,8 +21,7 @@ def pick_by_class(
     >>> np.bincount(labels[pick_by_class([labels], 10, np.random.default_rng(0))[0]])
     array([8, 2])
     """
-    n_bins = 2 + max(int(array.max()) for array in labels)
-    counts = np.array([np.bincount(array.ravel() + 1, minlength=n_bins)[1:] for array in labels])
+    counts = count_labels(labels, 1 + max(int(array.max()) for array in labels))
     totals = counts.sum(axis=0)
     rising = np.sort(totals)
     left_over = most - (np.cumsum(rising) - rising)

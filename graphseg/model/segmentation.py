@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..core.counts import count_labels
 from ..core.image import Image
 from ..inference.dispatch import infer
 from ..inference.result import Result, Step
@@ -91,8 +92,8 @@ class Segmentation:
     @cached_property
     def counts(self) -> dict[int, int]:
         """The number of pixels in each class."""
-        counts = np.bincount(self.labelling.labels.ravel() + 1, minlength=len(self.classes) + 1)
-        return dict(zip(self.classes.tolist(), counts[1:].tolist(), strict=True))
+        counts = count_labels([self.labelling.labels], len(self.classes))[0]
+        return dict(zip(self.classes.tolist(), counts.tolist(), strict=True))
 
     @property
     def headline(self) -> str:

@@ -40,25 +40,31 @@ def image_picture(image: Image, plane: Plane | None = None) -> NDArray[Any]:
     data = image.data.reshape(*image.shape, -1)
     low, high = (0, image.white) if image.rgb else _limits(data, image.mask)
     shown = (plane.cut(data) if plane else data).astype(np.float64)
-    picture = np.nan_to_num((shown - low) / np.where(high > low, high - low, 1)).clip(0, 1)
+    picture = ((shown - low) / np.where(high > low, high - low, 1)).clip(0, 1).astype(np.float32)
+    picture[np.isnan(picture)] = 0
     if image.mask is not None:
         picture *= (plane.cut(image.mask) if plane else image.mask)[..., None]
-    return picture if image.rgb else (picture @ _channel_colors(image.n_channels)).clip(0, 1)
+    if image.n_channels == 1:
+        return picture.repeat(3, axis=-1)
+    colors = _channel_colors(image.n_channels).astype(np.float32)
+    return picture if image.rgb else (picture @ colors).clip(0, 1)
 
 
 def with_labels(picture: NDArray[Any], labels: NDArray[Any], alpha: float) -> NDArray[Any]:
     """Tint a 2D picture with its labels' colours, and outline them. 0 and −1 leave it bare."""
-    colors, labelled = label_picture(labels), (labels != 0) & (labels != -1)
-    # The tint lies on gray, or a label's colour would depend on the colour under it.
-    tinted = (1 - alpha) * brightness(picture)[..., None] + alpha * colors if alpha else picture
-    rim = _rim(labels)
-    if not alpha:
+    colors, rim, painted = label_picture(labels), _rim(labels), picture.copy()
+    if alpha:
+        # The tint lies on gray, or a label's colour would depend on the colour under it.
+        np.multiply(colors, alpha, out=painted)
+        painted += (1 - alpha) * brightness(picture)[..., None]
+    else:
         # An outline alone must outlast a figure's shrinking, and a pale one needs a dark lining.
         for _ in range(max(labels.shape) // _DOTS_A_LINE):
             rim |= _rim(rim)
-        tinted = np.where(_rim(rim)[..., None], tinted / 2, tinted)
-    painted = np.where(rim[..., None], colors, tinted)
-    return np.where(labelled[..., None], painted, picture).clip(0, 1)
+        painted[_rim(rim)] /= 2
+    painted[rim] = colors[rim]
+    np.copyto(painted, picture, where=((labels == 0) | (labels == -1))[..., None])
+    return painted.clip(0, 1, out=painted)
 
 
 def with_marks(picture: NDArray[Any], marks: NDArray[Any]) -> NDArray[Any]:
@@ -72,7 +78,7 @@ def with_marks(picture: NDArray[Any], marks: NDArray[Any]) -> NDArray[Any]:
 
 def brightness(picture: NDArray[Any]) -> NDArray[Any]:
     """Give how light each colour looks, from 0 to 1."""
-    return picture @ np.array([0.3, 0.59, 0.11])
+    return picture @ np.array([0.3, 0.59, 0.11], np.float32)
 
 
 def encoded(picture: NDArray[Any], kind: str, **options: Any) -> bytes:
@@ -105,8 +111,6 @@ def _limits(data: NDArray[Any], mask: NDArray[np.bool_] | None) -> tuple[Any, An
 
 
 def _channel_colors(n_channels: int) -> NDArray[Any]:
-    if n_channels == 1:
-        return np.ones((1, 3))
     if n_channels == 2:
         return np.array([[0, 1, 0], [1, 0, 1]])
     return label_colors(np.arange(1, n_channels + 1)) / 255 * min(1, 3 / n_channels)

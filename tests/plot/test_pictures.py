@@ -171,3 +171,11 @@ MISUSES = {
 def test_misuse_is_explained(message):
     with pytest.raises(gs.InputError, match=message):
         MISUSES[message]()
+
+
+def test_an_outline_alone_widens_with_the_picture_and_leaves_the_rest(ax):
+    labels = np.zeros((700, 700), int)
+    labels[100:200, 100:200] = 1
+    row = plot.overlay(1.0 * labels, labels, ax, alpha=0).images[0].get_array()[150, 99:106]
+    expected = [(0, 0, 0), *[plot.color_of(1)] * 3, (0.5,) * 3, (1, 1, 1), (1, 1, 1)]
+    assert np.allclose(row, expected)
