@@ -11,7 +11,7 @@ from ..network.flat import FlatNetwork
 from .engine import BaseEngine, Solution
 from .monitor import Monitor
 from .moving.icm import sweep
-from .moving.layout import labels_of, lay_out
+from .moving.layout import lay_out
 
 # Python runs between batches of this much work, and so can notice Ctrl-C and the time limit.
 _BATCH = 20_000_000
@@ -36,7 +36,8 @@ class ICM(BaseEngine):
         check_count(self.max_iterations, "max_iterations")
 
     def solve(self, flat: FlatNetwork, monitor: Monitor) -> Solution:
-        graph, problem = flat.graph, lay_out(flat, self.start(flat))
+        layout = lay_out(flat, self.start(flat))
+        problem = layout.problem
         unsettled, local = problem.labels >= 0, np.empty(flat.n_labels)
         arcs = 2 * len(problem.lattice.steps) + problem.ends.size / max(unsettled.size, 1)
         batch = math.ceil(_BATCH / (flat.n_labels * (1 + arcs)))
@@ -45,7 +46,7 @@ class ICM(BaseEngine):
                 sweep(problem, unsettled, first, min(first + batch, unsettled.size), local)
                 if monitor.interruption:
                     break
-            labels = labels_of(problem, graph)
+            labels = layout.labels()
             energy = flat.energy(labels)
             monitor.report(energy, labels.view)
             if monitor.interruption or not unsettled.any():

@@ -37,9 +37,15 @@ class MoveEngine(BaseEngine):
         if flat.n_labels <= 2:  # One move then reaches the minimum.
             return GraphCut(init=self.init, backend=self.backend).solve(flat, monitor)
         init = None if self.init is None else self.start(flat)
-        if self.backend == "auto":
-            return self._cycle(flat, LocalMoves(flat, init, monitor), monitor)
-        return self._cycle(flat, Fusion(flat, allowed_start(flat, init), monitor), monitor)
+        if self.backend == "pymaxflow":
+            return self._cycle(flat, Fusion(flat, allowed_start(flat, init), monitor), monitor)
+        mover = LocalMoves(flat, init, monitor)
+        found = self._cycle(flat, mover, monitor)
+        if found.status == "converged" and not mover.is_precise(found.energy or 0):
+            # The start paid huge costs. These labels do not, so new flows will be exact.
+            del mover
+            found = self._cycle(flat, LocalMoves(flat, found.labels, monitor), monitor)
+        return found
 
     def _cycle(self, flat: FlatNetwork, mover: LocalMoves | Fusion, monitor: Monitor) -> Solution:
         cycle, energy = self.moves(flat.n_labels), None

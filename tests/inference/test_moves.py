@@ -118,6 +118,27 @@ def test_what_rounding_hides_from_the_messages_is_left_to_the_moves(rng, strengt
     assert_backends_agree(network_of(costs, strength=strength), "expansion")
 
 
+@pytest.mark.parametrize("huge", [1e12, np.inf])
+def test_a_start_that_pays_huge_costs_hides_no_move(rng, either_start, huge):
+    strength = [np.where(rng.random(399) < 0.3, huge, 1)]
+    network = network_of(rng.normal(size=(400, 4)), strength=strength)
+    found = gs.infer(network, "expansion", init=rng.integers(4, size=400))
+    again = gs.infer(network, "expansion", init=found.labels, backend="pymaxflow")
+    assert again.energy == pytest.approx(found.energy, rel=1e-12)
+
+
+@pytest.mark.parametrize("engine", ["expansion", "icm"])
+def test_a_small_mask_is_solved_as_its_box_alone(rng, engine):
+    (costs, strength), mask = patches(rng, (70, 90), 8), np.zeros((70, 90), bool)
+    mask[20:55, 30:70] = rng.random((35, 40)) < 0.95
+    found = gs.infer(network_of(costs, None, strength, 8, mask=mask), engine)
+    shapes = gs.Grid((35, 40), 8).block_shapes
+    strength = [s[20 : 20 + h, 30 : 30 + w] for s, (h, w) in zip(strength, shapes, strict=True)]
+    alone = network_of(costs[20:55, 30:70], None, strength, 8, mask=mask[20:55, 30:70])
+    np.testing.assert_array_equal(found.labels[20:55, 30:70], gs.infer(alone, engine).labels)
+    assert (found.labels[~mask] == -1).all()
+
+
 def test_swap_takes_a_truncated_square(rng, either_start):
     costs, strength = patches(rng, (20, 25))
     assert_backends_agree(network_of(costs, np.minimum(APART**2, 6), strength), "swap")
@@ -135,7 +156,7 @@ def test_messages_leave_few_nodes_to_the_moves(rng):
     costs, strength = patches(rng, (64, 64))
     for table in TABLES.values():
         flat, labels = network_of(costs, table, strength).flatten(), np.zeros(64 * 64, np.int32)
-        problem = layout.lay_out(flat, labels)
+        problem = layout.lay_out(flat, labels).problem
         pending, _ = head_start.head_start(
             labels, costs, problem.tables[0], problem.lattice, Monitor()
         )

@@ -100,7 +100,7 @@ def _sweep_while_it_pays(
 def _stiffness(lattice: Lattice, beliefs: Beliefs) -> float:
     """Estimate an edge's cost over a node's. The higher it is, the further flow has to go."""
     sample = slice(None, None, len(lattice.turns) // 3)
-    edges = lattice.edges[:, sample, -1].sum() / 2
+    edges = lattice.edges[:, sample, -1].mean(axis=0).sum()
     nodes = beliefs.nodes[sample, : len(beliefs.fractions)].mean(axis=1).sum()
     return float(np.clip(edges / (nodes + 1), 0.3, 8))
 

@@ -1,8 +1,9 @@
 """Lay out a network as a `Problem`: with all of its edges listed, or a grid with none yet."""
 
 import math
+from dataclasses import fields, replace
 from operator import mul
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +15,7 @@ from ...network.costs import finite_part, has_infinity, lowest
 from ...network.edge_costs import EdgeTables, SharedTable, potts_table
 from ...network.flat import FlatNetwork
 from ...network.grid import Grid
-from ...network.topology import EdgeArrays, Topology
+from ...network.topology import EdgeArrays
 from ..kernels.adjacency import sort_arcs
 from .messages import Lattice
 from .problem import NodeCosts, Problem
@@ -26,8 +27,54 @@ _NO_MESSAGES = np.empty((0, 0, 0, 0), np.int16), 0, _NO_STEPS, 1.0
 _NO_COSTS = [read_only(np.empty((0, 0), kind)) for kind in (np.float32, np.float64, np.int32)]
 
 
-def lay_out(flat: FlatNetwork, labels: NDArray[np.int32]) -> Problem:
+class Layout(NamedTuple):
+    """A network's ``box``, which holds all of its mask: as a network, and as a `Problem`."""
+
+    shape: tuple[int, ...]
+    box: tuple[slice, ...]
+    flat: FlatNetwork
+    problem: Problem
+
+    def labels(self) -> NDArray[np.int32]:
+        """Give the problem's labels in the whole network's shape."""
+        graph, labels = self.flat.graph, self.problem.labels
+        is_lattice = len(self.problem.lattice.steps)
+        labels = labels.reshape(graph.shape) if is_lattice else graph.unpack(labels)
+        if graph.shape == self.shape:
+            return labels
+        whole = np.full(self.shape, -1, np.int32)
+        whole[self.box] = labels
+        return whole
+
+
+def lay_out(flat: FlatNetwork, labels: NDArray[np.int32]) -> Layout:
     """Give a problem that has no flows or messages yet, and may change these labels in place."""
+    box, inner = _cropped(flat)
+    return Layout(flat.graph.shape, box, inner, _problem(inner, labels[box]))
+
+
+def _cropped(flat: FlatNetwork) -> tuple[tuple[slice, ...], FlatNetwork]:
+    grid, pairs = flat.graph, flat.pairs
+    if not isinstance(grid, Grid) or grid.mask is None or not grid.mask.any():
+        return (), flat
+    axes = range(grid.ndim)
+    used = (np.flatnonzero(grid.mask.any(tuple(set(axes) - {axis}))) for axis in axes)
+    box = tuple(slice(int(places[0]), int(places[-1]) + 1) for places in used)
+    mask = grid.mask[box]
+    if 2 * mask.size > grid.mask.size:  # A copy of the costs would not pay.
+        return (), flat
+    inner, field = Grid(mask.shape, grid.connectivity, mask=mask), fields(pairs)[-1].name
+    blocks = tuple(
+        values[tuple(slice(b.start, b.start + side) for b, side in zip(box, shape, strict=True))]
+        if values.ndim
+        else values
+        for values, shape in zip(getattr(pairs, field), inner.block_shapes, strict=True)
+    )
+    pairs = replace(pairs, graph=inner, **{field: blocks})  # type: ignore[arg-type]
+    return box, FlatNetwork(inner, np.ascontiguousarray(flat.costs[box]), pairs)
+
+
+def _problem(flat: FlatNetwork, labels: NDArray[np.int32]) -> Problem:
     graph, shared = flat.graph, _shared_table(flat)
     if not (shared and isinstance(graph, Grid) and any(map(all, graph.block_shapes))):
         return _listed(flat, shared, labels)
@@ -46,12 +93,6 @@ def lay_out(flat: FlatNetwork, labels: NDArray[np.int32]) -> Problem:
         np.zeros(2, np.int64),
         Lattice(steps, strength, *_NO_MESSAGES),
     )
-
-
-def labels_of(problem: Problem, graph: Topology) -> NDArray[np.int32]:
-    """Give a problem's labels in the graph's shape."""
-    is_lattice = len(problem.lattice.steps)
-    return problem.labels.reshape(graph.shape) if is_lattice else graph.unpack(problem.labels)
 
 
 def check_edges_fit(n_edges: int, floats_an_edge: int) -> None:

@@ -10,10 +10,11 @@ from ...network.topology import Topology
 from ..monitor import Monitor
 from .agenda import make_moves, new_agenda
 from .head_start import head_start
-from .layout import check_edges_fit, labels_of, lay_out
+from .layout import check_edges_fit, lay_out
 from .trees import new_search
 
 _BUDGET = 5_000_000  # Steps between looks at the clock and at Ctrl-C.
+_WIDEST_RANGE = 100
 
 # Message passing pays on a grid with more nodes than this, which fill this share of their box.
 _FEW_NODES, _SPARSE = 1024, 0.01
@@ -23,8 +24,10 @@ class LocalMoves:
     """The labels of a network, from ``init`` or a start of its own choosing."""
 
     def __init__(self, flat: FlatNetwork, init: NDArray[np.int32] | None, monitor: Monitor) -> None:
-        self._graph, self._monitor, self._n_labels = flat.graph, monitor, flat.n_labels
-        self._problem = problem = lay_out(flat, allowed_start(flat, init))
+        self._monitor, self._n_labels = monitor, flat.n_labels
+        self._layout = lay_out(flat, allowed_start(flat, init))
+        flat, problem = self._layout.flat, self._layout.problem
+        self._problem = problem
         n_nodes, n_steps = flat.graph.n_nodes, len(problem.lattice.steps)
         self._search = new_search(problem.labels.size)
         if n_steps and n_nodes > max(_FEW_NODES, _SPARSE * problem.labels.size):
@@ -40,7 +43,11 @@ class LocalMoves:
     @property
     def labels(self) -> NDArray[np.int32]:
         """The labels, in the graph's shape."""
-        return labels_of(self._problem, self._graph)
+        return self._layout.labels()
+
+    def is_precise(self, energy: float) -> bool:
+        """Tell whether all flows were small enough not to swallow a share of this energy."""
+        return bool(self._search.largest[0] <= _WIDEST_RANGE * abs(energy))
 
     def make(self, moves: NDArray[np.int32]) -> bool:
         """Let the nodes of each ``old`` label, or `ANY`, take the ``new``. Tell whether any did."""

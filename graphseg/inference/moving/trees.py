@@ -3,6 +3,10 @@
 Few nodes gain by a move, and what they gain is mostly lost to their near neighbours. So search
 trees grow from those nodes alone (the source trees of Boykov and Kolmogorov 2004), and a node's
 costs are read when a tree first reaches it. What is left in the trees takes the new label.
+
+This stands apart from the solver of whole grids, which has sink trees too, int32 rooms for every
+node, and neighbours at fixed steps. Here most nodes are never read, the graph may be any, and
+float64 keeps small costs beside huge ones without a second try.
 """
 
 from typing import NamedTuple
@@ -38,6 +42,7 @@ class Search(NamedTuple):
     checked : When the node was last seen to reach a root, and in how many steps.
     is_active, active : The nodes whose trees may yet grow from them, as marks and as a ring.
     orphans, read : The nodes that have lost their parents, and those whose costs were read.
+    largest : One number: the most that edges have added to any excess, or taken from it.
     """
 
     room: NDArray[np.float64]
@@ -50,6 +55,7 @@ class Search(NamedTuple):
     active: NDArray[np.uint32]
     orphans: NDArray[np.uint32]
     read: NDArray[np.uint32]
+    largest: NDArray[np.float64]
     state: NDArray[np.int64]
 
 
@@ -66,6 +72,7 @@ def new_search(n_nodes: int) -> Search:
         np.empty(n_nodes, np.uint32),
         np.empty(n_nodes, np.uint32),
         np.empty(n_nodes, np.uint32),
+        np.zeros(1),
         np.zeros(PATIENCE + 1, np.int64),
     )
 
@@ -87,7 +94,7 @@ def read_node(problem: Problem, search: Search, node: Int) -> None:
         list_arcs(problem, node)
     paid = node_cost(problem.costs, node, own)
     excess = paid - node_cost(problem.costs, node, new)
-    size, flows = abs(excess), problem.flows[new]
+    shares, flows = 0.0, problem.flows[new]
     for arc in range(problem.starts[node], problem.stops[node]):
         end, other = problem.ends[arc], problem.labels[problem.neighbours[arc]]
         neither = pair_cost(problem, end, own, other)
@@ -102,9 +109,9 @@ def read_node(problem: Problem, search: Search, node: Int) -> None:
             kept = min(max(sent, -(back + mend)), out + mend)
             flows[uintp(end >> 1)] = _sign(end) * kept
             share, search.room[end] = half + kept, out + mend - kept
-        excess, size, paid = excess - share, size + abs(share), paid + neither
-    search.paid[node] = paid
-    search.excess[node] = 0.0 if abs(excess) < _NOISE * size else excess
+        excess, shares, paid = excess - share, shares + abs(share), paid + neither
+    search.paid[node], search.largest[0] = paid, max(search.largest[0], shares)
+    search.excess[node] = 0.0 if abs(excess) < _NOISE * shares else excess
     search.read[uintp(state[N_READ])] = node
     state[N_READ] += 1
     _take_root(search, node)
