@@ -20,7 +20,7 @@ class GraphCut(BaseEngine):
     Parameters
     ----------
     backend : {"auto", "pymaxflow"}
-        By default grids are cut by graphseg's own solver, and other graphs by PyMaxflow.
+        Whose maximum flow to use: graphseg's own, or PyMaxflow's as a cross-check.
     """
 
     name = "graphcut"

@@ -1,4 +1,5 @@
 import _thread
+import sys
 import threading
 import tracemalloc
 
@@ -41,6 +42,13 @@ def blobs(rng, shape, neighbours=None):
     grid = gs.Grid(shape, neighbours)
     strength = [rng.random(block) * 12 / grid.connectivity for block in grid.block_shapes]
     return np.stack([signal, -signal], axis=-1) / 2, strength
+
+
+def as_graph(costs, strength, order):
+    """List a grid's edges, with its nodes in another order."""
+    grid = gs.Grid(costs.shape[:-1])
+    edges, strength = np.argsort(order)[grid.edges], grid.pack_edges(strength)
+    return network_of(grid.pack(costs)[order], edges=edges, strength=strength)
 
 
 def plain_pymaxflow(costs, strength, neighbours=None, mask=None):
@@ -185,6 +193,8 @@ def test_long_paths_lose_no_flow_to_thin_arcs(rng, threads, data):
     costs[:, 0, 0] = costs[:, -1, 1] = 1e3
     result = gs.infer(network_of(costs, strength=strength), "graphcut", threads=threads)
     assert (result.labels == plain_pymaxflow(costs, strength)).all()
+    listed = gs.infer(as_graph(costs, strength, rng.permutation(6300)), "graphcut")
+    assert listed.energy == pytest.approx(result.energy, rel=1e-9)
 
 
 def test_a_flow_goes_on_to_the_minimum_with_other_held_nodes(rng):
@@ -193,3 +203,22 @@ def test_a_flow_goes_on_to_the_minimum_with_other_held_nodes(rng):
     cut = minimum_cut(network_of(costs, strength=strength).flatten(), "auto", Monitor())
     costs[held] = np.inf, 0
     assert (cut.flow.with_ones(held) == plain_pymaxflow(costs, strength)).all()
+
+
+@pytest.mark.parametrize("table", [None, [[0, 1], [0.2, 0]], [[0, np.inf], [0.1, 0]]])
+def test_a_graph_with_a_hub_and_doubled_edges_equals_pymaxflow(rng, table):
+    edges = rng.integers(1, 900, (2500, 2))
+    edges[:600, 0] = 0
+    edges = np.tile(edges[edges[:, 0] != edges[:, 1]], (2, 1))
+    costs, strength = rng.random((1000, 2)), rng.random(len(edges)) / 20
+    network = network_of(costs, table, strength, edges=edges)
+    ours, theirs = (gs.infer(network, "graphcut", backend=name) for name in ("auto", "pymaxflow"))
+    assert (ours.labels == theirs.labels).all() and 0 < ours.labels.mean() < 1
+
+
+def test_graphs_are_cut_without_pymaxflow(rng, monkeypatch):
+    monkeypatch.setitem(sys.modules, "maxflow", None)
+    network = as_graph(*blobs(rng, (3, 3)), np.arange(9))
+    assert gs.infer(network).energy == pytest.approx(brute_force(network).energy)
+    with pytest.raises(gs.MissingDependencyError, match=r"\[pymaxflow\]"):
+        gs.infer(network, "graphcut", backend="pymaxflow")

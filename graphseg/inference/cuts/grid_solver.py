@@ -19,21 +19,16 @@ from ..kernels.maxflow import (
     FIRST,
     FOREST_BYTES,
     LAST,
-    N_ACTIVE,
-    SOURCE,
-    THIN,
     State,
-    new_forest,
     new_state,
     plant,
-    search,
     sprout,
     wake,
 )
 from ..monitor import Monitor
+from .solver import Solver
 
 _SMALLEST_SLAB = 24_000
-_BUDGET = 10_000_000  # Steps of search between looks at the clock and at Ctrl-C.
 
 # Sweeps pay if this share of the nodes, and more than a few, could push their excess on.
 _CROWDED, _FEW_NODES, _SAMPLES = 0.02, 300, 1000
@@ -43,12 +38,8 @@ _SWEEPS_A_ROUND = 3  # Odd, so that the seams are crossed in both directions by 
 # More rounds than these mean long paths, and very long ones.
 _ROUNDS_TO_GATHER, _ROUNDS_TO_THIN = 2, 4
 
-# A search is long after this many steps a node, and a few more.
-_PATIENCE, _FEW_STEPS = 2, 10_000
-_THIN = 0.02  # An arc is thin if it has this share of the mean room.
 
-
-class GridSolver:
+class GridSolver(Solver):
     """Pushes a flow on a grid to its maximum.
 
     Attributes
@@ -58,6 +49,8 @@ class GridSolver:
     slabs : list of slice
         The nodes of each thread.
     """
+
+    _patience = 2
 
     def __init__(self, grid: Grid, dtype: DTypeLike, monitor: Monitor) -> None:
         self._size = size = math.prod(grid.shape)
@@ -69,19 +62,11 @@ class GridSolver:
         # Rows that lay a power of two apart would all compete for the same places in the cache.
         length = size + (-size % 1024 + 80 if size > 1024 else 0)
         rows = np.empty((grid.connectivity + 1, length), dtype)
-        self.flow = Flow(rows[0, :size], rows[1:], _steps(grid.shape, grid.offsets))
-        self.slabs = spans(size, _SMALLEST_SLAB)
-
-        self._forest, self._monitor = new_forest(size), monitor
-        self._clock, self._abandoned = 0, False
+        super().__init__(Flow(rows[0, :size], rows[1:], _steps(grid.shape, grid.offsets)), monitor)
+        self.slabs, self._clock = spans(size, _SMALLEST_SLAB), 0
         self._reach = max(self.flow.steps.tolist())
         self._along_rows = 2 * (grid.ndim - 1)
         self._run = min(max(grid.shape[-1] // 32, 1) * 32, 2048)  # Whole vectors, within a row.
-
-    @property
-    def ones(self) -> NDArray[np.bool_]:
-        """After `saturate`, the nodes that take label 1."""
-        return self._forest.side == SOURCE
 
     def saturate(self, nearly_full: bool = False) -> bool:
         """Push all the flow that fits. Tell whether that was done before time ran out."""
@@ -120,10 +105,10 @@ class GridSolver:
             gather(flow, slab.start, slab.stop, direction)
         plant(flow, self._forest, slab.start, slab.stop)
         if rounds > _ROUNDS_TO_THIN:
-            state[THIN] = self._thin_room(state)
+            self._pass_thin_arcs(state)
         for direction in axes:
             sprout(flow, self._forest, state, direction)
-        wake(flow, self._forest, state, slab.start, slab.stop)
+        self._wake(state)
         return self._search(state)
 
     def _join(self, before: State, after: State) -> State:
@@ -133,43 +118,17 @@ class GridSolver:
         wake(self.flow, self._forest, state, first, last)
         return self._search(state)
 
-    def _search(self, state: State) -> State:
-        """Finish a search. A long one first passes thin arcs by, since each costs a whole path."""
-        first, last = state[FIRST], state[LAST]
-        if not state[THIN]:
-            patience = min(_PATIENCE * (last - first) + _FEW_STEPS, _BUDGET)
-            search(self.flow, self._forest, state, patience)
-            if not state[N_ACTIVE]:
-                return state
-            state[THIN] = self._thin_room(state)
-        self._exhaust(state)
-        if not self._abandoned:
-            state[THIN] = 0
-            wake(self.flow, self._forest, state, first, last)
-            self._exhaust(state)
-        return state
+    def _wake(self, state: State) -> None:
+        wake(self.flow, self._forest, state, state[FIRST], state[LAST])
 
-    def _exhaust(self, state: State) -> None:
-        while state[N_ACTIVE] and not self._must_stop():
-            search(self.flow, self._forest, state, _BUDGET)
-
-    def _thin_room(self, state: State) -> int:
-        sample = self.flow.room[:, state[FIRST] : state[LAST] : 101]
-        return int(_THIN * sample.sum(dtype=float) / sample.size)
+    def _some_room(self, state: State) -> NDArray[np.integer]:
+        return self.flow.room[:, state[FIRST] : state[LAST] : 101]
 
     def _around(self, node: int, reach: int) -> slice:
         return slice(max(node - reach, 0), min(node + reach, self._size))
 
     def _each(self, work: Callable[[Any], Any], items: list[Any]) -> list[Any]:
         return each(work, items, stop=self._abandon)
-
-    def _must_stop(self) -> bool:
-        if self._monitor.interruption:
-            self._abandon()
-        return self._abandoned
-
-    def _abandon(self) -> None:
-        self._abandoned = True
 
 
 @lru_cache

@@ -10,9 +10,10 @@ from ...network.flat import FlatNetwork
 from ...network.grid import Grid
 from ...network.topology import Topology
 from ..monitor import Monitor
+from .graph import GraphSolver
 from .grid import GridCut
 from .problem import as_cut_problem
-from .pymaxflow import cut_graph
+from .pymaxflow import cut_by_pymaxflow
 from .rounding import NARROW, WIDE, Rounding
 
 BACKENDS = ("auto", "pymaxflow")
@@ -53,7 +54,10 @@ def minimum_cut(flat: FlatNetwork, backend: str, monitor: Monitor) -> Cut | None
         check_unchanged(limit)
         rounding = Rounding.fitting(limit, degree, bits)
         flow = GridCut(grid, problem, rounding, monitor) if grid else None
-        labels = flow.minimum() if flow else cut_graph(problem, rounding, monitor)
+        if backend == "pymaxflow":
+            labels = cut_by_pymaxflow(problem, rounding, monitor)
+        else:
+            labels = (flow or GraphSolver(problem, rounding, monitor)).minimum()
         flow = flow if bits == NARROW and problem.costs is flat.costs else None
         if labels is None:
             return None

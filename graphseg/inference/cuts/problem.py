@@ -4,16 +4,16 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from ...core.jit import read_only
 from ...network.costs import finite_part, has_infinity, highest, times, zero_outside
 from ...network.edge_costs import SharedTable
 from ...network.flat import FlatNetwork
-from ...network.rows import numbered_rows
+from ...network.rows import numbered_rows, one_row
 from ...network.tally import sum_over_edges, sum_over_nodes
 from ...network.topology import EdgeArrays, Topology
-from ..kernels.rounding import paid_by_edges, paid_by_nodes
+from ..kernels.rounding import fill_excess, fill_room, paid_by_edges, paid_by_nodes
 from ..kernels.tables import split_tables
 from .rounding import Rounding
 
@@ -43,10 +43,13 @@ class CutProblem:
         """Whether each edge is known to pay the same both ways."""
         return self.rising is self.falling
 
+    @property
+    def _ways(self) -> tuple[Capacities, ...]:
+        return (self.rising,) if self.is_symmetric else (self.rising, self.falling)
+
     def largest_capacity(self) -> float:
         """Give the most that any edge can pay."""
-        ways = (self.rising,) if self.is_symmetric else (self.rising, self.falling)
-        return max(factor * _largest(self.graph, blocks) for blocks, factor in ways)
+        return max(factor * _largest(self.graph, blocks) for blocks, factor in self._ways)
 
     def finite_total(self) -> float:
         """Give the sum of all that is finite: no allowed labelling pays more."""
@@ -64,6 +67,18 @@ class CutProblem:
             for blocks, factor in (self.rising, self.falling)
             for values in blocks
         )
+
+    def listed(self, rounding: Rounding, dtype: DTypeLike) -> tuple[NDArray[Any], ...]:
+        """Give the packed nodes' excess, and the edges' rising and falling room, all rounded."""
+        excess, costs = np.empty(self.graph.n_nodes, dtype), self.graph.pack(self.costs)
+        fill_excess(excess, read_only(costs.ravel()), rounding.node_limit, rounding.scale)
+        rooms = []
+        for blocks, factor in self._ways:
+            given = read_only(self.graph.pack_edges(blocks))
+            rooms.append(np.empty(len(given), dtype))
+            rows = one_row(len(given))
+            fill_room(rooms[-1], given, factor, rounding.edge_limit, rounding.scale, 0, rows)
+        return excess, rooms[0], rooms[-1]
 
     def value(self, labels: NDArray[np.int32], rounding: Rounding) -> tuple[float, float]:
         """Give what a labelling pays, and how much of that the rounding leaves out."""

@@ -1,4 +1,4 @@
-"""Minimum cuts of any graph, by PyMaxflow. No other module imports it."""
+"""Minimum cuts of any graph by PyMaxflow, as a cross-check. No other module imports it."""
 
 import os
 import signal
@@ -10,35 +10,28 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...core.errors import TooLargeError
-from ...core.jit import read_only
+from ...core.extras import require
 from ...core.limits import check_memory
-from ...network.rows import one_row
-from ...network.topology import Topology
-from ..kernels.rounding import fill_excess, fill_room
 from ..monitor import Monitor
-from .problem import Capacities, CutProblem
+from .problem import CutProblem
 from .rounding import Rounding
 
 # A cut of fewer edges is over before anyone could want to stop it.
 _QUICK_EDGES = 150_000
 
 
-def cut_graph(
+def cut_by_pymaxflow(
     problem: CutProblem, rounding: Rounding, monitor: Monitor
 ) -> NDArray[np.int32] | None:
     """Give the minimum with the fewest 1s, or ``None`` if time runs out."""
-    import maxflow
-
+    maxflow = require("maxflow", "pymaxflow", "backend='pymaxflow'")
     graph = problem.graph
     n_nodes, n_edges = graph.n_nodes, graph.n_edges
     if n_nodes == 0:
         return np.full(graph.shape, -1, np.int32)
     check_memory(100 * n_nodes + 120 * n_edges, f"A cut of {n_edges:,} edges by PyMaxflow")
 
-    excess, costs = np.empty(n_nodes), read_only(graph.pack(problem.costs).ravel())
-    fill_excess(excess, costs, rounding.node_limit, rounding.scale)
-    rising = _rounded(graph, problem.rising, rounding)
-    falling = rising if problem.is_symmetric else _rounded(graph, problem.falling, rounding)
+    excess, rising, falling = problem.listed(rounding, np.float64)
 
     def solve() -> NDArray[np.bool_]:
         solver = maxflow.Graph[float](n_nodes, n_edges)
@@ -52,13 +45,6 @@ def cut_graph(
     apart = n_edges > _QUICK_EDGES and hasattr(os, "fork")
     ones = _in_child_process(solve, monitor) if apart else solve()
     return None if ones is None else graph.unpack(ones.astype(np.int32))
-
-
-def _rounded(graph: Topology, way: Capacities, rounding: Rounding) -> NDArray[np.float64]:
-    listed = read_only(graph.pack_edges(way.blocks))
-    room, rows = np.empty(len(listed)), one_row(len(listed))
-    fill_room(room, listed, way.factor, rounding.edge_limit, rounding.scale, 0, rows)
-    return room
 
 
 def _in_child_process(

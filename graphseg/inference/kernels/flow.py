@@ -29,11 +29,16 @@ class Flow(NamedTuple):
         What a node pays with label 1 if its neighbour in a direction has label 0.
     steps : (D,) ndarray of int64
         The forward steps are at the even places, with those along the axes first.
+    starts, directions : ndarray of int64, or None on a grid
+        On a graph each arc is a direction of its own, which only its tail has: node ``i`` has
+        ``directions[starts[i]:starts[i + 1]]``. Then ``room`` is a view that ignores the node.
     """
 
     excess: NDArray[Any]
     room: NDArray[Any]
     steps: NDArray[np.int64]
+    starts: NDArray[np.int64] | None = None
+    directions: NDArray[np.int64] | None = None
 
 
 @lean_kernel

@@ -1,4 +1,4 @@
-"""Finish a maximum flow on a grid with two forests of search trees (Boykov and Kolmogorov 2004).
+"""Finish a maximum flow with two forests of search trees (Boykov and Kolmogorov 2004).
 
 Source trees grow from the nodes with excess, and sink trees from those that lack it. Where two
 meet, flow is pushed from root to root. In the end the source trees are the nodes of label 1.
@@ -14,7 +14,7 @@ from ...core.jit import Int, lean_inline, lean_kernel
 from .flow import Flow
 
 FREE, SOURCE, SINK = 0, 1, 2
-_ROOT, _ORPHAN = 254, 255  # In place of a direction to the parent.
+_ROOT, _ORPHAN = -1, -2  # In place of a direction to the parent.
 _UNLIMITED = 2**63 - 1
 _TICK = 2**20  # A node's `checked` is a multiple of this, plus its depth.
 
@@ -36,7 +36,7 @@ class Forest(NamedTuple):
     """
 
     side: NDArray[np.uint8]
-    parent: NDArray[np.uint8]
+    parent: NDArray[np.signedinteger]
     checked: NDArray[np.int64]
     is_active: NDArray[np.uint8]
     active: NDArray[np.uint32]
@@ -47,10 +47,11 @@ FOREST_BYTES = 19
 State = NDArray[np.int64]
 
 
-def new_forest(size: int) -> Forest:
+def new_forest(size: int, on_grid: bool) -> Forest:
     """Make room for the trees of this many nodes."""
-    side, parent, is_active = np.empty((3, size), np.uint8)
+    side, is_active = np.empty((2, size), np.uint8)
     active, orphans = np.empty((2, size), np.uint32)
+    parent = np.empty(size, np.int8) if on_grid else np.empty(size, np.int64)
     return Forest(side, parent, np.zeros(size, np.int64), is_active, active, orphans)
 
 
@@ -141,9 +142,10 @@ def search(flow: Flow, forest: Forest, state: State, budget: int) -> None:
 def _grow(flow: Flow, forest: Forest, state: State, node: Int) -> Int:
     """Take in a node's free neighbours. Give a direction to the other side, or −1 for none."""
     side = forest.side[node]
-    state[WORK] += flow.steps.size
+    state[WORK] += len(_places(flow.starts, flow.steps, node))
     if side != FREE:
-        for direction in range(uintp(flow.steps.size)):
+        for place in _places(flow.starts, flow.steps, node):
+            direction = _direction(flow.directions, place)
             other = _neighbour(flow, node, direction)
             if not _within(state, other) or forest.side[other] == side:
                 continue
@@ -178,7 +180,7 @@ def _trace(flow: Flow, forest: Forest, side: Int, node: Int, place: Int) -> tupl
     least = _UNLIMITED
     while True:
         forest.orphans[place], place, up = node, place + uintp(1), uintp(forest.parent[node])
-        if up == _ROOT:
+        if forest.parent[node] == _ROOT:
             return place, min(least, abs(flow.excess[node]))
         least = min(least, _room_to_parent(flow, side, node, up))
         node = _neighbour(flow, node, up)
@@ -213,7 +215,6 @@ def _settle_orphans(flow: Flow, forest: Forest, state: State) -> None:
             node, place = uintp(forest.orphans[uintp(state[FIRST] + place)]), place + 1
             if not _adopt(flow, forest, state, node):
                 _release(flow, forest, state, node)
-        state[WORK] += (place - on_path) * flow.steps.size
     state[N_ORPHANS] = 0
 
 
@@ -221,7 +222,9 @@ def _settle_orphans(flow: Flow, forest: Forest, state: State) -> None:
 def _adopt(flow: Flow, forest: Forest, state: State, node: Int) -> bool:
     """Give an orphan the parent that is nearest to a root, and tell whether there is one."""
     side, nearest = forest.side[node], _TICK
-    for direction in range(uintp(flow.steps.size)):
+    state[WORK] += len(_places(flow.starts, flow.steps, node))
+    for place in _places(flow.starts, flow.steps, node):
+        direction = _direction(flow.directions, place)
         other = _neighbour(flow, node, direction)
         if not _within(state, other) or forest.side[other] != side:
             continue
@@ -242,7 +245,7 @@ def _depth(flow: Flow, forest: Forest, clock: int, node: Int) -> int:
     """Give a node's distance from its root, and note it along the way; `_TICK` if it has none."""
     top = node
     depth: Int = 0
-    while forest.checked[top] < clock and forest.parent[top] < _ROOT:
+    while forest.checked[top] < clock and forest.parent[top] >= 0:
         top, depth = _neighbour(flow, top, uintp(forest.parent[top])), depth + 1
     if forest.parent[top] == _ORPHAN:
         return _TICK
@@ -259,12 +262,13 @@ def _release(flow: Flow, forest: Forest, state: State, node: Int) -> None:
     """Free an orphan: its children are orphans, and its neighbours may grow into it again."""
     side = forest.side[node]
     forest.side[node] = FREE
-    for direction in range(uintp(flow.steps.size)):
+    for place in _places(flow.starts, flow.steps, node):
+        direction = _direction(flow.directions, place)
         other = _neighbour(flow, node, direction)
         if _within(state, other) and forest.side[other] == side:
             if _room_to_parent(flow, side, node, direction) > state[THIN]:
                 _activate(forest, state, other)
-            if forest.parent[other] == _opposite(direction):
+            if uintp(forest.parent[other]) == _opposite(direction):
                 _orphan(forest, state, other)
 
 
@@ -302,6 +306,21 @@ def _enqueue(forest: Forest, state: State, node: Int) -> None:
         node
     )
     state[N_ACTIVE] += 1
+
+
+@lean_inline
+def _places(starts: NDArray[np.int64] | None, steps: NDArray[np.int64], node: Int) -> range:
+    """Give where a node's directions are listed. Numba compiles only the branch that applies."""
+    if starts is None:
+        return range(uintp(0), uintp(steps.size))
+    return range(uintp(starts[node]), uintp(starts[node + uintp(1)]))
+
+
+@lean_inline
+def _direction(directions: NDArray[np.int64] | None, place: Int) -> Int:
+    if directions is None:
+        return place
+    return uintp(directions[place])
 
 
 @lean_inline
