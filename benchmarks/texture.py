@@ -11,6 +11,7 @@ import csv
 import sys
 from collections import defaultdict
 from contextlib import redirect_stdout
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -25,6 +26,7 @@ from .common import data_folder, mean_and_error, print_header, print_row, timed
 from .survey.memory import command, with_peak
 
 SETS = {"brodatz": ("texture_brodatz", "texture"), "allen": ("mouse_allen_ccf", "atlas")}
+UNFUSED = 'with `Position("register")`, of weight 1'
 POTTS_GRID = {"brodatz": (6, 12, 24, 48), "allen": (0, 0.15, 0.3, 0.6, 1.2, 2.4)}
 
 
@@ -116,13 +118,24 @@ def accuracy(name, triples):
         network, on_nodes = model.network(image), {n: model.weights[n] for n in model.nodes}
         choices = {"where the learner starts": model.weights}
         choices |= {f"Potts {w}": {**on_nodes, "potts": w} for w in POTTS_GRID[name]}
+        terms = {**network.terms, "potts": P.Potts()}
+        if name == "allen":
+            terms["plain"] = replace(model.fitted_.potentials["position"], method="register")
+            choices[UNFUSED] = {**model.weights, "position": 0, "plain": 1}
         for title, choice in choices.items():
-            other = network_of(network.graph, {**network.terms, "potts": P.Potts()}, image, choice)
+            other = network_of(network.graph, terms, image, choice)
             rows[title].append(triple.score(solved(other, model.classes_)))
     print_scores(rows)
-    learned, _, *searched = (np.array(scores)[:, 0] for scores in rows.values())
-    gains = mean_and_error(learned - max(searched, key=np.mean), 4)
-    print(f"\nLearned weights against the best Potts weight, triple by triple: {gains}.")
+    right = {title: np.array(scores)[:, 0] for title, scores in rows.items()}
+    learned = right[f"`{triples[0].recipe}`"]
+    gains = learned - max((right[f"Potts {w}"] for w in POTTS_GRID[name]), key=np.mean)
+    print(
+        f"\nTriple by triple, learning gains {mean_and_error(gains, 4)} on the best Potts weight."
+    )
+    if UNFUSED in right:
+        gains = learned - right[UNFUSED]
+        tuning, other = (mean_and_error(gains[start::2], 4) for start in (0, 1))
+        print(f"Fusing gains {tuning} on the tuning half, and {other} on the other.")
 
 
 # The paper's rows, and a few weights for each: the tuning half picks among them.
@@ -142,7 +155,6 @@ ABLATION = {
             {"texture": w, "color": 0.5, "share": 1, "potts": 0.5} for w in (0.2, 0.6)
         ],
         "position (registered)": [{"position": 1}],
-        "position (fused)": [{"fused": 1}],
         "epitome, colour, position (registered), Potts": [
             {"texture": w, "color": 0.3, "position": 1, "potts": 0.3} for w in (0.1, 0.3)
         ],
@@ -156,7 +168,6 @@ def ablation(name, triples):
     if name == "allen":
         nodes["texture"] = P.Epitome(rounds=4, n_patches=8000)
         nodes |= {"share": P.Position("share"), "position": P.Position("register")}
-        nodes["fused"] = P.Position()
     whole = next(choices[0] for title, choices in ABLATION[name].items() if "epitome, " in title)
     tried, alternated = defaultdict(list), []
     for triple in triples:

@@ -1,5 +1,6 @@
 """Learners, classifiers, the potentials and features that they train, and the trained models."""
 
+import warnings
 from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -9,6 +10,7 @@ from skimage.feature import multiscale_basic_features
 from skimage.registration import optical_flow_tvl1
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.ensemble import RandomForestClassifier
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
@@ -23,6 +25,7 @@ from .memory import command
 from .table import Job, Row
 
 SMALL = (16, 16), (64, 64), (202, 202)
+TINY = (16, 16), (32, 32), (101, 101)
 MEDIUM = (16, 16), (256, 256), (810, 810)
 BLOCKS = (8, 8, 8), (16, 16, 16), (35, 35, 35)
 STACKS = (8, 8, 8), (40, 40, 40), (86, 86, 86)
@@ -32,6 +35,7 @@ PIXELS = (256,), (50_000,), (500_000,)
 BATCHES = (1, 16, 16), (8, 16, 16), (80, 16, 16)
 
 _folder = TemporaryDirectory()
+warnings.simplefilter("ignore", ConvergenceWarning)
 
 
 def truth_of(shape, n_labels, seed=0, pattern=None):
@@ -79,11 +83,11 @@ def learner_rows():
         (margin, "2 labels, 8 neighbours", SMALL, {"n_labels": 2, "neighbours": 8}),
         (margin, "26 neighbours, masked", BLOCKS, {"neighbours": 26, "masked": True}),
         (margin, "a general graph", SMALL, {"mesh": True}),
-        (margin, "an AMN of 24 weights", SMALL, {"amn": True}),
+        (margin, "an AMN of 24 weights", TINY, {"amn": True}),
         (margin, "flat costs", SMALL, {"signal": 0.1}),
         (error, "thin threads", SMALL, {"pattern": inputs.threads}),
-        (error, "64 labels", SMALL, {"n_labels": 64}),
-        (pseudo, "64 labels", SMALL, {"n_labels": 64}),
+        (error, "64 labels", TINY, {"n_labels": 64}),
+        (pseudo, "64 labels", TINY, {"n_labels": 64}),
         (pseudo, "an AMN of 24 weights", SMALL, {"amn": True}),
         (gs.MaxMargin(method="qp"), "one QP", ((8, 8), (16, 16), (51, 51)), {"n_labels": 2}),
     ]:
@@ -155,7 +159,8 @@ def registering(shape):
 
 def condensing(shape):
     image = sections(shape)[0][0]
-    return Job(partial(gs.features.learn_epitome, [image], n_patches=image.data.size), image.values)
+    options = {"size": 24, "n_patches": image.data.size}
+    return Job(partial(gs.features.learn_epitome, [image], **options), image.values)
 
 
 def fitting(make, shape):
@@ -222,13 +227,12 @@ def training_command(shape):
 
 def model_rows():
     for name in "texture", "atlas":
-        yield Row(f"`{name}`, fit", partial(training_model, name), SMALL)
+        yield Row(f"`{name}`, fit", partial(training_model, name), TINY)
         for shapes in MEDIUM, STACKS:
             yield Row(f"`{name}`, predict", partial(predicting, name), shapes)
-    yield Row("`texture`, fit", partial(training_model, "texture"), BLOCKS)
     yield Row("`save`, with `Position`", partial(storing, load=False), MEDIUM)
     yield Row("`load_model`, the same", partial(storing, load=True), MEDIUM)
-    yield Row("`graphseg train texture`", training_command, SMALL)
+    yield Row("`graphseg train texture`", training_command, BLOCKS)
 
 
 ROWS = [

@@ -12,7 +12,7 @@ from ..core.checks import check_count
 from ..core.errors import UnsupportedNetworkError
 from ..core.progress import track
 from ..core.threads import each
-from ..inference.dispatch import as_engine, engine_options, infer
+from ..inference.dispatch import as_engine, infer, infer_with_hints
 from ..inference.engine import Engine
 from ..inference.result import Result
 from ..inference.sampling.sampler import Sampler
@@ -178,11 +178,10 @@ class _Marginals:
 
     def __call__(self, weights: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
         """Give the summed ``ln Z`` without offsets (NaN if unknown), and the mean features."""
-        wanted = {"task": "mar", "edge_marginals": True}
-        options = {name: wanted[name] for name in engine_options(self.engine) if name in wanted}
         log_partition, expected = 0.0, np.zeros_like(weights)
         for network, count in self.networks.items():
-            result = infer(network.with_weights(weights), self.engine, **options)
+            weighted = network.with_weights(weights)
+            result = infer_with_hints(weighted, self.engine, task="mar", edge_marginals=True)
             own = np.nan if result.log_partition is None else result.log_partition
             log_partition += count * (own + network.offset)
             expected += count * _mean_features(network, result)

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.errors import UnsupportedNetworkError
-from ..inference.dispatch import as_engine, engine_options, infer
+from ..inference.dispatch import infer, infer_with_hints
 from ..inference.engine import Engine
 from ..inference.result import Result
 from ..network.network import MarkovNetwork
@@ -25,7 +25,4 @@ class Oracle:
                 )
             except UnsupportedNetworkError:
                 self._engine = "auto"
-        engine = as_engine(self._engine)
-        wanted, known = {"init": init, "seed": self._seed or None}, engine_options(engine)
-        options = {name: v for name, v in wanted.items() if v is not None and name in known}
-        return infer(network, engine, **options)
+        return infer_with_hints(network, self._engine, init=init, seed=self._seed or None)
