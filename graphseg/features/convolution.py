@@ -88,7 +88,8 @@ def shell(
     """
     pixels, shares = _shell_pixels(radius, tuple(steps))
     shape = 2 * np.array(half_widths(radius, steps)) + 1
-    return np.bincount(pixels.ravel(), (shares * factors).ravel(), shape.prod()).reshape(shape)
+    kernel = np.bincount(pixels.ravel(), (shares * factors).ravel(), shape.prod())
+    return np.asarray(kernel, float).reshape(shape)
 
 
 @lru_cache(2)

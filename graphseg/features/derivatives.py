@@ -11,17 +11,10 @@ from ..core.jit import lean_inline, lean_kernel
 from ..core.threads import each, spans
 
 _TINY = np.float32(1e-36)
-_THIRD_ANGLE = np.float32(
-    [
-        0.001156252,
-        -0.006201991,
-        0.016222856,
-        -0.030373159,
-        0.052898473,
-        -0.111050411,
-        0.57734798,
-        0.5,
-    ]
+# A polynomial's coefficients, from the highest power down.
+_THIRD_ANGLE = np.array(
+    [0.001156252, -0.006201991, 0.01622286, -0.03037316, 0.05289847, -0.1110504, 0.577348, 0.5],
+    np.float32,
 )
 
 

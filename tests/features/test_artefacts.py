@@ -43,9 +43,15 @@ def test_a_ragged_margin_is_as_good_as_a_mask(shape, rng):
     assert gs.metrics.instance_scores(gs.segment(pixels * field, "nuclei"), masked).f1 > 0.95
 
 
-def test_a_nucleus_that_was_cut_out_is_no_field_of_view():
-    image, truth = synthetic_nuclei((70, 70), 1, 28)
-    assert margin_value(gs.Image(image.data * (truth > 0))) is None
+def test_a_nucleus_that_was_cut_out_is_no_field_of_view(rng):
+    y, x = np.ogrid[-30:31, -30:31]
+    assert margin_value(gs.Image(rng.normal(9, 1, (61, 61)) * (np.hypot(y, x) < 29))) is None
+
+
+def test_a_long_saturated_nucleus_is_no_scale_bar(rng):
+    y, x = np.ogrid[-30:30, -40:40]
+    pixels = np.where(np.hypot(y / 5, x / 20) < 1, 255, rng.normal(40, 5, (60, 80)))
+    assert gs.segment(pixels, "nuclei")[30, 40] > 0
 
 
 @pytest.mark.parametrize(("sign", "ink"), [(1, 65535), (-1, 65535), (-1, 0)])

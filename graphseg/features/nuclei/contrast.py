@@ -82,5 +82,5 @@ def _floor(
 
 def _fading_maximum(height: NDArray[np.float32], cells: Sequence[float]) -> NDArray[np.float32]:
     """Give the greatest of the heights around each pixel, each times a Gaussian of its distance."""
-    reaches = [np.arange(0, 2.5, cell / _PEAK_REACH, np.float32) for cell in cells]
+    reaches = [np.arange(0, 2.5, cell / _PEAK_REACH, dtype=np.float32) for cell in cells]
     return filtered(np.maximum(height, 0), [np.exp(-0.5 * r**2) for r in reaches], maximum=True)

@@ -92,7 +92,7 @@ class Survey:
         height = gaussian(signal, self.smoothing, self.steps)
         height -= around.enlarged(around.background + self.offset)
         height *= gain
-        peak = np.maximum((around.peak - self.offset) * gain, self.faintest)
+        peak = ((around.peak - self.offset) * np.float32(gain)).clip(self.faintest)
         return Contrast(height, around.enlarged(peak))
 
     def colors(self, image: Image) -> NDArray[np.float32]:
