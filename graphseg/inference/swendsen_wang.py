@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ..network.bins import sum_by_bin
 from ..network.costs import finite_part, has_infinity, times, zero_outside
 from ..network.edge_costs import EdgeTables, LabelRewards
 from ..network.flat import FlatNetwork
-from ..network.terms import sum_by_bin
 from .kernels.adjacency import strength_and_tables
 from .kernels.clusters import Bonds, cluster_sweeps
 from .kernels.single_site import Batch

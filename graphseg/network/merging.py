@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .bins import sum_by_bin
 from .costs import times
 from .edge_costs import EdgeCosts, EdgeTables, LabelRewards, SharedTable
 from .flat import FlatNetwork
 from .graph import Graph
-from .terms import sum_by_bin
 
 
 def merge_nodes(flat: FlatNetwork, groups: NDArray[np.integer]) -> FlatNetwork:

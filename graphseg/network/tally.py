@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ..core.jit import float_kernel, lean_inline, lean_kernel, read_only
 from ..core.threads import each
-from .rows import Rows, count_cut, edge_rows, is_cut, row_start
+from .edge_rows import Rows, count_cut, edge_rows, is_cut, row_start
 from .topology import EdgeArrays, Topology
 
 Labels: TypeAlias = NDArray[np.int32]

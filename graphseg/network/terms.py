@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ..core.checks import as_real_array
 from ..core.errors import InputError
-from ..core.jit import kernel, read_only
+from .bins import sum_by_bin
 from .costs import (
     as_costs,
     as_edge_arrays,
@@ -224,22 +224,6 @@ class EdgeTerm(Term):
             strength = tuple(map(call, on_edges, self.costs.strength))
             return self._with(table=self.costs.table, strength=strength)
         return self._with(table=tuple(map(call, on_edges, self.costs.tables)), strength=1.0)
-
-
-def sum_by_bin(rows: NDArray[Any], bins: NDArray[np.integer], n_bins: int) -> NDArray[np.float64]:
-    """Add up ``(n, F)`` rows into ``(n_bins, F)``, each in the bin that it names; −1 is none."""
-    sums = np.zeros((n_bins, rows.shape[1]))
-    plain = read_only(np.ascontiguousarray(rows, np.result_type(rows, np.float32)))
-    _add_rows(plain, bins.astype(np.intp), sums)
-    return sums
-
-
-@kernel
-def _add_rows(rows: NDArray[Any], bins: NDArray[np.intp], sums: NDArray[np.float64]) -> None:
-    for row in range(len(bins)):
-        if bins[row] >= 0:
-            for column in range(rows.shape[1]):
-                sums[bins[row], column] += rows[row, column]
 
 
 def _is_one_table(table: Any) -> bool:

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from ...core.limits import check_memory
 from ..kernels.adjacency import sort_arcs
 from ..kernels.flow import Flow
-from ..kernels.maxflow import HEAD, N_ACTIVE, State, new_state, plant
+from ..kernels.forest import HEAD, N_ACTIVE, State, new_state, plant
 from ..monitor import Monitor
 from .problem import CutProblem
 from .rounding import Rounding

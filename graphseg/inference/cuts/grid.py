@@ -5,8 +5,8 @@ from numpy.typing import NDArray
 
 from ...core.jit import read_only
 from ...core.threads import each
+from ...network.edge_rows import grid_rows
 from ...network.grid import Grid
-from ...network.rows import grid_rows
 from ..kernels.flow import Flow
 from ..kernels.rounding import fill_excess, fill_room
 from ..monitor import Monitor

@@ -14,7 +14,7 @@ from ...core.limits import check_memory
 from ...core.threads import each, spans
 from ...network.grid import Grid
 from ..kernels.flow import Flow, conflicts, gather, sweep
-from ..kernels.maxflow import (
+from ..kernels.forest import (
     CLOCK,
     FIRST,
     FOREST_BYTES,

@@ -9,8 +9,8 @@ from numpy.typing import DTypeLike, NDArray
 from ...core.jit import read_only
 from ...network.costs import finite_part, has_infinity, highest, times, zero_outside
 from ...network.edge_costs import SharedTable
+from ...network.edge_rows import numbered_rows, one_row
 from ...network.flat import FlatNetwork
-from ...network.rows import numbered_rows, one_row
 from ...network.tally import sum_over_edges, sum_over_nodes
 from ...network.topology import EdgeArrays, Topology
 from ..kernels.rounding import fill_excess, fill_room, paid_by_edges, paid_by_nodes

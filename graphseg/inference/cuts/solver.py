@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..kernels.flow import Flow
-from ..kernels.maxflow import FIRST, LAST, N_ACTIVE, SOURCE, THIN, State, new_forest, search
+from ..kernels.forest import FIRST, LAST, N_ACTIVE, SOURCE, THIN, State, new_forest
+from ..kernels.maxflow import search
 from ..monitor import Monitor
 
 _BUDGET = 10_000_000  # Steps of search between looks at the clock and at Ctrl-C.

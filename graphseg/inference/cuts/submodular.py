@@ -14,8 +14,8 @@ from ...core.checks import first_place
 from ...core.jit import read_only
 from ...network.costs import lowest
 from ...network.edge_costs import LabelRewards, SharedTable
+from ...network.edge_rows import numbered_rows, one_row
 from ...network.flat import FlatNetwork
-from ...network.rows import numbered_rows, one_row
 from ..kernels.tables import first_broken
 
 # Batches of the labels that an engine's moves bring together, for K labels: rows of (a, b, c, d).

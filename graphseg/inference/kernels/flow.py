@@ -1,4 +1,4 @@
-"""A flow on a grid, and the passes over it that do most of a maximum flow's work in bulk.
+"""A flow, and the passes that do most of a maximum flow's work in bulk where it lies on a grid.
 
 Nodes are numbered in C order. Direction ``d`` leads from a node to ``node + steps[d]``, and
 direction ``d ^ 1`` leads back. Arcs that would leave the grid or its mask have no room either way.

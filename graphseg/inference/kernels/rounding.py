@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...core.jit import Int, float_kernel, lean_inline, lean_kernel
-from ...network.rows import Rows, count_cut, is_cut, row_start
+from ...network.edge_rows import Rows, count_cut, is_cut, row_start
 
 
 @lean_inline

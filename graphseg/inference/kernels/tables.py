@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...core.jit import lean_inline, lean_kernel
-from ...network.rows import Rows, row_start
+from ...network.edge_rows import Rows, row_start
 
 Numbers = NDArray[np.intp]
 
