@@ -90,9 +90,9 @@ class Survey:
         """Do the same for the sum of the stained channels, whose surroundings are known."""
         gain = 1 / self.brightness if self.brightness else 0.0
         height = gaussian(signal, self.smoothing, self.steps)
-        height -= around.enlarged(around.background + self.offset)
+        height -= around.enlarged(around.background + np.float32(self.offset))
         height *= gain
-        peak = ((around.peak - self.offset) * np.float32(gain)).clip(self.faintest)
+        peak = np.maximum((around.peak - self.offset) * gain, self.faintest)
         return Contrast(height, around.enlarged(peak))
 
     def colors(self, image: Image) -> NDArray[np.float32]:
