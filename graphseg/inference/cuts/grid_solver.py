@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike, NDArray
 from ...core.errors import TooLargeError
 from ...core.limits import check_memory
 from ...core.threads import each, spans
+from ...network.edge_rows import grid_rows
 from ...network.grid import Grid
 from ..kernels.flow import Flow, conflicts, gather, sweep
 from ..kernels.forest import (
@@ -134,5 +135,5 @@ class GridSolver(Solver):
 @lru_cache
 def _steps(shape: tuple[int, ...], offsets: tuple[tuple[int, ...], ...]) -> NDArray[np.int64]:
     """Give how far each direction leads among the nodes' numbers."""
-    forward = np.array(offsets) @ [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
-    return np.column_stack([forward, -forward]).ravel().astype(np.int64)
+    ends = (grid_rows(shape, offset)[:2] for offset in offsets)
+    return np.array([(second - first, first - second) for first, second in ends], np.int64).ravel()
