@@ -11,9 +11,11 @@ from hypothesis import strategies as st
 import graphseg as gs
 from graphseg.core.errors import InputError, TooLargeError
 from graphseg.inference.bounding import closing
+from graphseg.inference.bounding.incumbent import Incumbent
 from graphseg.inference.bounding.linked import LinkedNetwork
 from graphseg.inference.bounding.relaxation import Relaxation
 from graphseg.inference.kernels import links
+from graphseg.inference.monitor import Monitor
 from graphseg.inference.trws import DualAscent
 from graphseg.testing import brute_force
 
@@ -266,9 +268,11 @@ def test_a_bound_is_true_to_the_last_bit(engine, rng):
 
 
 def test_trws_allows_for_the_news_that_it_holds_back(rng, monkeypatch):
-    monkeypatch.setattr(DualAscent, "_threshold", lambda _: 0.3)
-    for _ in range(40):
+    monkeypatch.setattr(DualAscent, "_threshold", lambda _: 0.02)
+    for _ in range(20):
         net = network(rng.random((3, 3, 3)), strength=0.5)
-        result, best = gs.infer(net, "trws"), brute_force(net).energy
-        assert result.lower_bound <= best
-        assert result.status != "optimal" or result.energy == pytest.approx(best)
+        best = Incumbent(LinkedNetwork(net.flatten()), np.zeros((3, 3), np.int32))
+        ascent = DualAscent(best)
+        for _ in range(10):  # A result's bound is capped by its energy, which would hide the fault.
+            ascent.run(Monitor(), 1, 0)
+        assert best.bound + best.network.constant <= brute_force(net).energy
