@@ -24,6 +24,13 @@ SETS = {
         (12, "astronaut 384", 4, 0, 4, False, np.int32),
         (6, "coins", 8, 0.1, 2, True, np.float32),
         (16, "camera 256", 4, 0.05, 1, False, np.float64),
+        (5, "brick 256", 4, 0.05, 3, False, np.int32),
+        (10, "grass 256", 4, 0, 1, False, np.float64),
+        (16, "moon 256", 4, 0.02, 4, True, np.float32),
+        (6, "page", 8, 0, 1, False, np.float64),
+        (8, "text", 4, 0.03, 6, False, np.int32),
+        (4, "blobs 36", 6, 0.6, 2, False, np.float32),
+        (8, "astronaut 384", 4, 0, 0.5, False, np.float64),
     ],
     "unseen": [
         (4, "cell", 4, 0.05, 1, False, np.int32),
@@ -78,15 +85,15 @@ def by_gco(engine, costs, table, strength, neighbours):
 
 
 def compare(title, engine, *arrays):
-    """Print one row, and give the ratio. GCO takes so long that it runs once."""
+    """Print one row, and give the ratio and the excess energy. GCO is slow, and runs once."""
     by_graphseg(engine, *arrays)  # Compile.
     ours = {threads: partial(by_graphseg, engine, *arrays, threads) for threads in (1, None)}
-    best = race({"GCO": partial(by_gco, engine, *arrays)}, repeats=1) | race(ours, repeats=2)
+    best = race({"GCO": partial(by_gco, engine, *arrays)}, repeats=1) | race(ours, repeats=3)
     seconds, answers = zip(*best.values(), strict=True)
     theirs, *_, energy = map(gs.MarkovNetwork.from_arrays(*arrays).energy, answers)
     ratio, times = seconds[0] / seconds[-1], (f"{value:.3f}" for value in seconds)
     print_row(title, *times, f"{ratio:.1f}×", f"{energy / theirs - 1:+.3%}")
-    return ratio
+    return ratio, energy / theirs - 1
 
 
 if __name__ == "__main__":
@@ -96,9 +103,13 @@ if __name__ == "__main__":
         for name, engine in (("tsukuba", "expansion"), ("teddy", "expansion"), ("venus", "swap")):
             compare(f"{name}, {engine}", engine, *read_middlebury(name), 4)
     else:
-        ratios = []
+        rows = []
         for case in SETS[chosen]:
             arrays = make_case(*case)
             title = f"K={case[0]}, {describe(arrays[0].shape[:-1], *case[1:])}"
-            ratios.append(compare(title, "expansion", *arrays, case[2]))
-        print(f"\nGeometric mean {geometric_mean(ratios):.1f}×, least {min(ratios):.1f}×")
+            rows.append(compare(title, "expansion", *arrays, case[2]))
+        ratios, excesses = zip(*rows, strict=True)
+        print(
+            f"\nThe geometric mean is {geometric_mean(ratios):.1f}×, and the least "
+            f"{min(ratios):.1f}×. The highest energy against GCO's is {max(excesses):+.3%}."
+        )

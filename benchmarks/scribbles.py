@@ -1,21 +1,18 @@
 """The ready model ``scribbles`` on the GrabCut photographs, beside ``cv2.grabCut``.
 
-Every second photograph, from the first, was used for tuning. With --time, each case is also raced
-against OpenCV.
+python -m benchmarks.scribbles [graphseg | cv2.grabCut | time]
+
+Every second photograph, from the first, was used for tuning.
 """
 
-import argparse
+import sys
+from functools import partial
 
 import numpy as np
 
 import graphseg as gs
-from benchmarks.common import (
-    data_folder,
-    mean_and_error,
-    print_header,
-    print_row,
-    race,
-)
+
+from .common import data_folder, mean_and_error, print_header, print_row, timed
 
 
 def cases(scribble_set):
@@ -42,25 +39,28 @@ def opencv(pixels, marks):
     return np.isin(state, (cv2.GC_FGD, cv2.GC_PR_FGD))
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--time", action="store_true")
-    parser.add_argument("--sets", type=int, nargs="+", default=[1, 2])
-    arguments = parser.parse_args()
-    methods = {"graphseg": ours} | ({"cv2.grabCut": opencv} if arguments.time else {})
-    print_header("set", "method", "IoU, all", "IoU, tuning half", "IoU, other half", "seconds")
-    ours(*next(cases(1))[:2])
-    for scribble_set in arguments.sets:
-        seconds, scores = ({name: [] for name in methods} for _ in range(2))
-        for pixels, marks, truth in cases(scribble_set):
-            runs = {name: lambda m=m, p=pixels, s=marks: m(p, s) for name, m in methods.items()}
-            for name, (took, found) in race(runs, repeats=1).items():
-                seconds[name].append(took)
-                scores[name].append(iou(found, truth))
-        for name, score in scores.items():
-            columns = score, score[::2], score[1::2], seconds[name]
-            print_row(scribble_set, name, *(mean_and_error(column, 4) for column in columns))
+METHODS = {"graphseg": ours, "cv2.grabCut": opencv}
+
+
+def print_scores(name):
+    print_header("set", "method", "IoU, all", "IoU, tuning half", "IoU, other half")
+    for scribble_set in (1, 2):
+        scores = [iou(METHODS[name](*case), truth) for *case, truth in cases(scribble_set)]
+        columns = scores, scores[::2], scores[1::2]
+        print_row(scribble_set, name, *(mean_and_error(column, 4) for column in columns))
+
+
+def print_times():
+    print_header("set", *(f"{name}, s" for name in METHODS), "ratio")
+    ours(*next(cases(1))[:2])  # Compile.
+    for scribble_set in (1, 2):
+        some = list(cases(scribble_set))[1::3]
+        seconds = [[timed(partial(m, *case))[0] for m in METHODS.values()] for *case, _ in some]
+        own, theirs = np.transpose(seconds)
+        ratio = f"{theirs.mean() / own.mean():.1f}×"
+        print_row(scribble_set, mean_and_error(own), mean_and_error(theirs), ratio)
 
 
 if __name__ == "__main__":
-    main()
+    chosen = sys.argv[1] if len(sys.argv) > 1 else "graphseg"
+    print_times() if chosen == "time" else print_scores(chosen)

@@ -10,10 +10,13 @@ from numpy.typing import ArrayLike, NDArray
 from ..core.checks import as_real_array, check_number, first_place
 from ..core.errors import InputError
 from ..core.image import Image
+from ..core.threads import each
 from ..network.costs import zero_outside
 from ..network.terms import NodeTerm
 from ..network.topology import Topology
 from .base import Hints, needs_image
+
+_CHUNK_VALUES = 32_768
 
 
 @dataclass
@@ -63,9 +66,20 @@ class Probabilities:
                 f"The probabilities have {scores.shape[-1]} classes on their last axis, but the "
                 f"network has {n_labels} labels. They must be the same."
             )
-        shares = _softmax(scores) if self.logits else _shares(scores)
-        with np.errstate(divide="ignore"):
-            return NodeTerm(-np.log(np.maximum(shares, self.floor)))
+        (_check_logits if self.logits else _check_probabilities)(scores)
+        rows, costs = scores.reshape(-1, scores.shape[-1]), np.empty((*graph.shape, n_labels))
+        step = _CHUNK_VALUES // n_labels + 1
+
+        def fill(start: int) -> None:
+            # Class by class, since NumPy is slow to sum along a short last axis.
+            planes = np.array(rows[start : start + step].T, np.float64, order="C")
+            shares = _softmax(planes) if self.logits else _shares(planes)
+            with np.errstate(divide="ignore"):
+                logs = np.log(np.maximum(shares, self.floor))
+            np.negative(logs.T, out=costs.reshape(-1, n_labels)[start : start + step])
+
+        each(fill, range(0, len(rows), step))
+        return NodeTerm(costs)
 
     def _scores(self, image: Image | None, shape: tuple[int, ...]) -> NDArray[Any]:
         source = self.source if self.scores_ is None else self.scores_
@@ -81,25 +95,30 @@ class Probabilities:
         return scores.reshape(*shape, -1)
 
 
-def _softmax(scores: NDArray[Any]) -> NDArray[np.float64]:
+def _softmax(logits: NDArray[np.float64]) -> NDArray[np.float64]:
+    if len(logits) == 1:
+        logits = np.concatenate([np.zeros_like(logits), logits])
+    top = logits.max(axis=0)
+    return _shares(np.exp(logits - np.where(top > -np.inf, top, 0)))
+
+
+def _shares(planes: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Scale ``(K, n)`` values to sum to 1. Where all are zero, each class is as likely."""
+    if len(planes) == 1:
+        return np.concatenate([1 - planes, planes])
+    planes[:, ~planes.any(axis=0)] = 1
+    return planes / planes.sum(axis=0)
+
+
+def _check_logits(scores: NDArray[Any]) -> None:
     _refuse(~(scores < np.inf), scores, "Logits must be numbers below +inf")
-    logs = scores.astype(np.float64)
-    if logs.shape[-1] == 1:
-        logs = np.concatenate([np.zeros_like(logs), logs], axis=-1)
-    return _shares(np.exp(logs - logs.max(axis=-1, keepdims=True)))
 
 
-def _shares(scores: NDArray[Any]) -> NDArray[np.float64]:
+def _check_probabilities(scores: NDArray[Any]) -> None:
     rule = "Probabilities must be finite and at least 0 (for raw scores, set logits=True)"
     _refuse(~((scores >= 0) & (scores < np.inf)), scores, rule)
-    shares = scores.astype(np.float64)
-    if shares.shape[-1] == 1:
-        _refuse(shares > 1, scores, "The probability of one class must be scaled to at most 1")
-        return np.concatenate([1 - shares, shares], axis=-1)
-    totals = shares.sum(axis=-1, keepdims=True)
-    return np.divide(
-        shares, totals, out=np.full_like(shares, 1 / shares.shape[-1]), where=totals > 0
-    )
+    if scores.shape[-1] == 1:
+        _refuse(scores > 1, scores, "The probability of one class must be scaled to at most 1")
 
 
 def _refuse(broken: NDArray[np.bool_], scores: NDArray[Any], rule: str) -> None:

@@ -139,6 +139,20 @@ def test_a_small_mask_is_solved_as_its_box_alone(rng, engine):
     assert (found.labels[~mask] == -1).all()
 
 
+@pytest.mark.parametrize("engine", ["expansion", "swap"])
+def test_from_a_start_near_the_answer_every_move_is_the_best(rng, engine):
+    costs, strength = patches(rng, (36, 36))
+    network = network_of(costs, strength=strength)
+    init = gs.infer(network, engine).labels
+    init = np.where(rng.random(init.shape) < 0.15, rng.integers(4, size=init.shape), init)
+
+    def energies(backend):
+        result = gs.infer(network, engine, init=init, backend=backend, callback=lambda *_: False)
+        return [step.energy for step in result.trace]
+
+    assert energies("auto") == energies("pymaxflow")
+
+
 def test_swap_takes_a_truncated_square(rng, either_start):
     costs, strength = patches(rng, (20, 25))
     assert_backends_agree(network_of(costs, np.minimum(APART**2, 6), strength), "swap")

@@ -145,3 +145,26 @@ def test_an_untrained_mixture_clusters_from_dark_to_bright(rng):
 def test_misuse_is_refused_with_the_way_out(make, message):
     with pytest.raises(gs.InputError, match=message):
         make()
+
+
+def test_geodesic_distances_are_physical():
+    marks = np.full((9, 9), -1, np.int32)
+    marks[0, 4], marks[4, 0] = 0, 1
+    image = gs.Image(np.ones((9, 9)), spacing=(3, 1))
+    geodesic = P.Geodesic().prepare(image, P.Hints(2, marks))
+    costs = node_costs(geodesic, (9, 9), 2, image, spacing=(3, 1))
+    np.testing.assert_allclose(costs[4, 4], [12 / 16, 4 / 16], rtol=1e-5)
+
+
+def test_a_refit_follows_the_labels_that_it_is_given(rng):
+    image, halves = gs.Image(np.sort(rng.random(400)).reshape(20, 20)), np.arange(400) // 200
+    halves = halves.reshape(20, 20).astype(np.int32)
+    colors = P.ColorGMM().prepare(image, P.Hints(2, halves))
+    for labels in (halves, 1 - halves):
+        costs = node_costs(colors.update(image, labels), (20, 20), 2, image)
+        assert (costs.argmin(axis=-1) == labels).mean() > 0.9
+
+
+def test_probabilities_that_tell_nothing_are_even():
+    for potential in (P.Probabilities([[0, 0]]), P.Probabilities([[-np.inf] * 2], logits=True)):
+        np.testing.assert_allclose(node_costs(potential, 1, 2), np.log([[2, 2]]))
