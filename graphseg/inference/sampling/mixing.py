@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from ...core.threads import each
 from ..monitor import Monitor
 from .chain import Chain, Counts, batch_size
-from .sweeper import Sweeper
+from .sweeper import BATCH_WORK, Sweeper
 
 # Chains disagree if their R̂ is above this.
 MIXED = 1.1
@@ -60,15 +60,12 @@ def r_hat_of_scouts(
     n_nodes, n_labels = marginals.shape
     rngs, usage = np.random.default_rng([seed, 1]).spawn(3), np.einsum("ik->k", marginals)
     starts = usage.argmin(), usage.argmax(), rngs[2].integers(n_labels, size=n_nodes)
+    # A short trial can agree by chance, so the first is as long as is cheap.
+    first = max(_FIRST_TRIAL, min(most // 3, BATCH_WORK // max(sweeper.work, 1)))
 
     def scout(number: int) -> float:
         start = sweeper.flat.graph.unpack(np.full(n_nodes, starts[number], np.int32))
-        chain, left, length, figure = (
-            Chain(sweeper, start, rngs[number]),
-            most,
-            _FIRST_TRIAL,
-            np.inf,
-        )
+        chain, left, length, figure = Chain(sweeper, start, rngs[number]), most, first, np.inf
         while figure > MIXED and left > 0 and not clock.interruption:
             length = length if left >= 3 * length else max(left, _FIRST_TRIAL)
             figure = _of_labels([marginals, _trial(chain, sweeper, beta, length, clock)])
