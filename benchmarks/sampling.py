@@ -138,7 +138,7 @@ def main():
     plain = 512**2 * 20 / timed(lambda: plain_numpy_potts(costs, 1.0, 20))[0]
     print()
     for name, rate in {"plain NumPy": plain, "pgmpy": pgmpy_rate(costs, 1.0)}.items():
-        print(f"On camera, {name} makes {rate:,.0f} a second: {potts[0][2] / rate:,.0f}× fewer.")
+        print(f"On camera, {name}: {rate:,.0f} updates a second, {potts[0][2] / rate:,.0f}× fewer.")
     samplers = "gibbs", "metropolis", "swendsen-wang"
     times = (f"{graph_nanoseconds(costs[::2, ::2], name):.0f} ns for `{name}`" for name in samplers)
     print(
