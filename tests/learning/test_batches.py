@@ -30,6 +30,7 @@ def test_a_batch_has_the_summed_features_of_its_networks(rng, graphs):
     ((network, labels),) = batched(data)
     np.testing.assert_allclose(network.features(labels), sum(n.features(y) for n, y in data))
     assert network.graph.n_edges == sum(graph.n_edges for graph in graphs)
+    assert (labels >= 0).sum() == network.graph.n_nodes
     assert network.offset == 3 * len(graphs)
 
 
@@ -42,3 +43,22 @@ def test_unlike_and_large_networks_stay_apart(rng):
     for other in *map(potts, others), potts(small.graph, np.eye(3)):
         assert len(batched(labelled(rng, [small, small, other]))) == 2
     assert len(batched(labelled(rng, [small] * 12), fewest=4)) == 4
+
+
+def test_an_engine_that_is_named_sees_each_network_alone(rng):
+    shapes = set()
+
+    class Noting:
+        name = "noting"
+
+        def supports(self, network):
+            return True
+
+        def run(self, network):
+            shapes.add(network.graph.shape)
+            return gs.infer(network, "icm")
+
+    networks = [gs.MarkovNetwork.from_arrays(rng.random((3, 4, 3))) for _ in range(3)]
+    learner = gs.MaxMargin(engine=Noting(), max_iterations=2, safeguard=False)
+    learner.fit(*zip(*labelled(rng, networks), strict=True))
+    assert shapes == {(3, 4)}

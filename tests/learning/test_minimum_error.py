@@ -41,8 +41,9 @@ def test_good_weights_keep_their_proportions():
     assert smooth == pytest.approx(data)
 
 
-def test_true_likelihoods_are_calibrated_to_a_weight_of_one():
-    bare = network(0, smooth=None).with_weights([5.0])
+@pytest.mark.parametrize("start", [0.25, 5.0])
+def test_true_likelihoods_are_calibrated_to_a_weight_of_one(start):
+    bare = network(0, smooth=None).with_weights([start])
     assert MinimumError().fit([bare], [TRUTH]) == pytest.approx([1], abs=0.12)
 
 
