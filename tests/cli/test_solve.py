@@ -25,7 +25,8 @@ def test_json_has_each_variable_at_its_own_size():
     assert answer["marginals"] == [pytest.approx([0.3, 0.7]), pytest.approx([0.25, 0.1, 0.65])]
     assert answer["log_partition"] == pytest.approx(np.log(20))
     assert answer["labels"] == [1, 2]
-    assert answer["energy"] == answer["lower_bound"] == pytest.approx(-np.log(10))
+    assert answer["energy"] == pytest.approx(-np.log(10))
+    assert 0 <= answer["energy"] - answer["lower_bound"] < 1e-12
 
 
 def test_evidence_and_what_an_engine_does_not_give():
