@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from ..core.checks import check_choice
+from ..network.cropping import crop_to_mask
 from ..network.flat import FlatNetwork
 from .cuts.minimum import BACKENDS, minimum_cut
 from .cuts.submodular import find_fault, swap_choices
@@ -41,9 +42,10 @@ class GraphCut(BaseEngine):
         if flat.n_labels == 1:
             return Solution(self.start(flat), "optimal")
         start = None if self.init is None else self.start(flat)
-        cut = minimum_cut(flat, self.backend, monitor)
+        crop = crop_to_mask(flat)
+        cut = minimum_cut(crop.flat, self.backend, monitor)
         if cut is None:
             return Solution(self.start(flat) if start is None else start, "time_limit")
-        labels, energy = cut.labels, flat.energy(cut.labels)
+        labels, energy = crop.uncropped(cut.labels), crop.flat.energy(cut.labels)
         monitor.report(energy, lambda: labels, energy - cut.doubt)
         return Solution(labels, "optimal", energy - cut.doubt, energy=energy)

@@ -113,13 +113,7 @@ class ColorGMM:
             return self
         planes, components = color_planes(image), 1 if self.clustered_ else self.components
         samples = [self._sample(planes, labels == label) for label in range(len(self.mixtures_))]
-        asked = (
-            components,
-            self.seed_,
-            self.spread_,
-            *self.mixtures_,
-            *(s.tobytes() for s in samples),
-        )
+        asked = components, self.seed_, self.spread_, self.mixtures_, [s.tobytes() for s in samples]
         last_asked, mixtures = _last_refit.get(image, ((), []))
         if asked != last_asked:
             mixtures = list(map(self._fit_class, samples, repeat(components), self.mixtures_))

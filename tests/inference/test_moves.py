@@ -127,9 +127,10 @@ def test_a_start_that_pays_huge_costs_hides_no_move(rng, either_start, huge):
     assert again.energy == pytest.approx(found.energy, rel=1e-12)
 
 
-@pytest.mark.parametrize("engine", ["expansion", "icm"])
+@pytest.mark.parametrize("engine", ["expansion", "icm", "graphcut"])
 def test_a_small_mask_is_solved_as_its_box_alone(rng, engine):
     (costs, strength), mask = patches(rng, (70, 90), 8), np.zeros((70, 90), bool)
+    costs = costs[..., :2] if engine == "graphcut" else costs
     mask[20:55, 30:70] = rng.random((35, 40)) < 0.95
     found = gs.infer(network_of(costs, None, strength, 8, mask=mask), engine)
     shapes = gs.Grid((35, 40), 8).block_shapes

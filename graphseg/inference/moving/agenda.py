@@ -100,7 +100,7 @@ def _plant(problem: Problem, search: Search, agenda: Agenda, budget: int) -> boo
             return False
         pending[word] ^= nodes
         while nodes:
-            node = uintp(64) * word + uintp(trailing_zeros(nodes))
+            node = uintp(64) * word + uintp(trailing_zeros(nodes))  # type: ignore[call-arg]
             nodes ^= _bit(node)
             search.state[WORK] += 4
             flowing = agenda.flowing[new, word] & _bit(node)

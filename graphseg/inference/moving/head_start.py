@@ -14,15 +14,8 @@ from ...core.threads import each, limit_threads
 from ...network.costs import finite_part
 from ..monitor import Monitor
 from .lanes import LARGEST, ONE, WIDTH
-from .messages import (
-    Beliefs,
-    Lattice,
-    charge_loose_edges,
-    collect,
-    deal_costs,
-    deal_strengths,
-    sweep,
-)
+from .lattice import Beliefs, Lattice, collect, deal_costs, deal_strengths
+from .messages import charge_loose_edges, sweep
 
 # In units of all that a node's edges can cost: its own costs' clip, and the range of an int16.
 _NODE_LIMIT, _RANGE = 1.25, 3.3

@@ -5,7 +5,7 @@ from numpy import uintp
 from numpy.typing import NDArray
 
 from ...core.jit import Int, lean_inline, lean_kernel
-from .messages import edge_cost
+from .lattice import edge_cost
 from .problem import Problem, lattice_arc, node_cost
 
 
@@ -26,7 +26,8 @@ def sweep(
             continue
         unsettled[node] = False
         _sum_costs(problem, node, local)
-        own = best = uintp(problem.labels[node])
+        own: Int = uintp(problem.labels[node])
+        best = own
         for label in range(uintp(local.size)):
             best = label if local[label] < local[best] else best
         if best != own:

@@ -36,12 +36,17 @@ class _LanesModel(models.PrimitiveModel):
 _LANES = _LanesType()
 
 
+def _instruction(define: Callable[..., Any]) -> Callable[..., Any]:
+    """Make a function for kernels from one that gives its signature and emits its code."""
+    return intrinsic(define)
+
+
 def _address(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> Any:
     data = context.make_array(array_type)(context, builder, array).data
     return builder.bitcast(builder.gep(data, [index]), _VECTOR.as_pointer())
 
 
-@intrinsic
+@_instruction
 def load(_: Any, array: Any, index: Any) -> Any:
     """Read from a place in the memory of a C-ordered int16 array."""
 
@@ -51,7 +56,7 @@ def load(_: Any, array: Any, index: Any) -> Any:
     return _LANES(array, types.intp), emit
 
 
-@intrinsic
+@_instruction
 def store(_: Any, array: Any, index: Any, lanes: Any) -> Any:
     """Write to where `load` reads."""
 
@@ -61,7 +66,7 @@ def store(_: Any, array: Any, index: Any, lanes: Any) -> Any:
     return types.none(array, types.intp, _LANES), emit
 
 
-@intrinsic
+@_instruction
 def filled(_: Any, number: Any) -> Any:
     """Put the lowest 16 bits of a number in every lane."""
 
@@ -72,7 +77,7 @@ def filled(_: Any, number: Any) -> Any:
     return _LANES(types.int16), emit
 
 
-@intrinsic
+@_instruction
 def where_less(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     """Do as ``np.where(a < b, then, otherwise)``."""
 
@@ -83,7 +88,7 @@ def where_less(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
 
 
 def _binary(emit: Callable[[Any, Any, Any], Any]) -> Any:
-    @intrinsic
+    @_instruction
     def operation(_: Any, a: Any, b: Any) -> Any:
         return _LANES(_LANES, _LANES), lambda _, builder, __, values: emit(builder, *values)
 

@@ -1,8 +1,6 @@
 """Lay out a network as a `Problem`: with all of its edges listed, or a grid with none yet."""
 
 import math
-from dataclasses import fields, replace
-from operator import mul
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,12 +10,14 @@ from ...core.errors import TooLargeError
 from ...core.jit import read_only
 from ...core.limits import check_memory
 from ...network.costs import finite_part, has_infinity, lowest
+from ...network.cropping import Crop, crop_to_mask
 from ...network.edge_costs import EdgeTables, SharedTable, potts_table
+from ...network.edge_rows import grid_rows
 from ...network.flat import FlatNetwork
 from ...network.grid import Grid
 from ...network.topology import EdgeArrays
 from ..kernels.adjacency import sort_arcs
-from .messages import Lattice
+from .lattice import Lattice
 from .problem import NodeCosts, Problem
 
 _BYTES_A_NODE, _BYTES_AN_EDGE = 60, 32
@@ -28,50 +28,23 @@ _NO_COSTS = [read_only(np.empty((0, 0), kind)) for kind in (np.float32, np.float
 
 
 class Layout(NamedTuple):
-    """A network's ``box``, which holds all of its mask: as a network, and as a `Problem`."""
+    """The part of a network that holds its mask: as a network, and as a `Problem`."""
 
-    shape: tuple[int, ...]
-    box: tuple[slice, ...]
-    flat: FlatNetwork
+    crop: Crop
     problem: Problem
 
     def labels(self) -> NDArray[np.int32]:
         """Give the problem's labels in the whole network's shape."""
-        graph, labels = self.flat.graph, self.problem.labels
+        graph, labels = self.crop.flat.graph, self.problem.labels
         is_lattice = len(self.problem.lattice.steps)
-        labels = labels.reshape(graph.shape) if is_lattice else graph.unpack(labels)
-        if graph.shape == self.shape:
-            return labels
-        whole = np.full(self.shape, -1, np.int32)
-        whole[self.box] = labels
-        return whole
+        shaped = labels.reshape(graph.shape) if is_lattice else graph.unpack(labels)
+        return self.crop.uncropped(shaped)
 
 
 def lay_out(flat: FlatNetwork, labels: NDArray[np.int32]) -> Layout:
     """Give a problem that has no flows or messages yet, and may change these labels in place."""
-    box, inner = _cropped(flat)
-    return Layout(flat.graph.shape, box, inner, _problem(inner, labels[box]))
-
-
-def _cropped(flat: FlatNetwork) -> tuple[tuple[slice, ...], FlatNetwork]:
-    grid, pairs = flat.graph, flat.pairs
-    if not isinstance(grid, Grid) or grid.mask is None or not grid.mask.any():
-        return (), flat
-    axes = range(grid.ndim)
-    used = (np.flatnonzero(grid.mask.any(tuple(set(axes) - {axis}))) for axis in axes)
-    box = tuple(slice(int(places[0]), int(places[-1]) + 1) for places in used)
-    mask = grid.mask[box]
-    if 2 * mask.size > grid.mask.size:  # A copy of the costs would not pay.
-        return (), flat
-    inner, field = Grid(mask.shape, grid.connectivity, mask=mask), fields(pairs)[-1].name
-    blocks = tuple(
-        values[tuple(slice(b.start, b.start + side) for b, side in zip(box, shape, strict=True))]
-        if values.ndim
-        else values
-        for values, shape in zip(getattr(pairs, field), inner.block_shapes, strict=True)
-    )
-    pairs = replace(pairs, graph=inner, **{field: blocks})  # type: ignore[arg-type]
-    return box, FlatNetwork(inner, np.ascontiguousarray(flat.costs[box]), pairs)
+    crop = crop_to_mask(flat)
+    return Layout(crop, _problem(crop.flat, labels[crop.box]))
 
 
 def _problem(flat: FlatNetwork, labels: NDArray[np.int32]) -> Problem:
@@ -162,10 +135,9 @@ def _by_direction(grid: Grid, blocks: EdgeArrays) -> tuple[NDArray[np.int64], ND
         exists = grid.edge_mask(block)
         where = True if exists is None else exists[..., None]
         np.copyto(values[grid.ends[block][0]], blocks[block], where=where)
-    strides = [math.prod(grid.shape[axis + 1 :]) for axis in range(grid.ndim)]
-    return np.array([sum(map(mul, grid.offsets[b], strides)) for b in used]), strength.reshape(
-        len(used), size, width
-    )
+    ends = (grid_rows(grid.shape, grid.offsets[block])[:2] for block in used)
+    steps = np.array([second - first for first, second in ends])
+    return steps, strength.reshape(len(used), size, width)
 
 
 def _node_costs(costs: NDArray[Any]) -> NodeCosts:

@@ -26,7 +26,7 @@ class LocalMoves:
     def __init__(self, flat: FlatNetwork, init: NDArray[np.int32] | None, monitor: Monitor) -> None:
         self._monitor, self._n_labels = monitor, flat.n_labels
         self._layout = lay_out(flat, allowed_start(flat, init))
-        flat, problem = self._layout.flat, self._layout.problem
+        flat, problem = self._layout.crop.flat, self._layout.problem
         self._problem = problem
         n_nodes, n_steps = flat.graph.n_nodes, len(problem.lattice.steps)
         self._search = new_search(problem.labels.size)

@@ -7,7 +7,7 @@ from numpy import uintp  # Unsigned indices spare Numba its check for negative o
 from numpy.typing import NDArray
 
 from ...core.jit import Int, lean_inline
-from .messages import Lattice, edge_cost
+from .lattice import Lattice, edge_cost
 
 
 class NodeCosts(NamedTuple):
@@ -84,7 +84,7 @@ def is_full(problem: Problem) -> bool:
 
 
 @lean_inline
-def lattice_arc(lattice: Lattice, node: Int, arc: int) -> tuple[int, int]:
+def lattice_arc(lattice: Lattice, node: Int, arc: int) -> tuple[Int, Int]:
     """Give a node's neighbour, and their edge's first end or else −1. Odd arcs lead backwards."""
     other = np.intp(node) + lattice.steps[uintp(arc >> 1)] * (1 - 2 * (arc & 1))
     first = other if arc & 1 else np.intp(node)

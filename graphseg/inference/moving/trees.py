@@ -9,7 +9,7 @@ node, and neighbours at fixed steps. Here most nodes are never read, the graph m
 float64 keeps small costs beside huge ones without a second try.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import uintp
@@ -23,7 +23,7 @@ ANY = -1  # In place of the label whose nodes may move.
 # In place of a parent's end of an edge. Those from ORPHAN up are in a tree.
 UNREAD, FREE, ORPHAN, ROOT = -4, -3, -2, -1
 _TICK = 2**24  # A node's `checked` is a multiple of this, plus its depth.
-_NOISE = 1e-11  # An excess this small, beside the numbers that it came from, is rounding.
+_NOISE = 1e-13  # An excess this small, beside the numbers that it came from, is rounding.
 _FIRST_PATIENCE = 3  # Steps along paths, for each node read, after which excess is gathered.
 
 # The fields of `Search.state`.
@@ -282,7 +282,7 @@ def _activate(search: Search, node: Int) -> None:
 
 
 @lean_inline
-def _send(problem: Problem, search: Search, end: Int, amount: float) -> None:
+def _send(problem: Problem, search: Search, end: Int, amount: Any) -> None:
     search.room[end] -= amount
     search.room[end ^ uintp(1)] += amount
     problem.flows[uintp(search.state[NEW]), uintp(end >> 1)] += _sign(end) * amount
