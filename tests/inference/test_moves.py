@@ -154,6 +154,13 @@ def test_from_a_start_near_the_answer_every_move_is_the_best(rng, engine):
     assert energies("auto") == energies("pymaxflow")
 
 
+def test_label_rewards_on_a_graph(rng):
+    edges = np.column_stack([rng.integers(50, size=150), rng.integers(50, 100, size=150)])
+    network = network_of(rng.normal(size=(100, 4)), strength=0.1, edges=edges)
+    network.add("", EdgeFeatureTerm([rng.random((150, 2))]), weight=rng.random(8))
+    assert_backends_agree(network, "expansion")
+
+
 def test_swap_takes_a_truncated_square(rng, either_start):
     costs, strength = patches(rng, (20, 25))
     assert_backends_agree(network_of(costs, np.minimum(APART**2, 6), strength), "swap")

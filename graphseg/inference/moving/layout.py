@@ -11,7 +11,7 @@ from ...core.jit import read_only
 from ...core.limits import check_memory
 from ...network.costs import finite_part, has_infinity, lowest
 from ...network.cropping import Crop, crop_to_mask
-from ...network.edge_costs import EdgeTables, SharedTable, potts_table
+from ...network.edge_costs import EdgeTables, LabelRewards, SharedTable, potts_table
 from ...network.edge_rows import grid_rows
 from ...network.flat import FlatNetwork
 from ...network.grid import Grid
@@ -51,7 +51,7 @@ def _problem(flat: FlatNetwork, labels: NDArray[np.int32]) -> Problem:
     graph, shared = flat.graph, _shared_table(flat)
     if not (shared and isinstance(graph, Grid) and any(map(all, graph.block_shapes))):
         return _listed(flat, shared, labels)
-    steps, strength = _by_direction(graph, shared[1])
+    steps, strength = _by_direction(graph, shared[1], _width(flat))
     starts, stops = np.zeros((2, labels.size), np.uint32)
     return Problem(
         _node_costs(flat.costs.reshape(-1, flat.n_labels)),
@@ -77,7 +77,7 @@ def check_edges_fit(n_edges: int, floats_an_edge: int) -> None:
 
 
 def _shared_table(flat: FlatNetwork) -> tuple[NDArray[np.float64], EdgeArrays] | None:
-    """Give one table and each block's strengths, as `Problem` holds them, if that can be done."""
+    """Give one table and each block's strengths or rewards, if none of them is negative."""
     pairs = flat.pairs
     if isinstance(pairs, EdgeTables):
         return None
@@ -86,10 +86,18 @@ def _shared_table(flat: FlatNetwork) -> tuple[NDArray[np.float64], EdgeArrays] |
         return None
     if isinstance(pairs, SharedTable):
         return pairs.table - finite_part(pairs.table.min()), tuple(b[..., None] for b in blocks)
-    padded = (np.concatenate([b, np.zeros((*b.shape[:-1], 1))], axis=-1) for b in blocks)
-    with np.errstate(invalid="ignore"):  # Outside a mask there may be anything.
-        forgone = tuple(rewards.max(axis=-1, keepdims=True) - rewards for rewards in padded)
-    return np.ones((flat.n_labels, flat.n_labels)), forgone
+    return np.ones((flat.n_labels, flat.n_labels)), blocks
+
+
+def _width(flat: FlatNetwork) -> int:
+    return flat.n_labels + 1 if isinstance(flat.pairs, LabelRewards) else 1
+
+
+def _as_costs(strength: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Turn any rewards, and the zero after them, into what is forgone of the best. In place."""
+    if strength.shape[-1] > 1:
+        np.subtract(strength.max(axis=-1, keepdims=True), strength, out=strength)
+    return strength
 
 
 def _listed(
@@ -102,8 +110,10 @@ def _listed(
     check_edges_fit(n_edges, 8 if shared else 2 * flat.n_labels**2)
     if shared:
         blocks = zip(shared[1], graph.block_shapes, strict=True)
-        strength = graph.pack_edges([np.broadcast_to(b, (*s, b.shape[-1])) for b, s in blocks])
-        tables, strength = shared[0][None], np.array(strength, np.float64, order="C")
+        packed = graph.pack_edges([np.broadcast_to(b, (*s, b.shape[-1])) for b, s in blocks])
+        strength = np.zeros((n_edges, _width(flat)))
+        strength[:, : packed.shape[1]] = packed
+        tables, strength = shared[0][None], _as_costs(strength)
     else:
         tables, strength = graph.pack_edges(flat.pairs.as_tables().tables), np.ones((n_edges, 1))
         least = finite_part(tables.min(axis=(1, 2), keepdims=True))
@@ -125,19 +135,21 @@ def _listed(
     )
 
 
-def _by_direction(grid: Grid, blocks: EdgeArrays) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+def _by_direction(
+    grid: Grid, blocks: EdgeArrays, width: int
+) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
     """Give the steps and strengths of a `Lattice`. A side of length 1 has no edges along it."""
-    size, width = math.prod(grid.shape), blocks[0].shape[-1]
+    size, given = math.prod(grid.shape), blocks[0].shape[-1]
     used = [block for block, shape in enumerate(grid.block_shapes) if all(shape)]
     check_memory(size * (8 * len(used) * width + _BYTES_A_NODE), f"Making moves on {size:,} nodes")
     strength = np.zeros((len(used), *grid.shape, width))
     for values, block in zip(strength, used, strict=True):
         exists = grid.edge_mask(block)
         where = True if exists is None else exists[..., None]
-        np.copyto(values[grid.ends[block][0]], blocks[block], where=where)
+        np.copyto(values[grid.ends[block][0]][..., :given], blocks[block], where=where)
     ends = (grid_rows(grid.shape, grid.offsets[block])[:2] for block in used)
     steps = np.array([second - first for first, second in ends])
-    return steps, strength.reshape(len(used), size, width)
+    return steps, _as_costs(strength).reshape(len(used), size, width)
 
 
 def _node_costs(costs: NDArray[Any]) -> NodeCosts:
