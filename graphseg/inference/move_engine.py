@@ -48,19 +48,19 @@ class MoveEngine(BaseEngine):
         return found
 
     def _cycle(self, flat: FlatNetwork, mover: LocalMoves | Fusion, monitor: Monitor) -> Solution:
-        cycle, energy = self.moves(flat.n_labels), None
+        cycle, energy = self.moves(flat.n_labels), np.nan
         # With nobody watching, spare the energy of each move.
         batches = cycle if self.callback else cycle.reshape(1, -1, 2)
         for _ in track(range(self.max_iterations), self.name.capitalize()):
-            helped = False
+            helped, before = False, energy
             for batch in batches:
                 changed = mover.make(batch)
-                if changed or energy is None:
+                if changed or np.isnan(energy):
                     energy = flat.energy(mover.labels)
                     monitor.report(energy, lambda: mover.labels)
                 if monitor.interruption:
                     return Solution(mover.labels, monitor.interruption, energy=energy)
                 helped |= changed
-            if not helped:
+            if not helped or before <= energy < np.inf:  # Rounding can make a tie seem a gain.
                 return Solution(mover.labels, "converged", energy=energy)
         return Solution(mover.labels, "not_converged", energy=energy)

@@ -161,6 +161,14 @@ def test_label_rewards_on_a_graph(rng):
     assert_backends_agree(network, "expansion")
 
 
+@pytest.mark.parametrize("engine", ["expansion", "swap"])
+def test_ties_do_not_keep_the_moves_going(rng, either_start, engine):
+    for _ in range(10):
+        strength = [rng.random(block) ** 9 for block in gs.Grid((2, 90), 8).block_shapes]
+        network = network_of(np.zeros((2, 90, 4)), TABLES["truncated"], strength, 8)
+        assert gs.infer(network, engine, init=rng.integers(4, size=(2, 90))).status == "converged"
+
+
 def test_swap_takes_a_truncated_square(rng, either_start):
     costs, strength = patches(rng, (20, 25))
     assert_backends_agree(network_of(costs, np.minimum(APART**2, 6), strength), "swap")
