@@ -13,6 +13,11 @@ from graphseg.features.classes.t_classes import TClasses
 from graphseg.features.classes.value_space import ValueSpace
 
 
+def test_a_sample_is_recalled_for_its_own_seed_alone(rng):
+    image = gs.Image(rng.random((64, 64)))
+    assert Sample.of(image, 0) is Sample.of(image, 0) is not Sample.of(image, 1)
+
+
 def test_no_patch_reaches_outside_the_mask(rng):
     mask = rng.random((9, 20, 31)) < 0.9
     assert mask.take(

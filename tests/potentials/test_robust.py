@@ -152,6 +152,23 @@ def test_thin_lines_on_a_noisy_ground_keep_their_width(lines):
     assert accuracy(gs.segment(200 - 120 * lines + 5 * NOISE), 2 - lines) > 0.998
 
 
+def test_a_weave_finer_than_a_patch_has_two_classes():
+    threads = (X + 8 * np.sin(Y / 16)) // 3 % 2
+    assert accuracy(gs.segment(100 + 50 * threads + 8 * NOISE), 1 + threads) > 0.98
+
+
+def test_small_spots_on_a_noisy_ground_keep_their_size():
+    spots = np.hypot(Y % 40 - 20, X % 40 - 20) < 1.5
+    assert np.array_equal(gs.segment(200 - 120 * spots + 5 * NOISE), 2 - spots)
+
+
+def test_blurred_spots_on_a_noisy_ground_keep_their_size(rng):
+    y, x = np.mgrid[:256, :256]
+    spots = np.hypot(y % 40 - 20, x % 40 - 20) < 3
+    image = rng.normal(200 - 120 * ndimage.gaussian_filter(1.0 * spots, 0.6), 5)
+    assert np.sum(gs.segment(image) != 2 - spots) < 0.05 * spots.sum()
+
+
 def test_the_count_does_not_hang_on_the_sample():
     section = gs.Image(data.immunohistochemistry(), channel_axis=-1)
     assert {P.Robust().prepare(section, Hints(seed=seed)).n_labels for seed in range(5)} == {3}

@@ -80,7 +80,7 @@ def _recipes(n_classes: int) -> tuple[NDArray[np.float64], NDArray[np.intp]]:
 
 def _expect(
     points: Floats, means: NDArray[Any], scatter: NDArray[Any], shares: NDArray[Any]
-) -> tuple[Floats, Floats]:
+) -> tuple[NDArray[Any], NDArray[Any]]:
     """Give the components' shares, and ``(M, n)`` memberships that hold far points back as a t."""
     whiten = whitening(scatter).astype(np.float32)
     tails = np.full((len(means), points.shape[1]), _FREEDOM, np.float32)
@@ -89,7 +89,9 @@ def _expect(
     power = _FREEDOM + len(points)
     members = shares.astype(np.float32)[:, None] * relative_density(tails, power)
     members /= members.sum(axis=0)
-    return members.mean(axis=1), members * power / tails
+    pulls = members / tails
+    pulls *= power
+    return members.mean(axis=1), pulls
 
 
 def _at_modes(centres: NDArray[Any], points: Floats, scatter: NDArray[Any]) -> NDArray[np.float64]:

@@ -1,6 +1,6 @@
 """Find an image's classes from a sample of its patches: how many there are, and about where."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -55,6 +55,9 @@ def find_classes(patches: Patches, n_classes: int | None) -> Found:
         centres = np.vstack([centres, *marks])
         # However noisy the ground, a patch's level does not show a thin mark.
         whiteness = min(whiteness, _AMONG_MARKS) if n_classes in (None, 2) else whiteness
+    if len(centres) == 1 and whiteness < CRISP and n_classes in (None, 2):
+        centres = _threads(patches, centres)
+        whiteness = whiteness if len(centres) == 1 else min(whiteness, _AMONG_MARKS)
     n_seen = len(centres)
     if n_classes is None or n_classes == len(centres) <= 2:
         return Found(centres, whiteness, True, n_seen)
@@ -120,14 +123,25 @@ def _marks(patches: Patches, centres: NDArray[np.float64]) -> list[NDArray[np.fl
     along -= weighted_median(along[middle], patches.purity)
     spread = MAD_TO_DEVIATION * weighted_median(abs(along[middle]), patches.purity)
     spread = max(spread, patches.span / 100)
+    touching = patches.sites.touching.astype(np.float32)
     for side in sorted((along, -along), key=lambda side: -np.sum(side.clip(0) ** 2)):
         far = side > 3.5 * spread
-        neighbours = far[patches.sites.adjacent][:, far[middle]]
-        chance = far.mean()
-        excess = neighbours.sum() - chance * neighbours.size
-        if excess > 0.15 * (1 - chance) * neighbours.size + 10 and chance > 1e-3:
+        chance, counts = far.mean(), far.astype(np.float32)
+        n_pairs = touching.sum(axis=0) @ counts.sum(axis=1)
+        excess = np.vdot(counts, touching @ counts) - chance * n_pairs
+        if (
+            excess > 0.15 * (1 - chance) * n_pairs + 10 / patches.sites.independent
+            and chance > 1e-3
+        ):
             return [pixels.compress(far.ravel(), axis=1).mean(axis=1, dtype=float)]
     return []
+
+
+def _threads(patches: Patches, centres: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Give two centres for one if single pixels fall into two groups, as in a fine weave."""
+    pixels = replace(patches, levels=patches.despeckled, reliefs=np.zeros_like(patches.reliefs))
+    groups = part_at_valleys(pixels)
+    return _centres(pixels, groups) if groups.max() == 1 else centres
 
 
 def _merged(centres: NDArray[Any], sizes: NDArray[Any], n_classes: int) -> NDArray[np.float64]:

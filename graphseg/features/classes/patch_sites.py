@@ -65,9 +65,9 @@ class PatchSites:
         return len(self.offsets) // 2
 
     @property
-    def adjacent(self) -> NDArray[np.bool_]:
-        """Which of a patch's pixels touch its centre."""
-        return abs(self.offsets).max(axis=1) == 1
+    def touching(self) -> NDArray[np.bool_]:
+        """Which ``(P, P)`` pairs of a patch's pixels are neighbours, diagonal ones too."""
+        return abs(self.offsets[:, None] - self.offsets).max(axis=2) == 1
 
     def agreement(self, labels: NDArray[np.integer]) -> NDArray[np.float32]:
         """Give the share of each patch's ``(P, n)`` labels that are the same as its centre's."""

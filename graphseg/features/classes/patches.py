@@ -51,7 +51,8 @@ class Patches:
         """Read and measure the patches at some sites."""
         values = image.values.reshape(-1, image.n_channels).take(sites.flat, axis=0)
         pixels = np.ascontiguousarray(np.moveaxis(values, -1, 0))
-        centre, around = pixels[:, sites.middle], np.sort(pixels[:, sites.adjacent], axis=1)
+        centre = pixels[:, sites.middle]
+        around = np.sort(pixels[:, sites.touching[sites.middle]], axis=1)
         despeckled = centre.clip(around[:, 1], around[:, -2]) if around.shape[1] > 2 else centre
         median = np.sort(pixels, axis=1)[:, [sites.middle]]
         away = pixels - median
