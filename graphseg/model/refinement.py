@@ -30,7 +30,7 @@ def refine(
     """Call ``solve(network, last_labels)`` until the labels settle, at most ``rounds`` times."""
     labels, traces = scene.start(), []
     for done in track(range(1, rounds + 1), "Refining"):
-        network = scene.network()
+        network = scene.lean_network()
         result = solve(network, labels)
         traces.append(result.trace)
         if done == rounds or (done > 1 and _settled(labels, result.labels, scene.grid.n_nodes)):

@@ -112,7 +112,7 @@ def _outline(array: Any, channel_axis: int | None) -> Image:
 
 def _check_fits(model: "Model", image: Image) -> None:
     n_labels = len(model.fitted_.classes) if model.fitted_ else model.n_classes or 2
-    bytes_a_pixel = 12 * image.n_channels + (8 + 4 * len(model.nodes)) * n_labels + 50
+    bytes_a_pixel = 12 * image.n_channels + 12 * n_labels + 50
     check_memory(
         math.prod(image.shape) * bytes_a_pixel,
         f"Segmenting {image!r}",

@@ -1,5 +1,6 @@
 """One image with a model's potentials prepared for it: all that its network is made from."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -9,11 +10,15 @@ from numpy.typing import ArrayLike, NDArray
 
 from ..core.errors import InputError
 from ..core.image import Image
+from ..network.costs import weighted
 from ..network.grid import Grid
 from ..network.network import MarkovNetwork
+from ..network.node_costs import node_part
 from ..network.potential import Potential
-from ..network.terms import Constraint, Term
+from ..network.terms import Constraint, NodeTerm, Term
 from ..potentials.base import Hints
+
+_LARGE_TERM_BYTES = 2**26
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +73,32 @@ class Scene:
             network.add(name, made, self.image, weight=self.weights.get(name, 1.0))
             self.terms[name] = network.terms[name]
         return network.with_term("sketch", self.held) if self.held else network
+
+    def lean_network(self) -> MarkovNetwork:
+        """Build a network to solve. Where the terms would fill the memory, they are not kept.
+
+        The node terms of such a large image are summed as they are made, into one named ``nodes``.
+        """
+        shape = (*self.grid.shape, len(self.classes))
+        if len(self.potentials) < 3 or 4 * math.prod(shape) < _LARGE_TERM_BYTES:
+            return self.network()
+        network, total = MarkovNetwork(self.grid, shape[-1]), np.zeros(shape, np.float32)
+        for name in self.potentials:
+            self._add_or_sum(name, network, total)
+        network = network.with_term("nodes", NodeTerm(total))
+        return network.with_term("sketch", self.held) if self.held else network
+
+    def _add_or_sum(self, name: str, network: MarkovNetwork, total: NDArray[np.float32]) -> None:
+        weight = self.weights.get(name, 1.0)
+        alone = MarkovNetwork(self.grid, network.n_labels)
+        term = alone.add(name, self.potentials[name], self.image, weight=weight).terms[name]
+        if isinstance(term, NodeTerm):
+            costs, factor = node_part(term, alone.weights)
+            # In pieces, so that no weighted copy is held whole.
+            for into, piece in zip(*(np.array_split(a, 64) for a in (total, costs)), strict=True):
+                into += weighted(piece, factor)
+        else:
+            network.add(name, term, weight=weight)
 
     def start(self) -> NDArray[np.int32] | None:
         """Give the labels from which a potential would have inference start, if one would."""

@@ -34,6 +34,7 @@ def histogram(segmentation: "Segmentation", ax: Axes | None = None) -> Axes:
     if robust and robust.space.density:
         name, factor, origin = "optical density", -1 / np.log(10), 0.0
     ax.set(title="histogram", xlabel=name, ylabel="pixels", yticks=[])
+    ax.locator_params(axis="x", nbins=5)
     if not labels.size:
         return ax
     values = (seen.mean(axis=1, dtype=float) + origin) * factor

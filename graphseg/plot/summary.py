@@ -2,6 +2,7 @@
 
 import io
 import math
+from pathlib import PurePath
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -31,14 +32,15 @@ class _Sheet(Figure):
 
 
 def overview(segmentation: "Segmentation", figure: Figure | None = None) -> Figure:
-    """Draw the image, its labels, the classes' histogram and the energy, step by step.
+    """Draw the image, its labels, the classes' histogram and the energy, if it took steps.
 
     Instances are outlined, and have no histogram. A volume shows three orthogonal slices.
     """
     if not hasattr(segmentation, "prediction"):
         raise InputError("An overview is of a Segmentation, which model.run(image) gives.")
     classes = [_draw_histogram] if segmentation.instances is None else []
-    panels = [_draw_image, _draw_labels, *classes, _draw_rounds]
+    falls = any(not math.isclose(t[0].energy, t[-1].energy) for t in segmentation.traces if t)
+    panels = [_draw_image, _draw_labels, *classes, *([_draw_rounds] if falls else [])]
     figure = figure or _Sheet(figsize=(4 * len(panels), 4.2), layout="constrained")
     for draw, ax in zip(panels, figure.subplots(1, len(panels)), strict=True):
         draw(ax, segmentation)
@@ -47,7 +49,7 @@ def overview(segmentation: "Segmentation", figure: Figure | None = None) -> Figu
 
 def _draw_image(ax: Axes, found: "Segmentation") -> None:
     (slices if found.image.ndim == 3 else overlay)(found.image, ax=ax)
-    ax.set_title(plain(found.image.name or "image"))
+    ax.set_title(plain(PurePath(found.image.name).name or "image"))
 
 
 def _draw_labels(ax: Axes, found: "Segmentation") -> None:

@@ -131,6 +131,16 @@ def test_a_classifiers_probabilities_are_cleaned_up():
     assert list(model.network(probabilities, channel_axis=-1).terms) == ["net", "smooth"]
 
 
+def test_a_large_image_keeps_one_node_term_with_the_same_energy(two_cells, monkeypatch):
+    image, marks, _ = two_cells
+    model = gs.load_model("scribbles")
+    expected = model.run(image, scribbles=marks)
+    monkeypatch.setattr("graphseg.model.scene._LARGE_TERM_BYTES", 0)
+    found = model.run(image, scribbles=marks)
+    assert list(found.network.terms) == ["smooth", "nodes"]
+    assert found.result.energy == pytest.approx(expected.result.energy, rel=1e-5)
+
+
 def test_run_reads_a_dask_array_only_if_it_fits_and_says_so(caplog):
     import dask.array
 
