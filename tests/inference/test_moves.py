@@ -169,6 +169,14 @@ def test_ties_do_not_keep_the_moves_going(rng, either_start, engine):
         assert gs.infer(network, engine, init=rng.integers(4, size=(2, 90))).status == "converged"
 
 
+def test_a_restart_trades_no_tie(rng):
+    levels = rng.integers(11, size=(60, 60, 1)) / 10
+    costs = np.abs(levels - np.linspace(0.1, 0.7, 4))
+    network = network_of(costs, TABLES["truncated"], strength=0.1)
+    labels = gs.infer(network, "expansion").labels
+    np.testing.assert_array_equal(gs.infer(network, "expansion", init=labels).labels, labels)
+
+
 def test_swap_takes_a_truncated_square(rng, either_start):
     costs, strength = patches(rng, (20, 25))
     assert_backends_agree(network_of(costs, np.minimum(APART**2, 6), strength), "swap")

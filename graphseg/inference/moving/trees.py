@@ -23,7 +23,7 @@ ANY = -1  # In place of the label whose nodes may move.
 # In place of a parent's end of an edge. Those from ORPHAN up are in a tree.
 UNREAD, FREE, ORPHAN, ROOT = -4, -3, -2, -1
 _TICK = 2**24  # A node's `checked` is a multiple of this, plus its depth.
-_NOISE = 1e-13  # An excess this small, beside the numbers that it came from, is rounding.
+_NOISE = 1e-13
 _FIRST_PATIENCE = 3  # Steps along paths, for each node read, after which excess is gathered.
 
 # The fields of `Search.state`.
@@ -111,10 +111,17 @@ def read_node(problem: Problem, search: Search, node: Int) -> None:
             share, search.room[end] = half + kept, out + mend - kept
         excess, shares, paid = excess - share, shares + abs(share), paid + neither
     search.paid[node], search.largest[0] = paid, max(search.largest[0], shares)
-    search.excess[node] = 0.0 if abs(excess) < _NOISE * shares else excess
+    _set_excess(search, node, excess, shares)
     search.read[uintp(state[N_READ])] = node
     state[N_READ] += 1
     _take_root(search, node)
+
+
+@lean_inline
+def _set_excess(search: Search, node: Int, excess: Any, moved: Any) -> None:
+    """Store an excess, unless it is rounding beside the node's costs and the flow ``moved``."""
+    noise = _NOISE * (abs(search.paid[node]) + moved)
+    search.excess[node] = excess if abs(excess) > noise else 0.0
 
 
 @lean_inline
@@ -155,8 +162,8 @@ def _gather(problem: Problem, search: Search) -> None:
             waits = search.parent[other] != UNREAD and search.parent[other] != ORPHAN
             if waits and 2 * abs(amount) < search.room[end ^ uintp(amount < 0)]:
                 _send(problem, search, end, amount)
-                total, search.excess[node] = search.excess[other] + amount, 0
-                search.excess[other] = total if abs(total) > _NOISE * abs(amount) else 0.0
+                search.excess[node] = 0
+                _set_excess(search, other, search.excess[other] + amount, abs(amount))
                 break
     for index in range(search.state[N_READ]):
         _take_root(search, search.read[index])
@@ -199,9 +206,8 @@ def _augment(problem: Problem, search: Search, node: Int, arc: Int) -> None:
             _orphan(search, node)
         node = search.above[node]
     search.excess[sink] += amount
-    search.excess[top] -= amount
-    if search.excess[top] <= _NOISE * amount:
-        search.excess[top] = 0
+    _set_excess(search, top, search.excess[top] - amount, amount)
+    if search.excess[top] == 0:
         _orphan(search, top)
 
 
