@@ -10,10 +10,12 @@ from numpy.typing import NDArray
 
 from ..core.jit import read_only
 from ..core.limits import check_memory
-from .costs import finite_part, has_infinity, highest, times, weighted
+from .costs import finite_part, has_infinity, highest, lowest, times, weighted
 from .graph import Graph
 from .tally import Tally, tally_potts, tally_shared, tally_tables
 from .topology import EdgeArrays, Topology
+
+_MILD = 1e6  # Added to a number this many times as large, a float keeps ten digits.
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,7 +138,7 @@ def sum_edge_costs(
     if len(shared) + len(others) == 1:
         return [*shared, *others][0], 0.0
     rewards = [part.rewards for part in others if isinstance(part, LabelRewards)]
-    if len(rewards) == len(others) and all(map(_is_finite_potts, shared)):
+    if len(rewards) == len(others) and all(_is_mild_potts(part, rewards) for part in shared):
         return _sum_as_rewards(rewards, shared, graph)
     tables = (part.as_tables().tables for part in [*shared, *others])
     return EdgeTables(graph, reduce(_add, tables)), 0.0
@@ -161,15 +163,23 @@ def _merge_into(merged: list[SharedTable], part: SharedTable) -> None:
 
 def _ratio(a: NDArray[Any], b: NDArray[Any]) -> float | None:
     """Give the positive number that turns ``b`` into ``a``, if there is one."""
-    size_a, size_b = highest(np.abs(finite_part(a))), highest(np.abs(finite_part(b)))
+    size_a, size_b = _size(finite_part(a)), _size(finite_part(b))
     ratio = size_a / size_b if size_a and size_b else 1.0
     scaled = ratio * b
     alike = not np.count_nonzero(a != scaled) or np.allclose(a, scaled, rtol=1e-14, atol=0)
     return ratio if alike else None
 
 
-def _is_finite_potts(costs: SharedTable) -> bool:
-    return costs.is_potts and not any(map(has_infinity, (costs.table, *costs.strength)))
+def _is_mild_potts(costs: SharedTable, rewards: list[EdgeArrays]) -> bool:
+    """Tell whether costs are Potts, and too small to swallow the rewards when added to them."""
+    if not costs.is_potts or any(map(has_infinity, (costs.table, *costs.strength))):
+        return False
+    largest = max((_size(block) for part in rewards for block in part), default=0.0)
+    return abs(costs.table[0, -1]) * max(map(_size, costs.strength)) <= _MILD * (largest or 1)
+
+
+def _size(values: NDArray[Any]) -> float:
+    return max(highest(values), -lowest(values))
 
 
 def _sum_as_rewards(

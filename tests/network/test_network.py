@@ -225,3 +225,13 @@ def zeros_with(value, place=(1, 2, 0)):
 def test_bad_input_is_refused_with_the_cause_and_the_place(make, message):
     with pytest.raises(gs.InputError, match=message):
         make()
+
+
+def test_huge_potts_strengths_swallow_no_label_rewards(rng):
+    grid = gs.Grid((5, 6))
+    strength = [np.where(rng.random(shape) < 0.3, 1e12, 0.5) for shape in grid.block_shapes]
+    features = [rng.random((*shape, 1)) for shape in grid.block_shapes]
+    network = gs.MarkovNetwork.from_arrays(rng.random((5, 6, 3)), strength=strength)
+    network.add("rewards", gs.EdgeFeatureTerm(features), weight=[0.3, 0.2, 0.1])
+    labels = np.ones((5, 6), np.int32)
+    assert network.flatten().energy(labels) == pytest.approx(network.energy(labels), abs=1e-9)
