@@ -48,14 +48,15 @@ class MoveEngine(BaseEngine):
         return found
 
     def _cycle(self, flat: FlatNetwork, mover: LocalMoves | Fusion, monitor: Monitor) -> Solution:
-        cycle, energy = self.moves(flat.n_labels), np.nan
+        cycle, energy = self.moves(flat.n_labels), flat.energy(mover.labels)
+        monitor.report(energy, lambda: mover.labels)
         # With nobody watching, spare the energy of each move.
         batches = cycle if self.callback else cycle.reshape(1, -1, 2)
-        for _ in track(range(self.max_iterations), self.name.capitalize()):
-            helped, before = False, energy
+        for done in track(range(self.max_iterations), self.name.capitalize()):
+            helped, before = False, energy if done else np.inf
             for batch in batches:
                 changed = mover.make(batch)
-                if changed or np.isnan(energy):
+                if changed:
                     energy = flat.energy(mover.labels)
                     monitor.report(energy, lambda: mover.labels)
                 if monitor.interruption:

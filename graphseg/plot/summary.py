@@ -32,15 +32,14 @@ class _Sheet(Figure):
 
 
 def overview(segmentation: "Segmentation", figure: Figure | None = None) -> Figure:
-    """Draw the image, its labels, the classes' histogram and the energy, if it took steps.
+    """Draw the image, its labels, the classes' histogram and the energy.
 
     Instances are outlined, and have no histogram. A volume shows three orthogonal slices.
     """
     if not hasattr(segmentation, "prediction"):
         raise InputError("An overview is of a Segmentation, which model.run(image) gives.")
     classes = [_draw_histogram] if segmentation.instances is None else []
-    falls = any(not math.isclose(t[0].energy, t[-1].energy) for t in segmentation.traces if t)
-    panels = [_draw_image, _draw_labels, *classes, *([_draw_rounds] if falls else [])]
+    panels = [_draw_image, _draw_labels, *classes, _draw_rounds]
     figure = figure or _Sheet(figsize=(4 * len(panels), 4.2), layout="constrained")
     for draw, ax in zip(panels, figure.subplots(1, len(panels)), strict=True):
         draw(ax, segmentation)
