@@ -36,7 +36,7 @@ class Row:
 def best_seconds(work, least_runs, patience=0.1):
     """Give the best of at least so many runs, and of as many more as fit in a moment."""
     times = []
-    while len(times) < least_runs or sum(times) < patience:
+    while len(times) < least_runs or len(times) * min(times) < patience:
         times.append(timed(work)[0])
     return min(times)
 
