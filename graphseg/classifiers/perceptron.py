@@ -80,7 +80,9 @@ class Logistic(Perceptron):
         from sklearn.linear_model import LogisticRegression
 
         standard, self.mean_, deviation = standardize(samples)
-        fitted = LogisticRegression(C=self.C, max_iter=200).fit(standard, columns)
+        # Weighing every sample by C is the same as the option C, which scikit-learn 1.10 retires.
+        weights = np.full(len(columns), self.C, standard.dtype)
+        fitted = LogisticRegression(max_iter=200).fit(standard, columns, weights)
         self._adopt([fitted.coef_], [fitted.intercept_], deviation)
 
 
