@@ -22,12 +22,13 @@ def test_an_error_reaches_the_caller_and_stops_the_rest():
 
 def test_overlapping_blocks_give_blas_its_threads_back():
     def blas_threads():
-        return {pool.num_threads for pool in pools.lib_controllers}
+        return [pool.num_threads for pool in pools.lib_controllers]
 
     pools = threads._native_pools().select(user_api="blas")
     first, second = threads.one_blas_thread(), threads.one_blas_thread()
     with pools.limit(limits=2):
+        before = blas_threads()
         first.__enter__(), second.__enter__(), first.__exit__(None, None, None)
-        assert blas_threads() <= {1}
+        assert set(blas_threads()) <= {1}
         second.__exit__(None, None, None)
-        assert blas_threads() <= {2}
+        assert blas_threads() == before

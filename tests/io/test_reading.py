@@ -218,14 +218,16 @@ def test_slices_must_be_one_even_run(tmp_path, volume, names, message):
         np.testing.assert_array_equal(read_image(tmp_path).data, volume)
 
 
-@pytest.mark.parametrize("space", ["LAS", "left-anterior-superior", "RAS", "LPS"])
-def test_an_nrrd_lies_where_itk_puts_it(tmp_path, volume, space):
+@pytest.mark.parametrize(
+    ("space", "right", "anterior"),
+    [("LAS", -7, 9), ("left-anterior-superior", -7, 9), ("RAS", 7, 9), ("LPS", -7, -9)],
+)
+def test_an_nrrd_lies_where_its_space_says(tmp_path, volume, space, right, anterior):
     directions = np.array([[0, 2.0, 0], [1, 0, 0], [0, 0, 3]])
     header = {"space": space, "space directions": directions, "space origin": np.array([5.0, 7, 9])}
     nrrd.write(str(tmp_path / "a.nrrd"), volume.T, header)
-    x, y, z = SimpleITK.ReadImage(tmp_path / "a.nrrd").TransformIndexToPhysicalPoint((1, 2, 3))
     place = read_image(tmp_path / "a.nrrd").metadata["affine"] @ (1, 2, 3, 1)
-    assert place[:3] == pytest.approx((-x, -y, z))
+    assert place[:3] == pytest.approx((right, anterior, 18))
 
 
 def test_a_mask_half_a_voxel_off_is_on_another_grid(tmp_path, volume):
