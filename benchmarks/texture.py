@@ -184,8 +184,12 @@ def ablation(name, triples):
     rows = {}
     for title, choices in ABLATION[name].items():
         best = np.argmax([np.mean(tried[title, i][::2], axis=0)[0] for i in range(len(choices))])
-        rows[f"{title} {tuple(choices[best].values())}"] = tried[title, best]
-    print_scores(rows | {f"three rounds of alternation {tuple(whole.values())}": alternated})
+        rows[with_weights(title, choices[best])] = tried[title, best]
+    print_scores(rows | {with_weights("three rounds of alternation", whole): alternated})
+
+
+def with_weights(title, weights):
+    return f"{title} {tuple(weights.values())}" if len(weights) > 1 else title
 
 
 def most_classes(triples):
