@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..core.image import Image, ImageLike
-from ..inference.dispatch import as_engine, engine_options, infer
+from ..inference.dispatch import infer_with_hints
 from ..inference.engine import Engine
 from ..inference.result import Result
 from ..learning.curve import LearningCurve
@@ -235,8 +235,4 @@ class Model:
 
     def solve(self, network: MarkovNetwork, init: NDArray[np.int32] | None = None) -> Result:
         """Run the model's engine on a network."""
-        engine = as_engine(self.engine)
-        wanted = {"init": init, "seed": self.seed or None}
-        known = engine_options(engine)
-        options = {name: v for name, v in wanted.items() if v is not None and name in known}
-        return infer(network, engine, **options)
+        return infer_with_hints(network, self.engine, init=init, seed=self.seed or None)
