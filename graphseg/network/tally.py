@@ -155,7 +155,8 @@ def _sum_tables(
             if a >= 0 and b >= 0 and (a == b or not agreeing_only):
                 place = (row * width + x) * n_labels + a
                 cost = tables[uintp(place if agreeing_only else place * n_labels + b)]
-                finite, forbidden = finite + _finite(cost), forbidden + (cost == np.inf)
+                finite += 0.0 if cost == np.inf else cost  # NaN is no product here, and must show.
+                forbidden += cost == np.inf
     return finite, forbidden
 
 

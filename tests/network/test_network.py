@@ -235,3 +235,12 @@ def test_huge_potts_strengths_swallow_no_label_rewards(rng):
     network.add("rewards", gs.EdgeFeatureTerm(features), weight=[0.3, 0.2, 0.1])
     labels = np.ones((5, 6), np.int32)
     assert network.flatten().energy(labels) == pytest.approx(network.energy(labels), abs=1e-9)
+
+
+def test_edge_tables_changed_to_nan_are_noticed(rng):
+    tables = rng.random((2, 3, 3))
+    network = gs.MarkovNetwork.from_arrays(np.zeros((3, 3)), tables, edges=[(0, 1), (1, 2)])
+    tables[:] = np.nan
+    assert np.isnan(network.energy([0, 0, 0]))
+    with pytest.raises(gs.InputError, match="changed after"):
+        gs.infer(network, "icm")
