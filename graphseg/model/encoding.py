@@ -1,22 +1,15 @@
 """A model as JSON and plain arrays, and back. Only graphseg's own data classes can be named."""
 
 import math
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import fields, is_dataclass
-from importlib import import_module
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..core.errors import InputError
-
-# The classes that a file may name. None of them touches a file or runs a string when it is made.
-_CLASS_NAME = re.compile(
-    r"model\.(model\.Model|training\.Fitted|superpixels\.Superpixels)|core\.image\.Image"
-    r"|(classifiers|features|inference|learning|objects|potentials)(\.[a-z][a-z0-9_]*)+\.[A-Z]\w*"
-)
+from .saved_types import stable_name, type_named
 
 
 def encode(value: Any, arrays: list[NDArray[Any]], place: str = "model") -> Any:
@@ -27,14 +20,14 @@ def encode(value: Any, arrays: list[NDArray[Any]], place: str = "model") -> Any:
         return value
     if isinstance(value, float):
         return value if math.isfinite(value) else {"float": str(value)}
-    if _is_ours(type(value)):
-        own = {n: encode(getattr(value, n), arrays, f"{place}.{n}") for n in _fields(type(value))}
-        return {"class": _name_of(type(value)), "fields": own}
     if type(value) in (list, tuple, range):
         items = [encode(item, arrays, f"{place}[{i}]") for i, item in enumerate(value)]
         return items if isinstance(value, list) else {"tuple": items}
     if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
         return {"dict": {k: encode(v, arrays, f"{place}[{k!r}]") for k, v in value.items()}}
+    if name := stable_name(type(value)):
+        own = {n: encode(getattr(value, n), arrays, f"{place}.{n}") for n in _fields(type(value))}
+        return {"class": name, "fields": own}
     raise InputError(
         f"{place} is a {type(value).__name__}, which cannot be saved: a .gseg file holds no code, "
         "only graphseg's own classes, numbers and arrays. Nothing was written. Put one of "
@@ -90,30 +83,13 @@ def _make(kind: Any, values: dict[str, Any]) -> Any:
 
 
 def _class_named(name: str) -> Any:
-    module, _, short = name.rpartition(".")
-    try:
-        found = _CLASS_NAME.fullmatch(name) and getattr(import_module(f"graphseg.{module}"), short)
-    except (ImportError, AttributeError):
-        found = None
-    if not _is_ours(found):
+    found = type_named(name)
+    if found is None:
         raise InputError(
             f"It names {name[:80]!r}, which is not one of this graphseg's classes. If a later "
             "graphseg saved it, upgrade."
         )
     return found
-
-
-def _is_ours(kind: Any) -> bool:
-    return (
-        isinstance(kind, type)
-        and (is_dataclass(kind) or (issubclass(kind, tuple) and hasattr(kind, "_fields")))
-        and kind.__module__.startswith("graphseg.")
-        and _CLASS_NAME.fullmatch(_name_of(kind)) is not None
-    )
-
-
-def _name_of(kind: type) -> str:
-    return f"{kind.__module__.removeprefix('graphseg.')}.{kind.__qualname__}"
 
 
 def _fields(kind: Any) -> dict[str, bool]:

@@ -16,10 +16,11 @@ from ..core.atomic import atomic_path
 from ..core.errors import InputError, TooLargeError
 from ..core.limits import check_memory
 from .encoding import decode, encode
+from .migration import from_version_1
 from .model import Model
 from .training import Fitted
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_BYTES = 4 * 2**30
 MAX_JSON_BYTES = 16 * 2**20
 # Unpacking may add this much to a file's size, and no more; a larger model is stored as it is.
@@ -114,7 +115,7 @@ def _read_index(archive: zipfile.ZipFile) -> Any:
             f"It was saved by a newer graphseg, in format version {version}, and this one reads "
             f"up to version {FORMAT_VERSION}. Upgrade graphseg."
         )
-    return document["model"]
+    return from_version_1(document["model"]) if version == 1 else document["model"]
 
 
 def _array_name(index: int) -> str:

@@ -11,6 +11,7 @@ import pytest
 
 import graphseg as gs
 from graphseg import potentials as P
+from graphseg.model.saved_types import OTHER_TYPES, stable_name, type_named
 from graphseg.model.storage import FORMAT_VERSION
 
 FOLDER = Path(__file__).with_name("saved")
@@ -52,6 +53,11 @@ def test_an_earlier_file_predicts_as_it_did(path):
 
 def test_every_version_of_the_format_has_files():
     assert all(list(FOLDER.glob(f"v{version + 1}-*.gseg")) for version in range(FORMAT_VERSION))
+
+
+@pytest.mark.parametrize("name", [*OTHER_TYPES, "potentials.Potts", "inference.TRWS"])
+def test_a_stable_name_leads_to_its_type_and_back(name):
+    assert stable_name(type_named(name)) == name
 
 
 def add_file(name):

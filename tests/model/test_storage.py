@@ -148,10 +148,10 @@ def test_damage_is_refused_or_harmless(saved, rng):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (replacing('"format_version": 1', '"format_version": 2'), "newer graphseg"),
-        (replacing("potentials.amn.AMNEdges", "os.system"), "not one of this graphseg's"),
-        (replacing("potentials.amn.AMNEdges", "io.imagefile.Selection"), "not one of this"),
-        (replacing("potentials.amn.AMNEdges", "potentials.amn.Sequence"), "not one of this"),
+        (replacing('"format_version": 2', '"format_version": 3'), "newer graphseg"),
+        (replacing("potentials.AMNEdges", "os.system"), "not one of this graphseg's"),
+        (replacing("potentials.AMNEdges", "io.imagefile.Selection"), "not one of this"),
+        (replacing("potentials.AMNEdges", "potentials.lazy_loader"), "not one of this"),
         (replacing('"floor"', '"flour"'), "field 'flour'"),
         (replacing('"n_features_": 21', '"n_features_": 2'), "contradict"),
         (lambda members: members.pop("arrays/1.npy"), "damaged"),

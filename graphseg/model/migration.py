@@ -1,0 +1,47 @@
+"""Bring the JSON of a version 1 ``.gseg`` file up to today's format."""
+
+from typing import Any
+
+# Version 1 named a type by its module. A public type keeps its package and its own name.
+_PRIVATE_TYPES = {
+    "model.model.Model": "Model",
+    "model.training.Fitted": "Fitted",
+    "model.superpixels.Superpixels": "Superpixels",
+    "core.image.Image": "Image",
+    "features.mixture.Mixture": "GaussianMixture",
+    "features.exposure.Exposure": "IntensityScale",
+    "features.robust_statistics.Estimate": "Estimate",
+    "features.atlas.Atlas": "atlas.Atlas",
+    "potentials.nuclei_training.NucleusClassifier": "nuclei.Classifier",
+    "features.nuclei.nucleus.NucleusFeatures": "nuclei.Features",
+    "features.nuclei.survey.Survey": "nuclei.Parameters",
+    "objects.evidence.Usual": "nuclei.TypicalShape",
+    "features.classes.appearance.Appearance": "robust.Appearance",
+    "features.classes.bias_field.BiasField": "robust.BiasField",
+    "features.classes.class_search.Found": "robust.ClassEstimate",
+    "features.classes.t_classes.TClasses": "robust.StudentMixture",
+    "features.classes.value_space.ValueSpace": "robust.ValueSpace",
+}
+
+# For a stable type name: the fields of version 1 that have another name now, or are gone (None).
+_RENAMED_FIELDS: dict[str, dict[str, str | None]] = {}
+
+
+def from_version_1(entry: Any) -> Any:
+    """Give an encoded value with today's names for its types and their fields."""
+    match entry:
+        case list():
+            return [from_version_1(item) for item in entry]
+        case {"class": str(path), "fields": dict(fields)}:
+            parts = path.split(".")
+            name = _PRIVATE_TYPES.get(path, f"{parts[0]}.{parts[-1]}")
+            renamed = _RENAMED_FIELDS.get(name, {})
+            kept = {
+                new: from_version_1(value)
+                for old, value in fields.items()
+                if (new := renamed.get(old, old))
+            }
+            return {"class": name, "fields": kept}
+        case dict():
+            return {key: from_version_1(item) for key, item in entry.items()}
+    return entry

@@ -1,0 +1,51 @@
+"""The stable names by which a ``.gseg`` file refers to types, wherever their code lies."""
+
+from dataclasses import is_dataclass
+from importlib import import_module
+from typing import Any
+
+# A public data class goes by its public name, such as "potentials.Potts".
+PUBLIC_PACKAGES = ("potentials", "inference", "learning", "objects", "classifiers", "features")
+
+# The other types that a file may name. None touches a file or runs a string when it is made.
+OTHER_TYPES = {
+    "Model": "graphseg.model.model.Model",
+    "Fitted": "graphseg.model.training.Fitted",
+    "Superpixels": "graphseg.model.superpixels.Superpixels",
+    "Image": "graphseg.core.image.Image",
+    "GaussianMixture": "graphseg.features.mixture.Mixture",
+    "IntensityScale": "graphseg.features.exposure.Exposure",
+    "Estimate": "graphseg.features.robust_statistics.Estimate",
+    "atlas.Atlas": "graphseg.features.atlas.Atlas",
+    "nuclei.Classifier": "graphseg.potentials.nuclei_training.NucleusClassifier",
+    "nuclei.Features": "graphseg.features.nuclei.nucleus.NucleusFeatures",
+    "nuclei.Parameters": "graphseg.features.nuclei.survey.Survey",
+    "nuclei.TypicalShape": "graphseg.objects.evidence.Usual",
+    "robust.Appearance": "graphseg.features.classes.appearance.Appearance",
+    "robust.BiasField": "graphseg.features.classes.bias_field.BiasField",
+    "robust.ClassEstimate": "graphseg.features.classes.class_search.Found",
+    "robust.StudentMixture": "graphseg.features.classes.t_classes.TClasses",
+    "robust.ValueSpace": "graphseg.features.classes.value_space.ValueSpace",
+}
+_NAMES = {place: name for name, place in OTHER_TYPES.items()}
+
+
+def type_named(name: str) -> Any:
+    """Give the type that a stable name stands for, or None."""
+    if name in OTHER_TYPES:
+        module, _, short = OTHER_TYPES[name].rpartition(".")
+        return getattr(import_module(module), short)
+    package, _, short = name.partition(".")
+    if package not in PUBLIC_PACKAGES:
+        return None
+    public = import_module(f"graphseg.{package}")
+    found = getattr(public, short) if short in public.__all__ else None
+    return found if is_dataclass(found) else None
+
+
+def stable_name(kind: type) -> str | None:
+    """Give the stable name of one of graphseg's types, or None if it has none."""
+    public = (f"{package}.{kind.__name__}" for package in PUBLIC_PACKAGES)
+    return _NAMES.get(f"{kind.__module__}.{kind.__qualname__}") or next(
+        (name for name in public if type_named(name) is kind), None
+    )
