@@ -5,7 +5,7 @@ from importlib.metadata import version
 
 import psutil
 
-from graphseg.core.threads import available
+from graphseg.core.parallel import available
 
 PACKAGES = [
     "numpy",

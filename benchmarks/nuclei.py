@@ -24,7 +24,7 @@ from benchmarks.common import (
     timed,
 )
 from benchmarks.survey.memory import command, high_water, with_peak
-from graphseg.features.necks import concave_points
+from graphseg.methods.nuclei.necks import concave_points
 from graphseg.metrics import instance_scores
 from graphseg.testing.phantoms import synthetic_nuclei
 

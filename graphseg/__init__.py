@@ -4,8 +4,8 @@ Potentials say what is likely, an engine finds the labels, and a learner finds t
 The public names are listed in ``__init__.pyi``, and each is imported on first use.
 """
 
-import lazy_loader
+from .core.lazy import exports
 
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__getattr__, __dir__, __all__ = exports(__name__, __file__)
 
 __version__ = "0.2.0"

@@ -15,12 +15,12 @@ from .core.errors import TooLargeError as TooLargeError
 from .core.errors import UnsupportedNetworkError as UnsupportedNetworkError
 from .core.image import Image as Image
 from .core.progress import show_progress as show_progress
+from .inference.base import Engine as Engine
 from .inference.comparison import Comparison as Comparison
 from .inference.comparison import compare as compare
 from .inference.dispatch import infer as infer
-from .inference.engine import Engine as Engine
+from .inference.mcmc.drawing import draw_samples as draw_samples
 from .inference.result import Result as Result
-from .inference.sampling.drawing import draw_samples as draw_samples
 from .io.meshes import write_meshes as write_meshes
 from .io.reading import read_image as read_image
 from .io.reading import read_labels as read_labels
@@ -39,6 +39,8 @@ from .model.loading import segment as segment
 from .model.model import Model as Model
 from .model.segmentation import Segmentation as Segmentation
 from .model.superpixels import Superpixels as Superpixels
+from .network.exchange.uai import read_uai as read_uai
+from .network.exchange.uai import write_uai as write_uai
 from .network.feature_terms import EdgeFeatureTerm as EdgeFeatureTerm
 from .network.feature_terms import NodeFeatureTerm as NodeFeatureTerm
 from .network.graph import Graph as Graph
@@ -50,8 +52,6 @@ from .network.terms import Constraint as Constraint
 from .network.terms import EdgeTerm as EdgeTerm
 from .network.terms import NodeTerm as NodeTerm
 from .network.terms import Term as Term
-from .network.uai import read_uai as read_uai
-from .network.uai import write_uai as write_uai
 from .objects.class_table import class_table as class_table
 from .objects.measuring import measure as measure
 from .samples import sample as sample

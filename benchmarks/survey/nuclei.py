@@ -12,9 +12,9 @@ from sklearn.metrics import confusion_matrix
 from tifffile import imwrite
 
 import graphseg as gs
-from graphseg.features.derivatives import gradient_and_hessian
-from graphseg.features.gaussian import gaussian
-from graphseg.features.relief import depth_inside
+from graphseg.imaging.gaussian import gaussian
+from graphseg.imaging.hessian import gradient_and_hessian
+from graphseg.imaging.watershed import depth_inside
 from graphseg.testing import synthetic_nuclei
 
 from . import inputs

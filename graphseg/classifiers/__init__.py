@@ -1,5 +1,5 @@
 """Classifiers that scikit-learn trains, and that predict from plain arrays without it."""
 
-import lazy_loader
+from ..core.lazy import exports
 
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__getattr__, __dir__, __all__ = exports(__name__, __file__)

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from ..core.checks import as_integer_array, as_real_array, check_count
 from ..core.errors import InputError, NotFittedError
 from ..core.limits import MAX_LABELS
-from ..core.threads import each, one_blas_thread
+from ..core.parallel import each, one_blas_thread
 
 # Small enough that a chunk's intermediate values stay in the processor's cache.
 _CHUNK = 4096

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ..core.checks import check_count
 from ..core.jit import inline, kernel, lean_kernel
-from ..core.threads import available
+from ..core.parallel import available
 from .base import ArrayClassifier, learned
 
 

@@ -46,7 +46,7 @@ def command(
     """
     from ..inference.comparison import compare
     from ..io.outputs import check_outputs
-    from ..network.uai import read_uai
+    from ..network.exchange.uai import read_uai
 
     check_plot_name(plot)
     check_outputs([plot], [path, evidence], overwrite)

@@ -26,11 +26,11 @@ FeatureChoice: TypeAlias = str | Feature | Sequence[str | Feature]
 Box: TypeAlias = tuple[slice, ...]
 
 NAMES = {
-    "intensity": ("multiscale", "Intensity"),
-    "multiscale": ("multiscale", "Multiscale"),
-    "coordinates": ("multiscale", "Coordinates"),
-    "invariants": ("invariants", "Invariants"),
-    "curvature": ("curvature", "CurvatureFeatures"),
+    "intensity": "Intensity",
+    "multiscale": "Multiscale",
+    "coordinates": "Coordinates",
+    "invariants": "Invariants",
+    "curvature": "CurvatureFeatures",
 }
 
 BLOCK_VALUES = 2**22
@@ -49,8 +49,7 @@ def _as_feature(feature: Any) -> Feature:
     if callable(feature) and not isinstance(feature, type):
         return feature
     check_choice(feature, "feature", NAMES)
-    module, name = NAMES[feature]
-    return getattr(import_module(f".{module}", __package__), name)()
+    return getattr(import_module("graphseg.features"), NAMES[feature])()
 
 
 def stack_features(

@@ -11,8 +11,8 @@ from ..core.checks import as_real_array, check_number
 from ..core.errors import InputError
 from ..core.image import Image
 from ..core.limits import check_memory
-from .derivatives import gradient_and_hessian
-from .gaussian import TRUNCATE, gaussian
+from ..imaging.gaussian import TRUNCATE, gaussian
+from ..imaging.hessian import gradient_and_hessian
 
 
 @dataclass(frozen=True)

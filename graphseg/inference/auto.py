@@ -7,9 +7,9 @@ from typing import Any
 
 from ..core.errors import TooLargeError
 from ..network.flat import FlatNetwork
-from .bounding.incumbent import Incumbent
-from .bounding.linked import LinkedNetwork
-from .engine import TASKS, BaseEngine, Solution
+from .base import TASKS, BaseEngine, Solution
+from .incumbent import Incumbent
+from .linked import LinkedNetwork
 from .monitor import Monitor
 from .registry import engine_class
 
@@ -69,7 +69,7 @@ class Auto(BaseEngine):
         return engine_class(name)(task=self.task, seed=self.seed, init=self.init, **options)
 
     def _search(self, flat: FlatNetwork, monitor: Monitor, first: Solution, name: str) -> Solution:
-        from .bounding.search import Search
+        from .portfolio import Search
 
         best = Incumbent(LinkedNetwork(flat), first.labels, rounds_up=True)
         return Search(best, monitor, self.seed, name).run()

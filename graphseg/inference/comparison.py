@@ -10,8 +10,8 @@ import numpy as np
 from ..core.errors import InputError, TooLargeError, UnsupportedNetworkError, unknown_name
 from ..network.grid import Grid
 from ..network.network import MarkovNetwork
+from .base import BaseEngine, Engine
 from .dispatch import as_engine, as_network, engine_options, infer
-from .engine import BaseEngine, Engine
 from .result import Result
 
 _FORMATS = {"energy": ".8g", "bound": ".8g", "gap": ".4g", "ln Z": ".8g", "seconds": ".3f"}

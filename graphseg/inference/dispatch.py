@@ -7,9 +7,9 @@ from typing import Any, cast
 import numpy as np
 
 from ..core.errors import InputError, UnsupportedNetworkError, unknown_name
+from ..network.exchange.pgmpy import from_pgmpy, is_pgmpy_model
 from ..network.network import MarkovNetwork
-from ..network.pgmpy_models import from_pgmpy, is_pgmpy_model
-from .engine import BaseEngine, Engine
+from .base import BaseEngine, Engine
 from .registry import engine_class
 from .result import Result, Step
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.errors import InputError
-from ..network.factors import node_names
+from ..network.exchange.factors import node_names
 
 Status: TypeAlias = Literal[
     "optimal", "converged", "finished", "not_converged", "time_limit", "stopped"

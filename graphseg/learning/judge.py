@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.counts import count_labels
-from ..core.threads import each
+from ..core.parallel import each
 from .labelled import Labelled, class_weights
 from .oracle import Oracle
 from .parts import part_of

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ..core.checks import check_count, check_positive
 from ..core.errors import InputError
-from ..core.threads import one_blas_thread
+from ..core.parallel import one_blas_thread
 from ..network.network import MarkovNetwork
 from .batches import batched
 from .curve import LearningCurve

@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 
 from ..core.checks import check_count
 from ..core.errors import UnsupportedNetworkError
+from ..core.parallel import each
 from ..core.progress import track
-from ..core.threads import each
+from ..inference.base import Engine
 from ..inference.dispatch import as_engine, infer, infer_with_hints
-from ..inference.engine import Engine
+from ..inference.mcmc.sampler import Sampler
 from ..inference.result import Result
-from ..inference.sampling.sampler import Sampler
 from ..network.network import MarkovNetwork
 from .curve import LearningCurve
 from .examples import local_costs

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.checks import check_choice, check_count, check_number
+from ..core.parallel import each
 from ..core.progress import track
-from ..core.threads import each
+from ..inference.base import Engine
 from ..inference.dispatch import as_engine
-from ..inference.engine import Engine
 from ..network.feature_terms import NodeFeatureTerm
 from ..network.terms import NodeTerm
 from .batches import batched

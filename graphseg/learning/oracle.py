@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.errors import UnsupportedNetworkError
+from ..inference.base import Engine
 from ..inference.dispatch import infer, infer_with_hints
-from ..inference.engine import Engine
 from ..inference.result import Result
 from ..network.network import MarkovNetwork
 

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..core.image import Image, ImageLike
+from ..inference.base import Engine
 from ..inference.dispatch import infer_with_hints
-from ..inference.engine import Engine
 from ..inference.result import Result
 from ..learning.curve import LearningCurve
 from ..network.grid import CONNECTIVITIES, Grid

@@ -11,7 +11,7 @@ from ..core.checks import as_real_array, first_place
 from ..core.errors import InputError
 from ..core.jit import read_only
 from ..core.limits import check_memory
-from ..core.threads import each, spans
+from ..core.parallel import each, spans
 from .graph import Graph
 from .topology import EdgeArrays, Topology
 

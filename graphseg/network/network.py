@@ -263,27 +263,27 @@ class MarkovNetwork:
 
     def to_pgmpy(self) -> Any:
         """Give a pgmpy ``DiscreteMarkovNetwork`` whose factors multiply to ``exp(−energy)``."""
-        from .pgmpy_models import to_pgmpy
+        from .exchange.pgmpy import to_pgmpy
 
         return to_pgmpy(self)
 
     @staticmethod
     def from_pgmpy(model: Any) -> "MarkovNetwork":
         """Make a network from a pairwise ``DiscreteMarkovNetwork``, keeping its names and order."""
-        from .pgmpy_models import from_pgmpy
+        from .exchange.pgmpy import from_pgmpy
 
         return from_pgmpy(model)
 
     def to_networkx(self) -> Any:
         """Give a ``networkx.Graph`` whose nodes and edges have their ``costs`` as attributes."""
-        from .networkx_graphs import to_networkx
+        from .exchange.networkx import to_networkx
 
         return to_networkx(self)
 
     @staticmethod
     def from_networkx(graph: Any, n_labels: int | None = None) -> "MarkovNetwork":
         """Make a network from a graph's ``costs`` attributes; an edge without them is Potts."""
-        from .networkx_graphs import from_networkx
+        from .exchange.networkx import from_networkx
 
         return from_networkx(graph, n_labels)
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.jit import read_only
-from ..core.threads import each
+from ..core.parallel import each
 from .costs import check_some_label_allowed, weighted
 from .terms import NodeTerm, Term
 from .topology import Topology

@@ -8,7 +8,7 @@ from numpy import uintp
 from numpy.typing import NDArray
 
 from ..core.jit import float_kernel, lean_inline, lean_kernel, read_only
-from ..core.threads import each
+from ..core.parallel import each
 from .edge_rows import Rows, count_cut, edge_rows, is_cut, row_start
 from .topology import EdgeArrays, Topology
 

@@ -1,9 +1,9 @@
+from ..methods.nuclei.published import Components as Components
+from ..methods.nuclei.published import CutNecks as CutNecks
+from ..methods.nuclei.published import Smooth as Smooth
+from ..methods.nuclei.splitting import Split as Split
+from ..methods.nuclei.splitting import split_touching as split_touching
 from .labelling import Labelling as Labelling
 from .labelling import ObjectStep as ObjectStep
 from .marked import KeepMarked as KeepMarked
 from .measuring import measure as measure
-from .published import Components as Components
-from .published import CutNecks as CutNecks
-from .published import Smooth as Smooth
-from .splitting import Split as Split
-from .splitting import split_touching as split_touching

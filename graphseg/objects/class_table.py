@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike, NDArray
 from ..core.checks import as_integer_array
 from ..core.image import Image, ImageLike, as_image
 from ..core.overlap import overlaps, ranks
-from ..core.threads import each
-from ..features.robust_statistics import MAD_TO_DEVIATION
+from ..core.parallel import each
+from ..imaging.robust_statistics import MAD_TO_DEVIATION
 from .measuring import measure
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from ..core.checks import as_integer_array, check_shape
 from ..core.image import Image, ImageLike, as_image
 from ..core.jit import lean_inline, lean_kernel
 from ..core.overlap import overlaps, ranks
-from ..features.relief import neighbours_in
+from ..imaging.watershed import neighbours_in
 from .fragments import ball_volume
 
 if TYPE_CHECKING:

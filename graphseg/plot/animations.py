@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from ..core.checks import check_count, check_positive
 from ..core.errors import InputError
+from ..inference.base import Engine
 from ..inference.dispatch import infer
-from ..inference.engine import Engine
 from ..inference.result import Step
 from ..network.grid import Grid
 from ..network.network import MarkovNetwork

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import NDArray
 
-from ..potentials.robust import Robust
+from ..methods.robust.potential import Robust
 from .axes import axes_or_new
 from .colors import color_of
 

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from ..core.errors import InputError
 from ..core.image import Image
 from ..core.palette import label_colors
-from ..features.epitome import ImageEpitome
+from ..methods.texture.epitome import ImageEpitome
 from .axes import show_plane
 from .colors import image_picture
 

@@ -16,8 +16,8 @@ from ..core.checks import as_real_array, check_positive
 from ..core.errors import InputError
 from ..core.image import Image, ImageLike
 from ..features.bank import FeatureChoice, as_features, stack_features
-from ..features.color import color_planes
-from ..features.exposure import Exposure
+from ..imaging.color import color_planes
+from ..imaging.normalisation import Exposure
 from ..network.feature_terms import EdgeFeatureTerm, NodeFeatureTerm
 from ..network.topology import Topology
 from .base import needs_image, training_pairs

@@ -15,8 +15,8 @@ from ..core.counts import count_labels
 from ..core.errors import InputError
 from ..core.image import Image, ImageLike, as_image
 from ..features.bank import FeatureChoice, as_features, feature_blocks
-from ..features.exposure import Exposure
-from ..features.sampling import pick_by_class
+from ..imaging.normalisation import Exposure
+from ..imaging.sampling import pick_by_class
 from ..network.terms import NodeTerm
 from ..network.topology import Topology
 from .base import needs_image, training_pairs

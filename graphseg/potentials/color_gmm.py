@@ -12,9 +12,9 @@ from numpy.typing import ArrayLike, NDArray
 from ..core.checks import check_count, check_number, check_positive
 from ..core.errors import InputError
 from ..core.image import Image, ImageLike
-from ..features.color import brightness, color_planes
-from ..features.exposure import Exposure
-from ..features.mixture import Mixture, fit_mixture, improve_mixture, mixture_costs
+from ..imaging.color import brightness, color_planes
+from ..imaging.mixture import Mixture, fit_mixture, improve_mixture, mixture_costs
+from ..imaging.normalisation import Exposure
 from ..network.terms import NodeTerm
 from ..network.topology import Topology
 from .base import Hints, needs_image, training_pairs

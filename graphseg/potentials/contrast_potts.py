@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from ..core.checks import check_number, check_positive
 from ..core.image import Image
-from ..core.threads import each
-from ..features.color import color_planes
+from ..core.parallel import each
+from ..imaging.color import color_planes
 from ..network.terms import EdgeTerm
 from ..network.topology import EdgeArrays, Topology
 from .base import needs_image

@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 from ..core.checks import check_number
 from ..core.errors import InputError
 from ..core.image import Image
-from ..core.threads import each
-from ..features.blocks import repeat_blocks
-from ..features.color import color_planes
-from ..features.geodesic import geodesic_distance
+from ..core.parallel import each
+from ..imaging.blocks import repeat_blocks
+from ..imaging.color import color_planes
+from ..imaging.geodesic import geodesic_distance
 from ..network.grid import Grid
 from ..network.terms import NodeTerm
 from ..network.topology import Topology

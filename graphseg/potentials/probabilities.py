@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from ..core.checks import as_real_array, check_number, first_place
 from ..core.errors import InputError
 from ..core.image import Image
-from ..core.threads import each
+from ..core.parallel import each
 from ..network.costs import zero_outside
 from ..network.terms import NodeTerm
 from ..network.topology import Topology

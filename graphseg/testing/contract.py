@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from ..core.errors import UnsupportedNetworkError
+from ..inference.base import Engine
 from ..inference.dispatch import as_engine, engine_options, infer
-from ..inference.engine import Engine
 from ..inference.result import Result
 from ..network.network import MarkovNetwork
 from .brute_force import Truth, brute_force

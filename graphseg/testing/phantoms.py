@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.image import Image
-from ..features.gaussian import gaussian
+from ..imaging.gaussian import gaussian
 
 
 def synthetic_nuclei(

@@ -2,8 +2,8 @@ import threading
 
 import pytest
 
-from graphseg.core import threads
-from graphseg.core.threads import available, each, limit_threads
+from graphseg.core import parallel as threads
+from graphseg.core.parallel import available, each, limit_threads
 
 
 def test_items_run_side_by_side_and_answer_in_order():

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import graphseg as gs
-from graphseg.features.nuclei.artefacts import margin_value
+from graphseg.methods.nuclei.artefacts import margin_value
 from graphseg.testing import synthetic_nuclei
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 
 from graphseg import Image
-from graphseg.features.atlas import Atlas
+from graphseg.methods.atlas.atlas import Atlas
 
 
 def test_pixels_of_a_class_that_others_lack_do_not_pull():

@@ -5,12 +5,12 @@ import pytest
 from scipy import stats
 
 import graphseg as gs
-from graphseg.features.classes.blended_classes import fit_blends
-from graphseg.features.classes.patches import Patches
-from graphseg.features.classes.region_classes import fit_regions
-from graphseg.features.classes.sample import Sample
-from graphseg.features.classes.t_classes import TClasses
-from graphseg.features.classes.value_space import ValueSpace
+from graphseg.methods.robust.partial_volume import fit_blends
+from graphseg.methods.robust.patches import Patches
+from graphseg.methods.robust.region_classes import fit_regions
+from graphseg.methods.robust.sample import Sample
+from graphseg.methods.robust.student_mixture import TClasses
+from graphseg.methods.robust.value_space import ValueSpace
 
 
 def test_a_sample_is_recalled_for_its_own_seed_alone(rng):

@@ -6,8 +6,12 @@ from scipy.ndimage import label
 
 from graphseg.core.errors import InputError
 from graphseg.core.image import Image
-from graphseg.features.curvature import CurvatureFeatures, circle_curvature, integral_curvature
-from graphseg.features.necks import concave_points, convexity, neck_cuts
+from graphseg.methods.nuclei.curvature import (
+    CurvatureFeatures,
+    circle_curvature,
+    integral_curvature,
+)
+from graphseg.methods.nuclei.necks import concave_points, convexity, neck_cuts
 
 
 def coordinates(half, spacing):

@@ -10,10 +10,10 @@ from scipy.stats import norm
 
 from graphseg import Image
 from graphseg.core.errors import InputError
-from graphseg.core.threads import limit_threads
-from graphseg.features.epitome import ImageEpitome, learn_epitome
-from graphseg.features.epitome.learn import _improve
-from graphseg.features.patch_cutter import FIRST_LABEL, Patches
+from graphseg.core.parallel import limit_threads
+from graphseg.features import ImageEpitome, learn_epitome
+from graphseg.methods.texture.epitome_em import _improve
+from graphseg.methods.texture.patches import FIRST_LABEL, Patches
 
 
 def random_epitome(rng, shape, patch, channels=1, n_labels=3):

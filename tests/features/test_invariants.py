@@ -5,7 +5,11 @@ from scipy.spatial.transform import Rotation
 
 from graphseg.core.errors import InputError
 from graphseg.core.image import Image
-from graphseg.features.invariants import Invariants, three_point_invariant, two_point_invariant
+from graphseg.methods.nuclei.invariants import (
+    Invariants,
+    three_point_invariant,
+    two_point_invariant,
+)
 
 
 def smooth_image(rng, ndim, spacing=None):

@@ -3,11 +3,11 @@ import pytest
 from scipy import ndimage, special
 
 import graphseg as gs
-from graphseg.core.threads import limit_threads
+from graphseg.core.parallel import limit_threads
 from graphseg.features import bank
-from graphseg.features.derivatives import gradient_and_hessian
-from graphseg.features.gaussian import gaussian
 from graphseg.features.multiscale import Multiscale
+from graphseg.imaging.gaussian import gaussian
+from graphseg.imaging.hessian import gradient_and_hessian
 
 
 @pytest.mark.parametrize("shape", [(30,), (9, 14), (3, 11, 8), (7, 1)])

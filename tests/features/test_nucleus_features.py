@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 import graphseg as gs
-from graphseg.features.derivatives import gradient_and_hessian, sampled_hessian
-from graphseg.features.nuclei.contrast import Surroundings
-from graphseg.features.nuclei.nucleus import NucleusFeatures
+from graphseg.imaging.hessian import gradient_and_hessian, sampled_hessian
+from graphseg.methods.nuclei.contrast import Surroundings
+from graphseg.methods.nuclei.features import NucleusFeatures
 
 
 def test_the_coarse_grid_is_enlarged_linearly():

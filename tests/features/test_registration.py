@@ -4,8 +4,8 @@ from scipy import ndimage
 
 from graphseg import Image
 from graphseg.core.errors import InputError
-from graphseg.features.registration import _forces, register
-from graphseg.features.resample import enlarge, pixel_places, resize, sample, shrink
+from graphseg.imaging.resample import enlarge, pixel_places, resize, sample, shrink
+from graphseg.methods.atlas.registration import _forces, register
 
 
 def specimen(places):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from graphseg.features.separable import filtered
+from graphseg.imaging.separable import filtered
 
 
 @pytest.mark.parametrize("shape", [(3,), (5, 1300), (4, 30, 19), (2, 1)])

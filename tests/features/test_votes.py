@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from graphseg.features import votes as module
-from graphseg.features.votes import local_votes
+from graphseg.methods.atlas import label_fusion as module
+from graphseg.methods.atlas.label_fusion import local_votes
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import graphseg as gs
-from graphseg.inference.bounding.incumbent import Incumbent
-from graphseg.inference.bounding.linked import LinkedNetwork
+from graphseg.inference.incumbent import Incumbent
+from graphseg.inference.linked import LinkedNetwork
 from graphseg.testing import brute_force, small_networks
 
 network = gs.MarkovNetwork.from_arrays

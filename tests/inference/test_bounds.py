@@ -10,13 +10,13 @@ from hypothesis import strategies as st
 
 import graphseg as gs
 from graphseg.core.errors import InputError, TooLargeError
-from graphseg.inference.bounding import closing
-from graphseg.inference.bounding.incumbent import Incumbent
-from graphseg.inference.bounding.linked import LinkedNetwork
-from graphseg.inference.bounding.relaxation import Relaxation
-from graphseg.inference.kernels import links
+from graphseg.inference import links
+from graphseg.inference.incumbent import Incumbent
+from graphseg.inference.linked import LinkedNetwork
+from graphseg.inference.lp import combilp as closing
+from graphseg.inference.lp.local_polytope import Relaxation
+from graphseg.inference.message_passing.trws import DualAscent
 from graphseg.inference.monitor import Monitor
-from graphseg.inference.trws import DualAscent
 from graphseg.testing import brute_force
 
 network = gs.MarkovNetwork.from_arrays

@@ -4,7 +4,7 @@ from matplotlib.figure import Figure
 
 import graphseg as gs
 from graphseg.inference.comparison import compare
-from graphseg.inference.gibbs import Gibbs
+from graphseg.inference.mcmc.gibbs import Gibbs
 from graphseg.testing import brute_force
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import graphseg as gs
-from graphseg.inference.eliminating import elimination
+from graphseg.inference.exact import variable_elimination as elimination
 from graphseg.testing import brute_force, small_networks
 
 from_arrays = gs.MarkovNetwork.from_arrays

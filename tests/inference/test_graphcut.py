@@ -13,8 +13,8 @@ from scipy import ndimage
 import graphseg as gs
 from graphseg.core import limits
 from graphseg.core.errors import InputError, TooLargeError, UnsupportedNetworkError
-from graphseg.inference.cuts import grid_solver, pymaxflow
-from graphseg.inference.cuts.minimum import minimum_cut
+from graphseg.inference.maxflow import grid_solver, pymaxflow
+from graphseg.inference.maxflow.minimum_cut import minimum_cut
 from graphseg.inference.monitor import Monitor
 from graphseg.testing import brute_force, check_engine
 

@@ -8,7 +8,8 @@ import graphseg as gs
 from graphseg.core.errors import UnsupportedNetworkError
 from graphseg.inference.dispatch import as_engine
 from graphseg.inference.monitor import Monitor
-from graphseg.inference.moving import head_start, layout, local_moves
+from graphseg.inference.moves import layout, local_moves
+from graphseg.inference.moves import trws_warm_start as head_start
 from graphseg.network.feature_terms import EdgeFeatureTerm
 from graphseg.testing import small_networks
 

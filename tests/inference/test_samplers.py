@@ -3,9 +3,9 @@ import pytest
 
 import graphseg as gs
 from graphseg import draw_samples
-from graphseg.core.threads import limit_threads
+from graphseg.core.parallel import limit_threads
 from graphseg.inference import Gibbs, Metropolis, SwendsenWang
-from graphseg.inference.sampling import grid_sweeper, sweeper
+from graphseg.inference.mcmc import grid_sweeper, sweeper
 from graphseg.testing import brute_force, small_networks
 
 SAMPLERS = [Gibbs, Metropolis, SwendsenWang]
@@ -91,7 +91,7 @@ def test_a_sweep_cut_into_parts_is_the_same_sweep(monkeypatch):
     network = NETWORKS["any tables, K=3"]
     whole = draw_samples(network, 20)
     monkeypatch.setattr(sweeper, "BATCH_WORK", 40)
-    monkeypatch.setattr("graphseg.inference.sampling.chain.BATCH_WORK", 40)
+    monkeypatch.setattr("graphseg.inference.mcmc.chain.BATCH_WORK", 40)
     assert np.array_equal(draw_samples(network, 20), whole)
 
 

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 import graphseg as gs
 from graphseg.core.errors import InputError
-from graphseg.inference.bounding import products
-from graphseg.inference.bounding.linked import LinkedNetwork
-from graphseg.inference.bounding.passing import Messages
+from graphseg.inference.linked import LinkedNetwork
+from graphseg.inference.message_passing import sum_product as products
+from graphseg.inference.message_passing.messages import Messages
 from graphseg.testing import brute_force, small_networks
 
 network = gs.MarkovNetwork.from_arrays

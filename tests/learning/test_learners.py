@@ -8,7 +8,7 @@ from scipy.optimize import minimize
 from scipy.special import logsumexp
 
 import graphseg as gs
-from graphseg.core.threads import limit_threads
+from graphseg.core.parallel import limit_threads
 from graphseg.learning import MaxLikelihood, MaxMargin, PseudoLikelihood
 from graphseg.learning.examples import local_costs
 from graphseg.learning.parts import part_of

@@ -151,7 +151,7 @@ def test_damage_is_refused_or_harmless(saved, rng):
         (replacing('"format_version": 2', '"format_version": 3'), "newer graphseg"),
         (replacing("potentials.AMNEdges", "os.system"), "not one of this graphseg's"),
         (replacing("potentials.AMNEdges", "io.imagefile.Selection"), "not one of this"),
-        (replacing("potentials.AMNEdges", "potentials.lazy_loader"), "not one of this"),
+        (replacing("potentials.AMNEdges", "potentials.exports"), "not one of this"),
         (replacing('"floor"', '"flour"'), "field 'flour'"),
         (replacing('"n_features_": 21', '"n_features_": 2'), "contradict"),
         (lambda members: members.pop("arrays/1.npy"), "damaged"),

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from graphseg.objects.evidence import Lesson, learn_weights
+from graphseg.methods.nuclei.evidence import Lesson, learn_weights
 
 
 @pytest.mark.parametrize(("count", "least", "most"), [(30, 0, 0.2), (30_000, 2.1, np.log(9))])

@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy.ndimage import distance_transform_edt
 
-from graphseg.features.relief import depth_inside, hills
+from graphseg.imaging.watershed import depth_inside, hills
+from graphseg.methods.nuclei import merging as joining
+from graphseg.methods.nuclei.splitting import split_touching
 from graphseg.metrics import instance_scores
-from graphseg.objects import joining
 from graphseg.objects.fragments import Fragments, axes_of
-from graphseg.objects.splitting import split_touching
 from graphseg.testing.phantoms import synthetic_nuclei
 
 

@@ -5,7 +5,7 @@ from matplotlib import pyplot
 from graphseg import Image
 from graphseg.core.errors import InputError
 from graphseg.core.palette import label_colors
-from graphseg.features.epitome import learn_epitome
+from graphseg.features import learn_epitome
 from graphseg.plot.epitomes import epitome
 
 

@@ -6,8 +6,8 @@ from scipy.ndimage import gaussian_filter
 
 import graphseg as gs
 from graphseg.core.errors import InputError
-from graphseg.core.threads import limit_threads
-from graphseg.features.nuclei.nucleus import NucleusFeatures
+from graphseg.core.parallel import limit_threads
+from graphseg.methods.nuclei.features import NucleusFeatures
 from graphseg.metrics import instance_scores
 from graphseg.testing.phantoms import synthetic_nuclei
 

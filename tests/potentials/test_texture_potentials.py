@@ -4,9 +4,9 @@ from scipy.ndimage import gaussian_filter
 
 import graphseg as gs
 from graphseg.core.errors import InputError, NotFittedError
-from graphseg.potentials.epitome import Epitome
-from graphseg.potentials.patch_gmm import PatchGMM
-from graphseg.potentials.position import Position
+from graphseg.methods.atlas.position import Position
+from graphseg.methods.texture.patch_gmm import PatchGMM
+from graphseg.methods.texture.potential import Epitome
 from graphseg.potentials.potts import Potts
 
 MAKERS = {

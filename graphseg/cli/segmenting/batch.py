@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psutil
 
-from ...core.threads import available, limit_threads
+from ...core.parallel import available, limit_threads
 from ...model.model import Model
 from .plan import Task, plan
 from .record import write_record

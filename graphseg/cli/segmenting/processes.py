@@ -11,8 +11,8 @@ from concurrent.futures.process import BrokenProcessPool
 
 from threadpoolctl import threadpool_limits
 
+from ...core.parallel import limit_threads
 from ...core.progress import show_progress
-from ...core.threads import limit_threads
 from ...model.model import Model
 from .plan import Task
 from .request import Request

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ...core.errors import InputError
 from ...core.image import Image
-from ...core.threads import each
+from ...core.parallel import each
 from ..imagefile import ImageFile
 from ..registry import named_format
 from ..stored import Key, Series, Stored

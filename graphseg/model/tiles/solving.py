@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...inference.cuts.minimum import minimum_cut
 from ...inference.dispatch import as_engine
-from ...inference.graphcut import GraphCut
+from ...inference.maxflow.graphcut import GraphCut
+from ...inference.maxflow.minimum_cut import minimum_cut
 from ...inference.monitor import Monitor
 from ...network.flat import FlatNetwork
 from .job import Job

@@ -10,8 +10,8 @@ from typing import Any
 
 from ...core.errors import InputError
 from ...core.extras import require
+from ...core.parallel import each, limit_threads
 from ...core.progress import show_progress, track
-from ...core.threads import each, limit_threads
 
 _SECONDS_TO_CONNECT = 10
 _SECONDS_FOR_A_WORKER = 600

@@ -11,14 +11,14 @@ from scipy import ndimage
 
 import graphseg as gs
 from graphseg import potentials as P
-from graphseg.core.threads import limit_threads
+from graphseg.core.parallel import limit_threads
 from graphseg.io.imagefile import ImageFile, Selection
+from graphseg.methods.atlas.position import Position
 from graphseg.model.tiles import run, solving, survey
 from graphseg.model.tiles.arrays import predict_in_tiles
 from graphseg.model.tiles.source import Source
 from graphseg.objects.class_table import class_table
 from graphseg.objects.measuring import measure
-from graphseg.potentials.position import Position
 
 
 def blobs(shape, n_classes=2, noise=0.5, seed=0):

@@ -1,1 +1,0 @@
-"""Find round objects, and describe them free of their size and brightness."""

@@ -1,0 +1,53 @@
+"""Pixel values in a space where distance means a visible difference."""
+
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..core.image import Image
+from ..core.parallel import each
+
+# Linear sRGB to XYZ, each row divided by the D65 white; then cube roots of XYZ to L, a and b.
+_TO_XYZ = np.array(
+    [[0.4339, 0.3762, 0.1899], [0.2126, 0.7152, 0.0722], [0.0177, 0.1095, 0.8728]], np.float32
+)
+_TO_LAB = np.array([[0, 1.16, 0], [5, -5, 0], [0, 2, -2]], np.float32)
+_CHUNK = 16_384
+
+_known: WeakKeyDictionary[Image, NDArray[np.float32]] = WeakKeyDictionary()
+
+
+def color_planes(image: Image) -> NDArray[np.float32]:
+    """Give ``(C, *shape)`` planes: CIELAB over 100 for RGB, and else the image's own values.
+
+    Several potentials ask for the same image's, so they are kept for as long as it lives.
+    """
+    if image not in _known:
+        pixels = image.values.reshape(-1, image.n_channels)
+        planes = np.ascontiguousarray(pixels.T)
+        if image.rgb:
+            chunks = [planes[:, at : at + _CHUNK] for at in range(0, len(pixels), _CHUNK)]
+            planes = np.concatenate(each(_lab, chunks), axis=1)
+        planes.flags.writeable = False
+        _known[image] = planes.reshape(-1, *image.shape)
+    return _known[image]
+
+
+def brightness(colors: NDArray[np.floating], rgb: bool) -> NDArray[np.floating]:
+    """Give the brightness of ``(..., C)`` points in the space of `color_planes`."""
+    return colors[..., 0] if rgb else colors.mean(axis=-1)
+
+
+def _lab(rgb: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Convert as ``skimage.color.rgb2lab`` does, in float32 pieces that stay in the cache."""
+    linear = np.where(rgb > 0.04045, _power((rgb + 0.055) / 1.055, 2.4), rgb / 12.92)
+    xyz = _TO_XYZ @ linear
+    lab = _TO_LAB @ np.where(xyz > 0.008856, _power(xyz, 1 / 3), 7.787 * xyz + 16 / 116)
+    lab[0] -= 0.16
+    return lab
+
+
+def _power(base: NDArray[np.float32], exponent: float) -> NDArray[np.float32]:
+    # NumPy vectorises exp and log on every processor, but power and cbrt on few.
+    return np.exp(exponent * np.log(np.maximum(base, 1e-6)))

@@ -1,0 +1,152 @@
+"""Gaussian mixtures, fitted and evaluated as matrix products.
+
+A Gaussian's log density is linear in a point's monomials ``[1, x, x xᵀ]``, and its fit needs only
+their weighted sums. So each step of EM is two products, and labelling an image is one.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..core.errors import InputError
+from ..core.parallel import each
+
+_CHUNK_VALUES = 160_000
+
+
+@dataclass(frozen=True, eq=False)
+class Mixture:
+    """``M`` Gaussians in ``C`` dimensions: ``(M,)``, ``(M, C)`` and ``(M, C, C)`` arrays."""
+
+    shares: NDArray[np.float64]
+    means: NDArray[np.float64]
+    covariances: NDArray[np.float64]
+
+    def check_fitted_state(self) -> None:
+        """Refuse arrays that are no mixture, as a damaged file's may be."""
+        count, size = self.means.shape
+        fits = self.shares.shape == (count,) and self.covariances.shape == (count, size, size)
+        if not (
+            fits and (self.shares > 0).all() and (np.linalg.eigvalsh(self.covariances) > 0).all()
+        ):
+            raise InputError(
+                "One of its mixtures has shares, means or covariances that do not fit."
+            )
+
+    def split(self) -> list["Mixture"]:
+        """Give each Gaussian as a mixture of its own."""
+        parts = zip(self.means, self.covariances, strict=True)
+        return [Mixture(np.ones(1), mean[None], spread[None]) for mean, spread in parts]
+
+    def coefficients(self) -> NDArray[np.float64]:
+        """Give the matrix that turns monomials into each part's log share plus log density."""
+        precisions = np.linalg.inv(self.covariances)
+        linear = np.einsum("mij,mj->mi", precisions, self.means)
+        log_volume = np.linalg.slogdet(2 * np.pi * self.covariances)[1]
+        constant = np.log(self.shares) - (log_volume + (linear * self.means).sum(axis=1)) / 2
+        rows, columns = _pairs(self.means.shape[1])
+        quadratic = -precisions[:, rows, columns] * np.where(rows == columns, 0.5, 1)
+        return np.column_stack([constant, linear, quadratic])
+
+
+def fit_mixture(
+    points: NDArray[Any], n_components: int, *, floor: float, seed: int = 0, starts: int = 1
+) -> Mixture:
+    """Fit Gaussians to ``(C, n)`` points by EM, from the best of some k-means ``starts``.
+
+    ``floor`` is added to every variance. There are fewer components than asked for where there
+    are fewer distinct points.
+    """
+    points = points.astype(np.float64)
+    rng = np.random.default_rng(seed)
+    clusterings = (_k_means(points, n_components, rng) for _ in range(starts))
+    members = min(clusterings, key=lambda clustering: clustering[1])[0]
+    first = _from_sums(members @ _monomials(points).T, len(points), floor)
+    return improve_mixture(first, points, floor=floor, iterations=8)
+
+
+def improve_mixture(
+    mixture: Mixture, points: NDArray[Any], *, floor: float, iterations: int
+) -> Mixture:
+    """Take some steps of EM on ``(C, n)`` points. A single Gaussian needs only one."""
+    monomials = _monomials(points.astype(np.float64, copy=False))
+    for _ in range(iterations if len(mixture.shares) > 1 else 1):
+        logs = mixture.coefficients() @ monomials
+        members = np.exp(np.maximum(logs - logs.max(axis=0), -30, dtype=np.float32))
+        mixture = _from_sums(members / members.sum(axis=0) @ monomials.T, len(points), floor)
+    return mixture
+
+
+def mixture_costs(mixtures: Sequence[Mixture], points: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Give the ``(len(mixtures), n)`` negative log densities of ``(C, n)`` points."""
+    coefficients = [mixture.coefficients().astype(np.float32) for mixture in mixtures]
+    costs = np.empty((len(mixtures), points.shape[1]), np.float32)
+    step = max(64, _CHUNK_VALUES // coefficients[0].shape[1])
+
+    def fill(start: int) -> None:
+        monomials = _monomials(points[:, start : start + step])
+        for row, matrix in zip(costs, coefficients, strict=True):
+            row[start : start + step] = -log_sum_exp(matrix @ monomials)
+
+    each(fill, range(0, points.shape[1], step))
+    return costs
+
+
+def log_sum_exp(logs: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Give ``log Σ exp`` over the first axis."""
+    top = logs.max(axis=0)
+    if len(logs) == 1:
+        return top
+    # Terms under e⁻³⁰ add nothing, and denormal numbers are slow.
+    return top + np.log(np.exp(np.maximum(logs - top, -30)).sum(axis=0))
+
+
+_pairs = cache(np.triu_indices)
+
+
+def _monomials(points: NDArray[Any]) -> NDArray[Any]:
+    products = [points[channel] * points[channel:] for channel in range(len(points))]
+    return np.concatenate([np.ones_like(points[:1]), points, *products])
+
+
+def _from_sums(sums: NDArray[np.float64], n_channels: int, floor: float) -> Mixture:
+    counts = sums[:, 0]
+    moments = sums / counts[:, None]
+    means = moments[:, 1 : 1 + n_channels]
+    rows, columns = _pairs(n_channels)
+    squares = np.empty((len(sums), n_channels, n_channels))
+    squares[:, rows, columns] = squares[:, columns, rows] = moments[:, 1 + n_channels :]
+    covariances = squares - means[:, :, None] * means[:, None, :] + floor * np.eye(n_channels)
+    return Mixture(counts / counts.sum(), means, covariances)
+
+
+def _k_means(
+    points: NDArray[np.float64], n_clusters: int, rng: np.random.Generator
+) -> tuple[NDArray[np.float64], float]:
+    """Give the ``(M, n)`` memberships, and the sum of squared distances to the centres."""
+    centres = _spread_centres(points, n_clusters, rng)
+    for _ in range(5):
+        distances = np.square(centres).sum(axis=1)[:, None] - 2 * centres @ points
+        nearest = distances.argmin(axis=0)
+        members = (nearest == np.flatnonzero(np.bincount(nearest))[:, None]).astype(np.float64)
+        centres = members @ points.T / members.sum(axis=1)[:, None]
+    return members, float(np.square(points - centres.T @ members).sum())
+
+
+def _spread_centres(
+    points: NDArray[np.float64], count: int, rng: np.random.Generator
+) -> NDArray[np.float64]:
+    """Draw centres by k-means++: each in proportion to its squared distance from the others."""
+    chosen = [int(rng.integers(points.shape[1]))]
+    distances = np.full(points.shape[1], np.inf)
+    while len(chosen) < count:
+        newest = np.square(points - points[:, chosen[-1], None]).sum(axis=0)
+        distances = np.minimum(distances, newest)
+        if not distances.any():
+            break
+        chosen.append(int(rng.choice(len(distances), p=distances / distances.sum())))
+    return points[:, chosen].T

@@ -1,1 +1,0 @@
-"""What lies behind bounds and proofs: messages, linear and integer programs, and their search."""

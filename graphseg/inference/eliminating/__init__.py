@@ -1,1 +1,0 @@
-"""Variable elimination: its order, and its steps."""

@@ -1,0 +1,98 @@
+"""The best labelling and the best bound that a run has found so far."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..network.flat import FlatNetwork
+from .base import Solution
+from .incumbent_kernels import fuse
+from .linked import LinkedNetwork
+from .monitor import Monitor
+from .result import Status
+
+# A gap that is this small a share of the energy proves a labelling optimal.
+_CLOSED = 1e-9
+
+
+class Incumbent:
+    """Labels that only ever improve, and a bound that only ever rises.
+
+    ``labels``, ``energy`` and ``bound`` are those of ``network.flat``. If it ``rounds_up``, a bound
+    on whole-numbered energies is raised to the next whole number.
+    """
+
+    def __init__(
+        self, network: LinkedNetwork, start: NDArray[np.int32], rounds_up: bool = False
+    ) -> None:
+        self._rounds_up = rounds_up and network.has_whole_costs
+        self.network = network
+        self.labels = network.source.graph.pack(start)
+        self.energy = network.flat.energy(self.labels)
+        self.bound = -np.inf
+        self._loosest = np.inf
+
+    @cached_property
+    def tolerance(self) -> float:
+        """The gap that counts as none."""
+        if self.energy == np.inf:
+            return 0.0
+        sizes, here = self.network.sizes, abs(self.energy)
+        # The constant must neither loosen a proof, nor hide the energy that it cancels.
+        size = min(here, abs(self.energy + self.network.constant))
+        # Costs of both signs can leave an energy of 0, with nothing to compare the gap to.
+        floor = min(sizes.modest, max(-sizes.plain_bound, 1e-4 * here))
+        return min(_CLOSED * max(size, floor), self._loosest)
+
+    def on(self, part: FlatNetwork, labels: NDArray[np.int32]) -> "Incumbent":
+        """Give the incumbent of a part of this problem, whose proofs are at least as strict."""
+        best = Incumbent(LinkedNetwork(part), labels)
+        best._loosest = self.tolerance or np.inf
+        return best
+
+    @property
+    def is_optimal(self) -> bool:
+        """Whether the bound has met the energy. Both are infinite if nothing is allowed."""
+        return self.bound >= self.energy - self.tolerance or self.bound == np.inf
+
+    def offer(self, labels: NDArray[np.integer]) -> bool:
+        """Take over the parts of a labelling that are better. Tell whether there were any."""
+        flat, n_nodes = self.network.flat, len(labels)
+        spare = np.empty(n_nodes, np.int64), np.zeros(n_nodes, bool)
+        other = labels.astype(np.int32, copy=False)
+        improved = fuse(flat.costs, self.network.links, self.labels, other, *spare)
+        if improved:
+            self.energy = flat.energy(self.labels)
+            vars(self).pop("tolerance", None)
+        return improved
+
+    def raise_bound(self, bound: float) -> None:
+        """Keep a true lower bound, if it is higher than the one so far."""
+        self.bound = max(self.bound, float(np.ceil(bound)) if self._rounds_up else bound)
+
+    def report(self, monitor: Monitor) -> None:
+        """Record a step of the run, unless its callback has ended it."""
+        if monitor.interruption != "stopped":
+            monitor.report(self.energy + self.network.constant, self.unpacked, self._known_bound())
+
+    def solution(self, status: Status, **found: Any) -> Solution:
+        """Give the answer, with ``status`` unless it is proved optimal."""
+        status = "optimal" if self.is_optimal else status
+        return Solution(self.unpacked(), status, self._known_bound(), **found)
+
+    def unpacked(self) -> NDArray[np.int32]:
+        """Give the labels in the shape of the network as it was given."""
+        return self.network.source.graph.unpack(self.labels)
+
+    @property
+    def whole_bound(self) -> float:
+        """The bound on the network as it was given."""
+        bound, constant = min(self.bound, self.energy), self.network.constant
+        if bound == np.inf:
+            return bound
+        return bound + constant - self.network.sizes.rounding(abs(bound) + abs(constant))
+
+    def _known_bound(self) -> float | None:
+        return None if self.bound == -np.inf else self.whole_bound

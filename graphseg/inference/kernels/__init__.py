@@ -1,1 +1,0 @@
-"""Numba code for the engines: small functions over plain arrays."""

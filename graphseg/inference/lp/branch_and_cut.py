@@ -1,0 +1,143 @@
+"""Branch and cut on a network's integer program, by HiGHS.
+
+HiGHS is called directly: through cvxpy it could not be stopped, started from a labelling, or
+given further rows.
+"""
+
+from threading import Event
+
+import highspy
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from ..incumbent import Incumbent
+from ..monitor import Monitor
+from .background import wait_for
+from .cycle_inequalities import violated_cycles
+from .effort import Effort
+from .local_polytope import Relaxation
+
+_Status = highspy.HighsModelStatus
+
+# HiGHS's bounds are good to about this share of their size.
+_SOLVER_TOLERANCE = 1e-6
+
+# Cycles are sought until several rounds in a row close less than this share of the gap.
+_STALLED = 1e-3
+
+
+def branch_and_cut(best: Incumbent, monitor: Monitor, effort: Effort) -> None:
+    """Improve an incumbent's labels and bound until they meet, or a limit is reached."""
+    network = best.network
+    choices = np.isfinite(network.flat.costs).sum(axis=1)
+    pairs = choices[network.flat.graph.edges].prod(axis=1).sum()
+    if pairs > effort.pairs or (pairs > effort.pairs_to_branch and network.n_labels > 2):
+        return
+    program, whole_range = Relaxation(network), False
+    while not (best.is_optimal or monitor.interruption):
+        solver = _Solver(program, best, monitor, whole_range)
+        solved = program.flipped is not None and solver.cut_cycles(effort.pivots)
+        if not (solved or monitor.interruption) and pairs <= effort.pairs_to_branch:
+            solved = solver.branch()
+        # Beside a far worse start, the costs that matter were below the solver's tolerance.
+        if program.scaled_costs(best.energy, whole_range)[1] < solver.unit / 100:
+            continue
+        if solved:
+            best.raise_bound(best.energy)
+        elif solver.was_misled and not whole_range:
+            whole_range = True
+            continue
+        return
+
+
+class _Solver:
+    """One HiGHS instance, which holds the program and the cuts found for it."""
+
+    def __init__(
+        self, program: Relaxation, best: Incumbent, monitor: Monitor, whole_range: bool
+    ) -> None:
+        self._program, self._best, self._monitor = program, best, monitor
+        costs, self.unit = program.scaled_costs(best.energy, whole_range)
+        self.was_misled = False  # Whether its optimum pays a cost that was lowered for it.
+        # Whatever costs more than the best labelling so far is out of the question either way.
+        costs = np.minimum(costs, 2 * (best.energy - program.constant) / self.unit + 1)
+        self._highs = highspy.Highs()
+        self._set(output_flag=False, threads=1, mip_rel_gap=0.0, mip_abs_gap=0.0)
+        count = len(costs)
+        self._highs.addVars(count, np.zeros(count), np.ones(count))
+        self._highs.changeColsCost(count, np.arange(count), costs)
+        equal = np.arange(len(program.limits)) < program.n_equalities
+        self._add_rows(program.matrix, np.where(equal, program.limits, -np.inf), program.limits)
+
+    def cut_cycles(self, pivots: int) -> bool:
+        """Forbid what the relaxation gains from frustrated cycles. Tell whether that was enough."""
+        best, stalls = self._best, 0
+        while pivots > 0 and self._run(simplex_iteration_limit=pivots) == _Status.kOptimal:
+            info, before = self._highs.getInfo(), best.bound
+            point = np.array(self._highs.getSolution().col_value)
+            if self._take(point, info.objective_function_value):
+                return True
+            rows, limits = violated_cycles(self._program, point, self._monitor)
+            if not len(limits):
+                break
+            self._add_rows(rows, np.full(len(limits), -np.inf), limits)
+            stalled = best.bound - before < _STALLED * (best.energy - best.bound)
+            stalls = stalls + 1 if stalled else 0
+            pivots = 0 if stalls > 5 else pivots - info.simplex_iteration_count
+        return False
+
+    def branch(self) -> bool:
+        """Search among whole-numbered shares. Tell whether the search was complete."""
+        program, highs, count = self._program, self._highs, self._program.n_shares
+        highs.changeColsIntegrality(count, np.arange(count), np.ones(count, np.uint8))
+        chosen = program.shares[np.arange(len(program.shares)), self._best.labels]
+        if self._best.energy < np.inf and (chosen >= 0).all():
+            start = np.bincount(chosen, minlength=count).astype(np.float64)
+            highs.setSolution(count, np.arange(count), start)
+        status = self._run(simplex_iteration_limit=Effort().pivots)
+        if status == _Status.kInfeasible:
+            self._best.raise_bound(np.inf)
+        if status not in (_Status.kOptimal, _Status.kTimeLimit):
+            return False
+        solution = highs.getSolution()
+        point = np.array(solution.col_value) if solution.value_valid else None
+        met = self._take(point, highs.getInfo().mip_dual_bound)
+        self.was_misled = status == _Status.kOptimal and not met
+        return status == _Status.kOptimal and met
+
+    def _take(self, point: NDArray[np.float64] | None, bound: float) -> bool:
+        """Keep a point's labels and a bound. Tell whether they meet, as far as HiGHS can tell."""
+        best = self._best
+        if point is not None:
+            best.offer(self._program.fractions(point).argmax(axis=1))
+        if not np.isfinite(bound):
+            return False
+        energy = self._program.constant + self.unit * bound
+        rounding = self._program.network.sizes.rounding(abs(energy))
+        best.raise_bound(energy - self.unit * _SOLVER_TOLERANCE * (abs(bound) + 1) - rounding)
+        return best.energy <= energy + self.unit * _SOLVER_TOLERANCE + rounding + best.tolerance
+
+    def _run(self, **options: float) -> highspy.HighsModelStatus | None:
+        """Solve, and give the outcome; ``None`` if HiGHS overran, and is no longer to be used."""
+        highs, abandoned = self._highs, Event()
+        self._set(time_limit=highs.getRunTime() + max(self._monitor.seconds_left, 0.0), **options)
+        for hook in highs.cbSimplexInterrupt, highs.cbMipInterrupt:
+            hook.clear()
+            hook.subscribe(lambda event: event.interrupt(abandoned.is_set()))
+        try:
+            ended = wait_for(highs.run, self._monitor) is not None
+        finally:
+            abandoned.set()
+        return highs.getModelStatus() if ended else None
+
+    def _add_rows(
+        self, rows: sparse.csr_array, lower: NDArray[np.float64], upper: NDArray[np.float64]
+    ) -> None:
+        self._highs.addRows(
+            len(upper), lower, upper, rows.nnz, rows.indptr, rows.indices, rows.data
+        )
+
+    def _set(self, **options: float) -> None:
+        for name, value in options.items():
+            self._highs.setOptionValue(name, value)

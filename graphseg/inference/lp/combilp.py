@@ -1,0 +1,151 @@
+"""Close the gap that TRW-S leaves, by integer programs on just the regions where it lies.
+
+Each region is solved with a free border, which can only lower its optimum, so the bound stays
+true. If the answer keeps the border's labels, the region is settled. If not, it grows. The idea
+is that of Savchynskyy, Kappes, Swoboda and Schnörr (2013).
+"""
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+from ...network.edge_costs import EdgeCosts, EdgeTables, LabelRewards, SharedTable
+from ...network.flat import FlatNetwork
+from ...network.graph import Graph
+from ..incumbent import Incumbent
+from ..message_passing.reparametrisation import Slack
+from ..message_passing.trws import DualAscent
+from ..monitor import Monitor
+from ..stage import OutOfTime, Stage
+from .branch_and_cut import branch_and_cut
+from .effort import Effort, eliminate
+
+_ITERATIONS_IN_A_REGION = 200
+
+
+class _Region(NamedTuple):
+    """Connected nodes, in order, and the edges between them."""
+
+    nodes: NDArray[np.intp]
+    edges: NDArray[np.intp]
+
+
+@dataclass(frozen=True)
+class _Answer:
+    """A region's labels, how much it adds to the bound, and whether they are proved best."""
+
+    labels: NDArray[np.int32]
+    gain: float
+    proved: bool
+
+
+def close_gap(ascent: DualAscent, monitor: Monitor, effort: Effort) -> None:
+    """Improve the labels and the bound of a run of TRW-S, until they meet or time runs out.
+
+    A region that needs more than ``effort`` is passed over.
+    """
+    with suppress(OutOfTime):
+        _settle_regions(ascent.best, Slack(ascent, monitor), monitor, effort)
+
+
+def _settle_regions(best: Incumbent, slack: Slack, monitor: Monitor, effort: Effort) -> None:
+    ends = best.network.flat.graph.edges
+    inside, reach = _grown(slack.in_doubt, ends, 1), 1
+    known: dict[bytes, _Answer] = {}
+    while 0 < inside.mean() <= 0.5 and not (best.is_optimal or monitor.interruption):
+        border = inside & _grown(~inside, ends, 1)
+        labels, bound, unsettled = best.labels.copy(), slack.bound, np.zeros_like(inside)
+        for region in _regions(inside, ends):
+            key = region.nodes.tobytes()
+            if key not in known:
+                if monitor.interruption:
+                    break
+                known[key] = _solve_region(region, slack, best, Stage(monitor), effort)
+            answer = known[key]
+            moved = (answer.labels != labels[region.nodes]) & border[region.nodes]
+            unsettled[region.nodes] = answer.proved and moved.any()
+            labels[region.nodes], bound = answer.labels, bound + answer.gain
+        best.offer(labels)
+        best.raise_bound(bound)
+        best.report(monitor)
+        if not unsettled.any():
+            if all(answer.proved for answer in known.values()):
+                break
+            return
+        inside, reach = inside | _grown(unsettled, ends, reach), reach + 1
+    if not (best.is_optimal or monitor.interruption):
+        _solve_whole(best, slack, monitor, effort)
+        best.report(monitor)
+
+
+def _solve_region(
+    region: _Region, slack: Slack, best: Incumbent, monitor: Monitor, effort: Effort
+) -> _Answer:
+    network, (nodes, edges) = best.network, region
+    starts, slots = network.links.adjacency.starts, network.links.adjacency.arcs
+    costs = slack.costs[nodes]
+    degrees = starts[nodes + 1] - starts[nodes]
+    arcs = np.repeat(starts[nodes + 1] - degrees.cumsum(), degrees) + np.arange(degrees.sum())
+    leaving = ~np.isin(slots[arcs] >> 1, edges)
+    owners = np.repeat(np.arange(len(nodes)), degrees)
+    np.add.at(costs, owners[leaving], slack.taken[slots[arcs[leaving]]])
+
+    graph = Graph(len(nodes), np.searchsorted(nodes, network.flat.graph.edges[edges]))
+    flat = FlatNetwork(graph, costs, _on_edges(network.flat.pairs, graph, edges))
+    part = best.on(flat, best.labels[nodes])
+    ascent = DualAscent(part)
+    ascent.run(monitor, _ITERATIONS_IN_A_REGION, tolerance=2.5e-4)
+    if not (part.is_optimal or monitor.interruption):
+        with suppress(OutOfTime):
+            _solve_whole(part, Slack(ascent, monitor), monitor, effort)
+    floor = slack.node_floors[nodes].sum() + slack.edge_floors[edges].sum()
+    return _Answer(part.labels, max(part.whole_bound - floor, 0.0), part.is_optimal)
+
+
+def _solve_whole(best: Incumbent, slack: Slack, monitor: Monitor, effort: Effort) -> None:
+    """Solve exactly, without the labels that cannot be part of a better labelling."""
+    flat = best.network.flat
+    hopeless = slack.of_labels > best.energy - slack.bound + best.tolerance
+    hopeless[np.arange(len(hopeless)), best.labels] = False
+    pruned = replace(flat, costs=np.where(hopeless, np.inf, flat.costs))
+    rest = best.on(pruned, best.labels.copy())
+    eliminate(rest, monitor, effort.entries)
+    if not (rest.is_optimal or monitor.interruption):
+        branch_and_cut(rest, monitor, effort)
+    best.offer(rest.labels)
+    best.raise_bound(best.energy if rest.bound == rest.energy else rest.whole_bound)
+
+
+def _grown(nodes: NDArray[np.bool_], ends: NDArray[np.intp], steps: int) -> NDArray[np.bool_]:
+    grown = nodes.copy()
+    for _ in range(steps):
+        grown[ends[grown[ends[:, 0]] | grown[ends[:, 1]]]] = True
+    return grown
+
+
+def _regions(inside: NDArray[np.bool_], ends: NDArray[np.intp]) -> list[_Region]:
+    """Give the connected parts of a set of nodes, the smallest first."""
+    nodes, edges = np.flatnonzero(inside), np.flatnonzero(inside[ends].all(axis=1))
+    first, second = np.searchsorted(nodes, ends[edges]).T
+    joined = sparse.coo_array((np.ones(len(edges)), (first, second)), shape=(len(nodes),) * 2)
+    count, owner = connected_components(joined, directed=False)
+
+    def by_owner(items: NDArray[np.intp], owners: NDArray[np.int32]) -> list[NDArray[np.intp]]:
+        splits = np.bincount(owners, minlength=count).cumsum()[:-1]
+        return np.split(items[np.argsort(owners, kind="stable")], splits)
+
+    regions = map(_Region, by_owner(nodes, owner), by_owner(edges, owner[first]))
+    return sorted(regions, key=lambda region: len(region.nodes))
+
+
+def _on_edges(pairs: EdgeCosts, graph: Graph, edges: NDArray[np.intp]) -> EdgeCosts:
+    if isinstance(pairs, SharedTable):
+        return SharedTable(graph, pairs.table, (pairs.strength[0][edges],))
+    if isinstance(pairs, LabelRewards):
+        return LabelRewards(graph, (pairs.rewards[0][edges],))
+    return EdgeTables(graph, (pairs.tables[0][edges],))

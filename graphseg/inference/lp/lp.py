@@ -1,0 +1,106 @@
+"""The linear programming relaxation, solved through cvxpy."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...core.checks import check_choice
+from ...network.flat import FlatNetwork
+from ..base import BaseEngine, Solution
+from ..incumbent import Incumbent
+from ..linked import LinkedNetwork
+from ..monitor import Monitor
+from ..moves.icm import ICM
+from ..stage import Stage
+from .background import wait_for
+
+if TYPE_CHECKING:
+    from .local_polytope import Relaxation
+
+# On a local polytope with few labels, an interior point overtakes the simplex method at this size.
+_SIMPLEX_VARIABLES, _FEW_LABELS = 30_000, 4
+
+
+class _Optimum(NamedTuple):
+    """The bound, and the shares that reach it. There are none if nothing is allowed."""
+
+    bound: float
+    fractions: NDArray[np.float64] | None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class LP(BaseEngine):
+    """Let nodes take fractions of labels, and find the least energy that this allows.
+
+    That is the lower bound. The fractions are the result's ``marginals``, though they are not
+    probabilities under the network. The labels are the largest fractions, mended by ICM. A run that
+    meets its time limit has no fractions to give.
+
+    Parameters
+    ----------
+    solver : {"auto", "highs", "clarabel"}
+        The simplex method of HiGHS ends on a vertex. Clarabel's interior point only comes near
+        one, but is quicker on large networks with few labels that are not associative.
+    """
+
+    name = "lp"
+
+    solver: str = "auto"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice(self.solver, "solver", ("auto", "highs", "clarabel"))
+
+    def solve(self, flat: FlatNetwork, monitor: Monitor) -> Solution:
+        best = Incumbent(LinkedNetwork(flat), self.start(flat))
+        best.raise_bound(best.network.sizes.plain_bound)
+        if best.network.n_nodes == 0:
+            return best.solution("optimal", marginals=np.zeros(flat.costs.shape))
+        optimum = wait_for(lambda: self._optimum(best, monitor), monitor)
+        if optimum is None:
+            return best.solution(monitor.interruption or "not_converged")
+        best.raise_bound(optimum.bound)
+        if optimum.fractions is None:
+            return best.solution("optimal")
+        rounded = flat.graph.unpack(optimum.fractions.argmax(axis=1))
+        best.offer(flat.graph.pack(ICM(init=rounded).solve(flat, Stage(monitor)).labels))
+        best.report(monitor)
+        return best.solution("converged", marginals=flat.graph.unpack(optimum.fractions, 0))
+
+    def _optimum(self, best: Incumbent, monitor: Monitor) -> _Optimum | None:
+        from .local_polytope import Relaxation
+
+        program, solver = Relaxation(best.network), self.solver
+        if solver == "auto":
+            large = not program.compact and len(program.costs) > _SIMPLEX_VARIABLES
+            solver = "clarabel" if large and best.network.n_labels <= _FEW_LABELS else "highs"
+        return _solve(program, solver, best.energy, monitor)
+
+
+def _solve(program: "Relaxation", solver: str, energy: float, monitor: Monitor) -> _Optimum | None:
+    import cvxpy
+
+    costs, unit = program.scaled_costs(energy)
+    point, split = cvxpy.Variable(len(costs), nonneg=True), program.n_equalities
+    rows = [program.matrix[:split] @ point == program.limits[:split]]
+    if split < len(program.limits):
+        rows.append(program.matrix[split:] @ point <= program.limits[split:])
+    problem = cvxpy.Problem(cvxpy.Minimize(costs @ point), rows)
+    # The steps of `problem.solve`, which would warn of the inaccuracy that is allowed for below.
+    data, chain, inverse = problem.get_problem_data(solver.upper(), solver_opts={})
+    if monitor.interruption:
+        return None
+    options = {"time_limit": max(monitor.seconds_left, 0.0)}
+    try:
+        found = chain.invert(chain.solve_via_data(problem, data, solver_opts=options), inverse)
+    except cvxpy.SolverError:
+        return None
+    if found.status == cvxpy.INFEASIBLE:
+        return _Optimum(np.inf, None)
+    if found.status not in (cvxpy.OPTIMAL, cvxpy.OPTIMAL_INACCURATE):
+        return None
+    # A solver's own objective can lie above the optimum. Its prices prove a bound that cannot.
+    prices = np.hstack([found.dual_vars[row.id] for row in rows])
+    return _Optimum(program.bound(unit * prices), program.fractions(found.primal_vars[point.id]))

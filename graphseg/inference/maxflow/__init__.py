@@ -1,0 +1,1 @@
+"""Minimum s-t cuts: exact inference for submodular energies."""

@@ -1,0 +1,170 @@
+"""What the samplers share: temperature, burn-in, chains, and the answer made from them."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...core.checks import as_real_array, check_count
+from ...core.errors import InputError
+from ...core.limits import check_memory
+from ...core.parallel import each
+from ...core.progress import track
+from ...network.flat import FlatNetwork
+from ..base import BaseEngine, Solution
+from ..monitor import Monitor
+from ..result import Status
+from .chain import Chain, Counts, batch_size
+from .diagnostics import MIXED, r_hat, r_hat_of_scouts
+from .sweeper import Sweeper
+
+MAX_SWEEPS = 10**9
+
+# Each batch of sweeps is this many times as long as the last, up to a limit.
+_GROWTH = 8
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Sampler(BaseEngine):
+    """Markov chain Monte Carlo on ``P(y) ∝ exp(−E(y) / temperature)``.
+
+    The result has the marginals, and the best labelling seen. Its ``details`` hold ``"sweeps"``
+    (those kept), ``"energies"`` (after each sweep of each chain, burn-in included),
+    ``"r_hat"``, which is near 1 once the chains agree, and ``"last"``, the first chain's last
+    labels, from which another run can go on.
+
+    Parameters
+    ----------
+    sweeps : int
+        The sweeps that each chain keeps. A sweep visits every node once.
+    burn_in : int
+        The sweeps made before those, and left out of the marginals.
+    temperature : float or sequence of float
+        One number; or, to anneal, several, such as ``(3, 0.05)``. They are spread evenly over the
+        whole run, burn-in included, and joined geometrically.
+    chains : int
+        How many chains to run. Without ``init``, all but the first start from random labels.
+        Under ``task="mar"``, a single chain is checked against short ones that start far from it.
+    edge_marginals : bool
+        Whether to give the edges' marginals too.
+    """
+
+    tasks = ("map", "mar")
+
+    sweeps: int = 1000
+    burn_in: int = 100
+    temperature: float | Sequence[float] = 1.0
+    chains: int = 1
+    edge_marginals: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_count(self.sweeps, "sweeps", most=MAX_SWEEPS)
+        check_count(self.burn_in, "burn_in", least=0, most=MAX_SWEEPS)
+        check_count(self.chains, "chains", most=1000)
+        knots = as_real_array(self.temperature, "The temperature")
+        if knots.ndim > 1 or not knots.size or not ((knots >= 1e-12) & (knots <= 1e12)).all():
+            raise InputError(
+                "The temperature must be a positive number, from 1e-12 to 1e12, or a list of them "
+                f"to anneal along, not {self.temperature!r:.60}."
+            )
+
+    @abstractmethod
+    def sweeper(self, flat: FlatNetwork) -> Sweeper:
+        """Prepare this sampler's sweeps on a network."""
+
+    def solve(self, flat: FlatNetwork, monitor: Monitor) -> Solution:
+        graph, n_labels = flat.graph, flat.n_labels
+        n_counts = graph.n_nodes * n_labels + self.edge_marginals * graph.n_edges * n_labels**2
+        check_memory(24 * self.chains * n_counts, "Sampling", "Use fewer chains, or a crop.")
+        sweeper = self.sweeper(flat)
+        chains = self.start_chains(sweeper)
+        counts = [Counts(sweeper, graph.edges if self.edge_marginals else None) for _ in chains]
+        for _ in self.kept_batches(sweeper, chains, monitor):
+            each(lambda pair: pair[0].add(pair[1].states), zip(counts, chains, strict=True))
+        kept = counts[0].total
+        if not kept:
+            for count, chain in zip(counts, chains, strict=True):
+                count.add(chain.states[-1:])
+        shares = [count.marginals() for count in counts]
+        pairs = (count.pairs / (count.total * self.chains) for count in counts)
+        energies = np.array([np.concatenate([[], *chain.energies]) for chain in chains])
+        figure = r_hat(energies[:, energies.shape[1] - kept :], shares)
+        complete = kept == self.sweeps
+        if complete and self._needs_scouts(figure):
+            beta, most = self._betas(range(1))[0], self.burn_in + kept
+            figure = max(
+                figure or 1, r_hat_of_scouts(sweeper, shares[0], beta, most, self.seed, monitor)
+            )
+            complete = figure <= MIXED or not monitor.interruption
+        best = min(chains, key=lambda chain: chain.best_energy)
+        last = sweeper.labels(chains[0].states[-1])
+        return Solution(
+            sweeper.labels(best.best_state),
+            self._status(figure) if complete else monitor.interruption or "time_limit",
+            marginals=graph.unpack(np.mean(shares, axis=0) if shares[1:] else shares[0], 0),
+            edge_marginals=np.asarray(sum(pairs)) if self.edge_marginals else None,
+            details={"sweeps": kept, "energies": energies, "r_hat": figure, "last": last},
+        )
+
+    def start_chains(self, sweeper: Sweeper) -> list[Chain]:
+        """Give the chains, at their first labels."""
+        flat, first = sweeper.flat, self.start(sweeper.flat)
+        chains: list[Chain] = []
+        for number in range(self.chains):
+            rng = np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=(number,)))
+            labels = first
+            if chains and self.init is None:
+                labels = np.where(first < 0, first, rng.integers(flat.n_labels, size=first.shape))
+            chains.append(Chain(sweeper, labels, rng))
+        return chains
+
+    def kept_batches(
+        self, sweeper: Sweeper, chains: list[Chain], monitor: Monitor
+    ) -> Iterator[None]:
+        """Run the chains, and pause whenever their ``states`` hold a batch of sweeps to keep."""
+        most = batch_size(sweeper)
+        if self.callback:
+            most = sweeper.recount_every = 1
+        about = (self.burn_in + self.sweeps) // most + 3
+        for sweeps in track(self._batches(most, monitor), "Sampling", about):
+            each(partial(Chain.advance, betas=self._betas(sweeps)), chains)
+            lowest = min(chains, key=lambda chain: chain.energies[-1].min())
+            row = lowest.energies[-1].argmin()
+            monitor.report(lowest.energies[-1][row], partial(sweeper.labels, lowest.states[row]))
+            if sweeps.start >= self.burn_in:
+                yield
+
+    def _batches(self, most: int, monitor: Monitor) -> Iterator[range]:
+        """Give runs of sweeps that grow in length up to ``most``; one ends with the burn-in."""
+        done, size, total = 0, 1, self.burn_in + self.sweeps
+        while done < total and not monitor.interruption:
+            if monitor.seconds > monitor.seconds_left:
+                done = max(done, self.burn_in)  # Burn-in may take half of the time, and no more.
+            sweeps = range(done, min(done + size, self.burn_in if done < self.burn_in else total))
+            yield sweeps
+            done, size = sweeps.stop, min(_GROWTH * size, most)
+
+    def _betas(self, sweeps: range) -> NDArray[np.float64]:
+        if isinstance(self.temperature, float | int):
+            return np.full(len(sweeps), 1 / self.temperature)
+        knots = np.log(np.ravel(self.temperature).astype(np.float64))
+        times = np.linspace(0, self.burn_in + self.sweeps - 1, len(knots))
+        return np.exp(-np.interp(np.arange(sweeps.start, sweeps.stop), times, knots))
+
+    @property
+    def _anneals(self) -> bool:
+        return bool(np.ptp(self.temperature))
+
+    def _needs_scouts(self, figure: float | None) -> bool:
+        alone = self.chains == 1 or self.init is not None
+        return self.task == "mar" and alone and not self._anneals and (figure or 1) <= MIXED
+
+    def _status(self, figure: float | None) -> Status:
+        """Doubt the chains only where their agreement was the point, and not while annealing."""
+        judged = (self.chains > 1 or self.task == "mar") and not self._anneals
+        unmixed = judged and figure is not None and figure > MIXED
+        return "not_converged" if unmixed or figure == np.inf else "finished"

@@ -1,0 +1,156 @@
+"""One message along one arc: for each label at the far end, the least cost of the near end.
+
+``own`` holds the near end's costs, of which the least is 0. Any of them may be infinite.
+"""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...core.jit import lean_inline, lean_kernel
+from ..links import AGREEMENT, BANDED, LINEAR, QUADRATIC, Links, link_cost, reward_row
+from ..rows import Row, least, lesser
+
+# A cost this far above the least adds nothing to a sum of probabilities in float64.
+_NEGLIGIBLE = 40.0
+_EXP_FITS = 600.0
+
+
+@lean_inline
+def min_message(links: Links, arc: int, own: Row, out: Row, scratch: NDArray[np.float64]) -> None:
+    """Set ``out[b]`` to the least ``own[a] + cost(a, b)``. ``scratch`` is two spare rows."""
+    edge, tables = links.adjacency.arcs[arc] >> 1, links.adjacency.tables
+    strength, last = links.adjacency.strength[edge], len(own) - 1
+    if links.form <= AGREEMENT:
+        _agreement(own, out, link_cost(links, arc, 0, last), links.rewards, reward_row(links, arc))
+    elif strength == 0:
+        for b in range(len(out)):
+            out[b] = 0.0
+    elif links.form == BANDED:
+        _banded(own, out, tables[0, 0], strength)
+    elif links.form == LINEAR:
+        _linear(own, out, strength * tables[0, 0, 1], strength * tables[0, 0, last])
+    elif links.form == QUADRATIC:
+        _quadratic(own, out, strength * tables[0, 0, 1], strength * tables[0, 0, last], scratch)
+    else:
+        table = tables[edge if len(tables) > 1 else 0]
+        _general(own, out, table, strength, links.adjacency.arcs[arc] & 1)
+
+
+@lean_inline
+def _agreement(own: Row, out: Row, apart: float, rewards: NDArray[np.float64], row: int) -> None:
+    """The near end either takes the same label, or the best of the others."""
+    for b in range(len(own)):
+        out[b] = lesser(own[b] - rewards[row, b], apart)
+    for b in range(len(own)):
+        # Only an edge that repels makes the best label give way to the second best.
+        if (apart < -rewards[row, b]) & (own[b] == 0):
+            own[b] = np.inf
+            out[b] = lesser(-rewards[row, b], least(own) + apart)
+            own[b] = 0.0
+
+
+@lean_kernel
+def _banded(own: Row, out: Row, penalties: Row, strength: float) -> None:
+    """Try the labels at each distance whose penalty is below the cap."""
+    for b in range(len(own)):
+        out[b] = lesser(own[b], strength * penalties[-1])
+    distance = 1
+    while penalties[distance] < penalties[-1]:
+        penalty, own_above, out_above = (
+            strength * penalties[distance],
+            own[distance:],
+            out[distance:],
+        )
+        for b in range(len(own_above)):
+            out[b] = lesser(own_above[b] + penalty, out[b])
+        for a in range(len(out_above)):
+            out_above[a] = lesser(own[a] + penalty, out_above[a])
+        distance += 1
+
+
+@lean_kernel
+def _linear(own: Row, out: Row, slope: float, cap: float) -> None:
+    """The lower envelope of cones (Felzenszwalb and Huttenlocher 2006)."""
+    reach = cap
+    for b in range(len(own)):
+        out[b] = reach = lesser(own[b], reach + slope)
+    for b in range(len(own) - 1, -1, -1):
+        reach = lesser(out[b], reach + slope)
+        out[b] = lesser(reach, cap)
+
+
+@lean_kernel
+def _quadratic(own: Row, out: Row, slope: float, cap: float, scratch: NDArray[np.float64]) -> None:
+    """The lower envelope of parabolas, each kept with the place from which it is the lowest."""
+    centres, lowest_from = scratch[0], scratch[1]
+    count = 0
+    for a in range(len(own)):
+        if own[a] > cap:
+            continue
+        crossing = -np.inf
+        while count:
+            c = centres[count - 1]
+            crossing = 0.5 * ((own[a] - own[int(c)]) / (slope * (a - c)) + a + c)
+            if crossing > lowest_from[count - 1]:
+                break
+            count -= 1
+        centres[count], lowest_from[count] = a, crossing
+        count += 1
+    for b in range(len(own) - 1, -1, -1):
+        while count > 1 and lowest_from[count - 1] > b:
+            count -= 1
+        c = centres[count - 1]
+        out[b] = lesser(own[int(c)] + slope * (b - c) * (b - c), cap)
+
+
+@lean_kernel
+def _general(own: Row, out: Row, table: NDArray[np.float64], strength: float, turned: int) -> None:
+    """Try every pair. The near end's labels are the table's rows, or if ``turned`` its columns."""
+    for b in range(len(out)):
+        out[b] = np.inf
+    for a in range(len(own)):
+        near = own[a]
+        if near == np.inf:
+            continue
+        if turned:
+            for b in range(len(out)):
+                out[b] = lesser(near + strength * table[b, a], out[b])
+        else:
+            for b in range(len(out)):
+                out[b] = lesser(near + strength * table[a, b], out[b])
+
+
+@lean_inline
+def soften(links: Links, arc: int, own: Row, out: Row, scratch: NDArray[np.float64]) -> None:
+    """Turn the least costs in ``out`` into ``−ln Σ_a exp(−own[a] − cost(a, b))``."""
+    if links.form <= AGREEMENT:
+        apart = link_cost(links, arc, 0, len(own) - 1)
+        if _soft_agreement(own, out, apart, links.rewards[reward_row(links, arc)], scratch[0]):
+            return
+    for b in range(len(out)):
+        if out[b] < np.inf:
+            total = 0.0
+            for a in range(len(own)):
+                excess = own[a] + link_cost(links, arc, a, b) - out[b]
+                total += math.exp(-excess) if excess < _NEGLIGIBLE else 0.0
+            out[b] -= math.log(total) if total > 0 else 0.0
+
+
+@lean_kernel
+def _soft_agreement(own: Row, out: Row, apart: float, rewards: Row, weights: Row) -> bool:
+    """Sum once for all labels, unless that would overflow or cancel. Tell whether it was done."""
+    total = 0.0
+    for a in range(len(own)):
+        if not -5.0 <= apart + rewards[a] <= _EXP_FITS:
+            return False
+        weights[a] = math.exp(-own[a])
+        total += weights[a]
+    pull = bonus = 0.0
+    for b in range(len(own)):
+        if apart + rewards[b] != pull:
+            pull = apart + rewards[b]
+            bonus = math.exp(pull) - 1
+        out[b] = apart - math.log(total + bonus * weights[b])
+    return True

@@ -1,0 +1,114 @@
+"""Sequential tree-reweighted message passing (Kolmogorov 2006)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...core.progress import track
+from ...network.flat import FlatNetwork
+from ..base import Solution
+from ..incumbent import Incumbent
+from ..linked import LinkedNetwork
+from ..monitor import Monitor
+from ..result import Status
+from .iterative import IterativeEngine
+from .messages import Messages
+from .sweeps import BACKWARD, FORWARD
+
+# The pace of the last few iterations tells what so many more may add to the bound.
+_WINDOW, _HORIZON = 10, 25
+# Labels are read every few iterations at first, and in the end after this many.
+_LONGEST_WAIT = 12
+# Up to this many edges times labels, an iteration takes under a millisecond.
+_SMALL = 50_000
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class TRWS(IterativeEngine):
+    """Raise a lower bound on the energy by passing messages, and read labels from them.
+
+    It takes any network, and is exact on trees. A message takes time in proportion to the number
+    of labels under Potts, label rewards, and linear or quadratic tables, truncated or not.
+
+    Parameters
+    ----------
+    max_iterations : int
+        The most rounds of a backward and a forward sweep.
+    tolerance : float
+        Stop once the gap, or what 25 more iterations promise to add to the bound, is less than
+        this share of the bound. On a small network it goes on while a proof is in sight.
+    """
+
+    name = "trws"
+
+    tolerance: float = 5e-5
+
+    def solve(self, flat: FlatNetwork, monitor: Monitor) -> Solution:
+        best = Incumbent(LinkedNetwork(flat), self.start(flat))
+        return best.solution(DualAscent(best).run(monitor, self.max_iterations, self.tolerance))
+
+
+class DualAscent:
+    """A run of TRW-S that improves an incumbent, and can be taken up again."""
+
+    def __init__(self, best: Incumbent) -> None:
+        self.best = best
+        self.messages = Messages(best.network, reweighted=True)
+        self._bounds: list[float] = []
+        best.raise_bound(best.network.sizes.plain_bound)
+
+    def run(self, monitor: Monitor, max_iterations: int, tolerance: float) -> Status:
+        """Iterate until the bound meets the energy or stalls, and say why it ended."""
+        best, next_decode = self.best, 0
+        for done in track(range(max_iterations), "TRW-S"):
+            complete = self._iterate(monitor)
+            stalled = self._is_done(tolerance)
+            if complete and (done >= next_decode or stalled or done + 1 == max_iterations):
+                next_decode = done + min(max(done // 3, 4), _LONGEST_WAIT)
+                best.offer(self.messages.decode(monitor))
+            best.report(monitor)
+            if best.is_optimal or stalled or monitor.interruption:
+                return monitor.interruption or "converged"
+        return "not_converged"
+
+    def _iterate(self, monitor: Monitor) -> bool:
+        """Sweep both ways and take the bound. Tell whether that was done to the end."""
+        messages, threshold = self.messages, self._threshold()
+        ready = not self._bounds or messages.sweep(FORWARD, threshold, monitor)
+        if ready and messages.sweep(BACKWARD, threshold, monitor):
+            settled, pending = messages.state.settled, messages.state.pending[:, BACKWARD]
+            # A node that was passed over settled its costs before its latest news.
+            size = np.abs(settled).sum() + self.message_size()
+            doubt = pending.sum() + self.best.network.sizes.rounding(size)
+            self._bounds.append(float(settled.sum() - doubt))
+            self.best.raise_bound(self._bounds[-1])
+            return True
+        if messages.contradictory:
+            self.best.raise_bound(np.inf)
+        return False
+
+    def message_size(self) -> float:
+        """Give a limit on the messages' sizes, all together: rounding grows with them."""
+        network = self.best.network
+        total = network.sizes.total
+        if network.forbids_pairs or network.sizes.rounding(total) > self.best.tolerance / 100:
+            return float(self.messages.state.messages.sum())
+        return total
+
+    def _threshold(self) -> float:
+        """Give the change in a message that is too small, beside recent progress, to send."""
+        gain = self._recent_gain(1)
+        return max(gain, 0.0) / (self.best.network.n_edges + 1) if gain < np.inf else 0.0
+
+    def _recent_gain(self, iterations: int) -> float:
+        bounds = self._bounds
+        return bounds[-1] - bounds[-1 - iterations] if len(bounds) > iterations else np.inf
+
+    def _is_done(self, tolerance: float) -> bool:
+        """Tell whether the bound has stalled, or is as near to the energy as was asked."""
+        best, network = self.best, self.best.network
+        size, gap = max(abs(best.bound), network.sizes.modest), best.energy - best.bound
+        gain = self._recent_gain(_WINDOW) * _HORIZON / _WINDOW
+        if network.n_edges * network.n_labels <= _SMALL:  # A narrow gap is worth closing.
+            return gain <= tolerance * min(size, 1e4 * gap)
+        return min(gain, gap) <= tolerance * size

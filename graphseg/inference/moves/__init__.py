@@ -1,0 +1,1 @@
+"""Move-making: α-expansion, α-β swap and iterated conditional modes."""

@@ -1,0 +1,168 @@
+"""Several engines in turn on one incumbent, for networks that no single one settles."""
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..core.errors import TooLargeError
+from .base import Solution
+from .incumbent import Incumbent
+from .links import GENERAL
+from .lp.effort import Effort, eliminate
+from .mcmc.gibbs import Gibbs
+from .message_passing.trws import DualAscent
+from .monitor import Monitor
+from .moves.expansion import Expansion
+from .moves.icm import ICM
+from .moves.swap import Swap
+from .stage import Stage
+
+# Without a time limit, work is counted instead, so that the answer is the same on any machine.
+_MESSAGE_STEPS = 3e9
+_ANNEALING_STEPS = 1e8
+_ELIMINATION_ENTRIES = 5e7
+_MOST_STEPS_TO_CLOSE = 100_000
+_BRIEF_EFFORT = Effort(pairs=15_000, pairs_to_branch=500, pivots=10_000, entries=1e6)
+
+# What one second buys, roughly.
+_ENTRIES_A_SECOND = 6e7
+_PAIRS_A_SECOND = 20_000
+
+_SECONDS_TO_LOAD_SOLVERS = 0.5
+_MOST_LABELS_TO_SWAP = 32
+
+
+class Search:
+    """Each stage improves the labels or the bound, and all stop once the two meet.
+
+    The answer is credited to the last engine that improved the labels, or else to ``credit``.
+    """
+
+    def __init__(self, best: Incumbent, monitor: Monitor, seed: int, credit: str) -> None:
+        self._credit = credit
+        self._best, self._monitor = best, monitor
+        self._rng = np.random.default_rng(seed)
+        self._ascent = DualAscent(best)
+        self._useful = [credit]  # The engines that have improved the labels or the bound.
+        network = best.network
+        self._sweep_steps = network.n_labels * (network.n_nodes + 2 * network.n_edges) + 1
+
+    def run(self) -> Solution:
+        """Do a fixed amount of work or, under a time limit, as much as there is time for."""
+        if self._monitor.seconds_left == math.inf:
+            self._briefly()
+        else:
+            self._until_the_limit()
+        details = {"engine": self._credit, "engines": list(dict.fromkeys(self._useful))}
+        return self._best.solution(self._monitor.interruption or "finished", details=details)
+
+    def _briefly(self) -> None:
+        network = self._best.network
+        steps = self._sweep_steps * (network.n_labels / 4 if network.links.form == GENERAL else 1)
+        self._ascend(1, int(np.clip(_MESSAGE_STEPS / steps, 10, 500)), tolerance=2.5e-5)
+        self._move(1)
+        if self._sweep_steps <= _MOST_STEPS_TO_CLOSE:
+            self._close(1, _BRIEF_EFFORT)
+        self._eliminate(1, _ELIMINATION_ENTRIES)
+        for _ in range(min(24, int(_ANNEALING_STEPS / (250 * self._sweep_steps)))):
+            self._anneal(1, sweeps=250)
+
+    def _until_the_limit(self) -> None:
+        monitor = self._monitor
+        self._ascend(0.5, 2000, tolerance=7.5e-6)
+        self._move(0.5)
+        self._anneal_for(Stage(monitor, 0.1), patience=10)
+        if self._sweep_steps <= _MOST_STEPS_TO_CLOSE:
+            self._close(0.3, _BRIEF_EFFORT)
+        self._eliminate(0.8, _ENTRIES_A_SECOND * min(monitor.seconds_left / 2, 15))
+        self._close(0.7, Effort(pairs=_PAIRS_A_SECOND * monitor.seconds_left, entries=1e7))
+        while not self._is_over:
+            self._anneal_for(Stage(monitor, 0.5), patience=30)
+            self._ascend(0.5, 200, tolerance=0)
+            self._move(0.5)
+
+    @property
+    def _is_over(self) -> bool:
+        return self._best.is_optimal or self._monitor.interruption is not None
+
+    def _stage(self, name: str, work: Callable[[], object]) -> bool:
+        """Do one stage, unless it is too late or too large. Tell whether the labels improved."""
+        if self._is_over:
+            return False
+        best = self._best
+        energy, bound = best.energy, best.bound
+        with suppress(TooLargeError):
+            work()
+        if best.energy < energy:
+            self._credit = name
+        if best.energy < energy or best.bound > bound:
+            self._useful.append(name)
+            best.report(self._monitor)
+        return best.energy < energy
+
+    def _ascend(self, share: float, iterations: int, tolerance: float) -> None:
+        clock = Stage(self._monitor, share, heard=True)
+        self._stage("trws", partial(self._ascent.run, clock, iterations, tolerance))
+
+    def _eliminate(self, share: float, entries: float) -> None:
+        clock = Stage(self._monitor, share)
+        self._stage("exact", partial(eliminate, self._best, clock, entries))
+
+    def _move(self, share: float) -> None:
+        """Polish the labels with the largest moves that the network allows."""
+        if self._is_over:
+            return
+        source, labels = self._best.network.source, self._best.unpacked()
+        swaps = [Swap(init=labels, max_iterations=3)] * (source.n_labels <= _MOST_LABELS_TO_SWAP)
+        engines = [Expansion(init=labels), *swaps, ICM(init=labels)]
+        engine = next(engine for engine in engines if engine.objection(source) is None)
+        clock = Stage(self._monitor, share)
+        self._stage(engine.name, lambda: self._offer(engine.solve(source, clock).labels))
+
+    def _anneal_for(self, clock: Monitor, patience: int) -> None:
+        """Anneal again and again, ever more slowly, until so many runs in a row have not helped."""
+        failures, longest = 0, max(10, int(_ANNEALING_STEPS / self._sweep_steps))
+        while failures < patience and not (self._is_over or clock.interruption):
+            share = clock.seconds_left / self._monitor.seconds_left
+            helped = self._anneal(share, min(100 * (1 + failures), longest))
+            failures = 0 if helped else failures + 1
+
+    def _anneal(self, share: float, sweeps: int) -> bool:
+        """Heat the labels by a random amount and cool them. Regions that come out better stay."""
+        if self._is_over:
+            return False
+        network = self._best.network
+        sizes, crowding = network.sizes, math.sqrt(network.n_edges / (2 * network.n_nodes))
+        typical = float(np.clip(min(sizes.typical, 100 * sizes.modest), 1e-10, 1e10))
+        hot = typical * max(crowding, 1) * math.exp(self._rng.uniform(-1.2, 1.2))
+        annealer = Gibbs(
+            init=self._best.unpacked(),
+            seed=int(self._rng.integers(2**31)),
+            temperature=(hot, hot / 3, typical / 20),
+            burn_in=0,
+            sweeps=sweeps,
+        )
+        return self._stage("gibbs", lambda: self._offer(self._last_state(annealer, share)))
+
+    def _last_state(self, annealer: Gibbs, share: float) -> NDArray[np.int32]:
+        sweeper = annealer.sweeper(self._best.network.source)
+        chains = annealer.start_chains(sweeper)
+        for _ in annealer.kept_batches(sweeper, chains, Stage(self._monitor, share)):
+            pass
+        return sweeper.labels(chains[0].states[-1])
+
+    def _close(self, share: float, effort: Effort) -> None:
+        def work() -> None:
+            from .lp.combilp import close_gap
+
+            close_gap(self._ascent, Stage(self._monitor, share, heard=True), effort)
+
+        if self._monitor.seconds_left > _SECONDS_TO_LOAD_SOLVERS:
+            self._stage("ilp", work)
+
+    def _offer(self, labels: NDArray[np.int32]) -> None:
+        self._best.offer(self._best.network.source.graph.pack(labels))

@@ -1,1 +1,0 @@
-"""What the samplers share: chains, and the sweeps that move them."""

@@ -1,0 +1,1 @@
+"""The applications: each one's features, potentials and object steps, together."""

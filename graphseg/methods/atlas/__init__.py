@@ -1,0 +1,1 @@
+"""Multi-atlas segmentation: registration and label fusion."""

@@ -1,0 +1,1 @@
+"""Nuclei as separate objects: the models ``nuclei`` and ``nuclei-published``."""

@@ -1,0 +1,1 @@
+"""Unsupervised classes under a bias field: the models ``robust`` and ``robust-published``."""

@@ -1,0 +1,73 @@
+"""The units in which an image's classes are compared."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...imaging.robust_statistics import extremes
+from .patches import Floats, Patches
+
+# Optical density is ill-conditioned near black. It is used where most pixels are brighter than
+# _LIT in every channel, and with _STRAY_LIGHT added to each.
+_LIT, _STRAY_LIGHT = 0.15, 0.04
+
+
+@dataclass(frozen=True, eq=False)
+class ValueSpace:
+    """How `Image.values` become the values that classes are fitted to. More is brighter in both.
+
+    Attributes
+    ----------
+    black, gains : (C,) ndarray
+        Each channel is taken from its own black, which is 0 unless the data go below it, since
+        light multiplies what lies above. Its gain lets a faint channel count as a bright one does.
+    density : bool
+        Whether the logarithm is taken, which is minus the optical density.
+    """
+
+    black: NDArray[np.float32]
+    gains: NDArray[np.float32]
+    density: bool
+
+    @classmethod
+    def of(cls, patches: Patches, rgb: bool) -> Self:
+        """Choose the space for the image that the patches come from."""
+        black = np.minimum(extremes(patches.levels, 0.001)[0], 0)
+        gains = np.ones_like(black)
+        if not rgb and len(gains) > 1:
+            low, high = extremes(patches.despeckled, 0.002)
+            spans = np.where(high > low, high - low, patches.span)
+            gains = (spans.max() / spans).astype(np.float32)
+        return cls(black, gains, rgb and bool(np.median(patches.levels.min(axis=0)) > _LIT))
+
+    def linear(self, values: Floats) -> Floats:
+        """Give ``(C, ...)`` values in the form that light multiplies."""
+        by_channel = (-1,) + (1,) * (values.ndim - 1)
+        linear = np.subtract(values, self.black.reshape(by_channel), order="C")
+        linear *= self.gains.reshape(by_channel)
+        return linear
+
+    def compared(self, linear: Floats, light: Floats) -> Floats:
+        """Divide the light out of `linear` values, and give those of the classes."""
+        even = linear / light
+        if self.density:
+            np.maximum(even, 0, out=even)
+            even += _STRAY_LIGHT
+            np.log(even, out=even)
+        return even
+
+    def linear_patches(self, patches: Patches) -> Patches:
+        """Do as `linear`, for patches."""
+        return patches.mapped(self.linear, self.gains[:, None])
+
+    def compared_patches(self, linear: Patches, light: Floats) -> Patches:
+        """Do as `compared`, for patches and the light on each."""
+        run = np.maximum(linear.levels, 0) + _STRAY_LIGHT * light if self.density else light
+        return linear.mapped(partial(self.compared, light=light), np.reciprocal(run))
+
+    def brightness(self, compared: NDArray[Any]) -> NDArray[Any]:
+        """Give a measure that orders ``(..., C)`` points as the mean of their channels does."""
+        return ((np.exp(compared) if self.density else compared) / self.gains).mean(axis=-1)

@@ -1,0 +1,142 @@
+"""Node costs from a Gaussian mixture of each class's smallest patches."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from ...core.checks import check_count, check_positive
+from ...core.errors import InputError
+from ...core.image import Image, ImageLike
+from ...core.parallel import each
+from ...imaging.mixture import Mixture, fit_mixture, mixture_costs
+from ...imaging.normalisation import Exposure
+from ...network.terms import NodeTerm
+from ...network.topology import Topology
+from ...potentials.base import needs_image, training_pairs
+from ...potentials.classifier import like_training
+from ...potentials.trained import needs_fit, with_absent_labels
+from .patches import FIRST_LABEL, MISSING, PatchCutter, draw_patches, patch_shape
+
+_PATCHES_A_CLASS = 6000
+_MOST_DIMENSIONS = 16
+# A Gaussian gets at least this many patches for each of its dimensions.
+_PATCHES_A_DIMENSION = 20
+# In units of the pixels' variance.
+_VARIANCE_FLOOR = 2e-3
+# Training patches are varied in contrast by up to this factor, as new images will be.
+_CONTRAST_RANGE = 1.35
+_PIXELS_AT_ONCE = 2**15
+
+
+@dataclass
+class PatchGMM:
+    """A label costs ``−log`` of the density of the pixel's patch under that class's mixture.
+
+    It is `ColorGMM` for a pixel and its neighbours together. The full covariances hold a texture's
+    grain, and the patch is so small that borders stay sharp. Costs are relative to the pixel's best
+    label, and are 0 where the patch leaves the image or its mask.
+
+    Parameters
+    ----------
+    patch : int
+        The patch's side along the finest axis. Of many values, the 16 principal ones are kept.
+    components : int
+        The most Gaussians in a class.
+    clip : float
+        The most that a label can cost.
+    seed : int
+        Picks the training patches.
+    """
+
+    patch: int = 3
+    components: int = 12
+    clip: float = 6.0
+    seed: int = 0
+    mixtures_: list[Mixture | None] | None = field(default=None, repr=False)
+    window_: tuple[int, ...] = field(default=(), repr=False)
+    centre_: NDArray[np.float32] | None = field(default=None, repr=False)
+    axes_: NDArray[np.float32] | None = field(default=None, repr=False)
+    exposure_: Exposure | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        check_count(self.patch, "patch", most=9)
+        check_count(self.components, "components", most=256)
+        check_positive(self.clip, "clip")
+        check_count(self.seed, "The seed", least=0)
+
+    @property
+    def n_labels(self) -> int | None:
+        """The number of classes, once it is fitted."""
+        return len(self.mixtures_) if self.mixtures_ else None
+
+    def fit(self, images: Sequence[ImageLike], labels: Sequence[ArrayLike]) -> Self:
+        """Learn each class's patches from labels ``0..K−1``; −1 is unknown."""
+        checked, known, n_labels = training_pairs(images, labels)
+        self.exposure_, self.window_ = Exposure.of(checked), patch_shape(checked[0], self.patch)
+        matched = [like_training(image, self.exposure_, len(self.window_)) for image in checked]
+        rng = np.random.default_rng(self.seed)
+        patches = draw_patches(matched, known, self.window_, n_labels * _PATCHES_A_CLASS, rng)
+        self._set_axes(patches.values.reshape(len(patches), -1))
+        patches = patches[(patches.symbols != MISSING).all(axis=1)]
+        middle = np.ravel_multi_index([side // 2 for side in self.window_], self.window_)
+        classes, points = patches.symbols[:, middle] - FIRST_LABEL, self._project(patches.values)
+        self.mixtures_ = each(lambda k: self._fit_class(points[:, classes == k]), range(n_labels))
+        return self
+
+    def reach(self, image: Image) -> int:
+        """Say how far a pixel's cost looks."""
+        return self.patch // 2
+
+    def term(self, graph: Topology, image: Image | None, n_labels: int) -> NodeTerm:
+        mixtures = needs_fit(self, self.mixtures_)
+        image = like_training(needs_image(self, image), self.exposure_, len(self.window_))
+        cutter = PatchCutter(image, None, self.window_)
+        present = {label: mixture for label, mixture in enumerate(mixtures) if mixture}
+        costs = np.zeros((math.prod(image.shape), len(mixtures)), np.float32)
+        for start in range(0, len(costs) if present else 0, _PIXELS_AT_ONCE):
+            pixels = np.arange(start, min(start + _PIXELS_AT_ONCE, len(costs)))
+            patches = cutter.cut(cutter.around(pixels))
+            whole = (patches.symbols != MISSING).all(axis=1)
+            found = mixture_costs(list(present.values()), self._project(patches.values[whole]))
+            rows = np.full((len(mixtures), found.shape[1]), self.clip, np.float32)
+            rows[list(present)] = np.minimum(found - found.min(axis=0), self.clip)
+            costs[pixels[whole]] = rows.T
+        return NodeTerm(with_absent_labels(self, costs.reshape(*image.shape, -1), n_labels))
+
+    def check_fitted_state(self) -> None:
+        """Refuse learned values that contradict one another, as a damaged file's may."""
+        if self.exposure_ is None:
+            return
+        size = math.prod(self.window_) * self.exposure_.n_channels
+        if (
+            not needs_fit(self, self.centre_).shape
+            == needs_fit(self, self.axes_).shape[1:]
+            == (size,)
+        ):
+            raise InputError("The arrays of its PatchGMM contradict one another.")
+
+    def _set_axes(self, rows: NDArray[np.float32]) -> None:
+        """Find the patches' principal axes, scaled so that a pixel's variance is about 1."""
+        self.centre_ = rows.mean(axis=0, dtype=np.float64).astype(np.float32)
+        centred = (rows - self.centre_).astype(np.float64)
+        variances, axes = np.linalg.eigh(centred.T @ centred / len(rows))
+        deviation = math.sqrt(max(variances.mean(), 1e-10))
+        self.axes_ = (axes.T[-_MOST_DIMENSIONS:] / deviation).astype(np.float32)
+
+    def _project(self, values: NDArray[np.float32]) -> NDArray[np.float32]:
+        axes, centre = needs_fit(self, self.axes_), needs_fit(self, self.centre_)
+        return axes @ (values.reshape(-1, len(centre)) - centre).T
+
+    def _fit_class(self, points: NDArray[np.float32]) -> Mixture | None:
+        if points.size == 0:
+            return None
+        count = min(self.components, 1 + points.shape[1] // (_PATCHES_A_DIMENSION * len(points)))
+        centre = points.mean(axis=1, keepdims=True)
+        gains = _CONTRAST_RANGE ** np.random.default_rng(self.seed).uniform(-1, 1, points.shape[1])
+        return fit_mixture(
+            centre + gains * (points - centre), count, floor=_VARIANCE_FLOOR, seed=self.seed
+        )

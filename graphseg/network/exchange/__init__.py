@@ -1,0 +1,1 @@
+"""Networks to and from pgmpy, networkx and UAI files."""
