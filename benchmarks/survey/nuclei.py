@@ -12,9 +12,9 @@ from sklearn.metrics import confusion_matrix
 from tifffile import imwrite
 
 import graphseg as gs
-from graphseg.imaging.gaussian import gaussian
+from graphseg.imaging.distance import distance_transform
+from graphseg.imaging.filters import gaussian
 from graphseg.imaging.hessian import gradient_and_hessian
-from graphseg.imaging.watershed import depth_inside
 from graphseg.testing import synthetic_nuclei
 
 from . import inputs
@@ -215,7 +215,11 @@ ROWS = [
     ),
     *in_2d_and_3d(
         "distance transform",
-        on("union", lambda a: depth_inside(a, (1,) * a.ndim, 200), ndimage.distance_transform_edt),
+        on(
+            "union",
+            lambda a: distance_transform(a, (1,) * a.ndim, 200),
+            ndimage.distance_transform_edt,
+        ),
         "scipy",
     ),
     *in_2d_and_3d("`two_point_invariant`", on("image", partial(F.two_point_invariant, radius=4))),

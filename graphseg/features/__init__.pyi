@@ -1,5 +1,5 @@
-from ..imaging.robust_statistics import kolmogorov_smirnov as kolmogorov_smirnov
-from ..imaging.robust_statistics import least_median_of_squares as least_median_of_squares
+from ..imaging.statistics import kolmogorov_smirnov as kolmogorov_smirnov
+from ..imaging.statistics import least_median_of_squares as least_median_of_squares
 from ..methods.atlas.registration import register as register
 from ..methods.nuclei.curvature import CurvatureFeatures as CurvatureFeatures
 from ..methods.nuclei.curvature import circle_curvature as circle_curvature

@@ -11,7 +11,7 @@ from ..core.checks import as_real_array, check_number
 from ..core.errors import InputError
 from ..core.image import Image
 from ..core.limits import check_memory
-from ..imaging.gaussian import TRUNCATE, gaussian
+from ..imaging.filters import TRUNCATE, gaussian
 from ..imaging.hessian import gradient_and_hessian
 
 

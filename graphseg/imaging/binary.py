@@ -8,9 +8,8 @@ from numpy.typing import NDArray
 
 from ..core.errors import InputError
 from ..core.image import Image, ImageLike, as_image
-from .filling import filled_values
-from .gaussian import gaussian
-from .noise import smoothed_noise
+from .filters import filled_values, gaussian
+from .statistics import smoothed_noise
 
 
 def as_foreground(

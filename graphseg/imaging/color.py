@@ -1,4 +1,4 @@
-"""Pixel values in a space where distance means a visible difference."""
+"""Colour spaces: CIELAB for RGB, in which distance means a visible difference."""
 
 from weakref import WeakKeyDictionary
 

@@ -1,4 +1,4 @@
-"""The slope and the bending of a smooth image, which no rotation changes."""
+"""The gradient magnitude and the eigenvalues of the Hessian, which no rotation changes."""
 
 import math
 from collections.abc import Sequence
@@ -79,7 +79,7 @@ def _describe_rows(
     first: int,
     last: int,
 ) -> None:
-    """``around`` is room for a row and its eight neighbours, and ``hessian`` for six rows."""
+    """``around`` is a buffer for a row and its eight neighbours, and ``hessian`` for six rows."""
     depth, height, width = volume.shape
     for row in range(first, last):
         for dz in range(3):

@@ -1,4 +1,4 @@
-"""Carry the intensity scale of training images over to a new image."""
+"""Intensity normalisation: the scale of training images, carried over to a new image."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -21,7 +21,7 @@ _FOREIGN = 0.3
 
 
 @dataclass(frozen=True, eq=False)
-class Exposure:
+class IntensityScale:
     """The scale on which a potential was trained.
 
     Scaling each image by its own brightest pixel would turn a crop of gray matter white, and let

@@ -1,11 +1,13 @@
-"""Read images between their pixels.
+"""Resampling: by linear interpolation at any scale, or exactly between pixels and blocks.
 
-A *place* is a position across an image's frame, from −½ at one border to ½ at the other, so it
-means the same at any resolution.
+Coordinates are normalised: they run from −½ at one border of the image to ½ at the other, and so
+mean the same at any resolution. Between a grid and its blocks, marks and labels carry over exactly,
+since every pixel lies in one block.
 """
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +16,7 @@ from numpy.typing import NDArray
 from ..core.image import Image
 from ..core.jit import float_kernel, inline
 from ..core.parallel import each
-from .gaussian import gaussian
+from .filters import gaussian
 
 Floats = NDArray[np.float32]
 
@@ -22,7 +24,7 @@ _SLAB_VALUES = 2**18
 
 
 def pixel_places(shape: Sequence[int]) -> Floats:
-    """Give the ``(ndim, *shape)`` places of an image's own pixels.
+    """Give the ``(ndim, *shape)`` coordinates of an image's own pixels.
 
     Examples
     --------
@@ -33,16 +35,16 @@ def pixel_places(shape: Sequence[int]) -> Floats:
     return np.stack(np.meshgrid(*axes, indexing="ij", copy=False))
 
 
-def sample(planes: NDArray[Any], places: Floats) -> Floats:
-    """Interpolate ``(F, *shape)`` planes linearly at ``(ndim, ...)`` places, repeating borders."""
+def sample(planes: NDArray[Any], coordinates: Floats) -> Floats:
+    """Interpolate ``(F, *shape)`` planes at ``(ndim, ...)`` coordinates, repeating borders."""
     lifted = (len(planes), *(1,) * (4 - planes.ndim), *planes.shape[1:])
-    out = np.empty((len(planes), places[0].size), np.float32)
+    out = np.empty((len(planes), coordinates[0].size), np.float32)
     _sample(
         np.require(planes, np.float32, ["C", "W"]).reshape(lifted),
-        np.require(places, np.float32, ["C", "W"]).reshape(len(places), -1),
+        np.require(coordinates, np.float32, ["C", "W"]).reshape(len(coordinates), -1),
         out,
     )
-    return out.reshape(len(planes), *places.shape[1:])
+    return out.reshape(len(planes), *coordinates.shape[1:])
 
 
 def resize(planes: NDArray[Any], shape: Sequence[int]) -> Floats:
@@ -57,12 +59,12 @@ def resize(planes: NDArray[Any], shape: Sequence[int]) -> Floats:
 
 def enlarge(planes: NDArray[Any], shape: Sequence[int]) -> Floats:
     """Spread ``(F, ...)`` planes over ``(*shape, F)``, holding only a slab besides the answer."""
-    out, places = np.empty((*shape, len(planes)), np.float32), pixel_places(shape)
+    out, coordinates = np.empty((*shape, len(planes)), np.float32), pixel_places(shape)
     rows = max(1, _SLAB_VALUES // out[0].size)
 
     def fill(start: int) -> None:
         slab = slice(start, start + rows)
-        out[slab] = np.moveaxis(sample(planes, places[:, slab]), 0, -1)
+        out[slab] = np.moveaxis(sample(planes, coordinates[:, slab]), 0, -1)
 
     each(fill, range(0, len(out), rows))
     return out
@@ -105,13 +107,13 @@ def shrink(image: Image, n_pixels: float) -> Image:
 
 
 @float_kernel
-def _sample(planes: Floats, places: Floats, out: Floats) -> None:
+def _sample(planes: Floats, coordinates: Floats, out: Floats) -> None:
     n_planes, depth, height, width = planes.shape
-    ndim = len(places)
-    for i in range(places.shape[1]):
-        z0, z1, dz = _between(places[max(ndim - 3, 0), i], depth)
-        y0, y1, dy = _between(places[max(ndim - 2, 0), i], height)
-        x0, x1, dx = _between(places[ndim - 1, i], width)
+    ndim = len(coordinates)
+    for i in range(coordinates.shape[1]):
+        z0, z1, dz = _between(coordinates[max(ndim - 3, 0), i], depth)
+        y0, y1, dy = _between(coordinates[max(ndim - 2, 0), i], height)
+        x0, x1, dx = _between(coordinates[ndim - 1, i], width)
         for f in range(n_planes):
             top = _mix(planes[f, z0, y0, x0], planes[f, z0, y0, x1], dx)
             value = _mix(top, _mix(planes[f, z0, y1, x0], planes[f, z0, y1, x1], dx), dy)
@@ -123,9 +125,9 @@ def _sample(planes: Floats, places: Floats, out: Floats) -> None:
 
 
 @inline
-def _between(place: float, size: int) -> tuple[np.uintp, np.uintp, np.float32]:
-    """Give the pixels on either side of a place, and how far it lies towards the second."""
-    at = (place + 0.5) * size - 0.5
+def _between(coordinate: float, size: int) -> tuple[np.uintp, np.uintp, np.float32]:
+    """Give the pixels on either side of a coordinate, and how far it lies towards the second."""
+    at = (coordinate + 0.5) * size - 0.5
     at = min(at, size - 1.0) if at > 0 else 0.0  # NaN too becomes 0, and so stays in bounds.
     low = int(at)
     return np.uintp(low), np.uintp(min(low + 1, size - 1)), np.float32(at - low)
@@ -134,3 +136,49 @@ def _between(place: float, size: int) -> tuple[np.uintp, np.uintp, np.float32]:
 @inline
 def _mix(first: Any, second: Any, share: Any) -> Any:
     return first + share * (second - first)
+
+
+def coarse_shape(shape: Sequence[int], factors: Sequence[int]) -> tuple[int, ...]:
+    """Give the shape that blocks of about these sides leave."""
+    return tuple(_parts(size, factor) for size, factor in zip(shape, factors, strict=True))
+
+
+def reduce_blocks(values: NDArray[Any], shape: Sequence[int], combine: np.ufunc) -> NDArray[Any]:
+    """Shrink the first axes to ``shape``, combining each block with a ufunc such as ``np.add``."""
+    for axis, size in enumerate(shape):
+        rows = np.moveaxis(values, axis, 0)
+        side = _parts(len(rows), size)
+        combined = rows[::side].copy(order="K")
+        for start in range(1, side):
+            more = rows[start::side]
+            combine(combined[: len(more)], more, out=combined[: len(more)])
+        values = np.moveaxis(combined, 0, axis)
+    return values
+
+
+def average_blocks(image: Image, shape: tuple[int, ...]) -> Image:
+    """Shrink an image to ``shape``, averaging each block's pixels inside the mask."""
+    inside = np.ones(image.shape, np.float32) if image.mask is None else np.float32(image.mask)
+    counts = reduce_blocks(np.asarray(inside), shape, np.add)
+    means = reduce_blocks(image.values, shape, np.add) / np.maximum(counts, 1)[..., None]
+    return replace(
+        image,
+        data=means * np.float64(image.white),
+        channel_axis=-1,
+        spacing=tuple(np.multiply(image.steps, image.shape) / shape),
+        mask=None if image.mask is None else counts > 0,
+        full_scale=image.white,
+        whole=image.typical_values,
+    )
+
+
+def repeat_blocks(values: NDArray[Any], shape: Sequence[int]) -> NDArray[Any]:
+    """Enlarge the first axes to ``shape``, so that each pixel fills its block."""
+    for axis, size in reversed(list(enumerate(shape))):
+        if size != values.shape[axis]:
+            values = values.take(np.arange(size) // _parts(size, values.shape[axis]), axis)
+    return values
+
+
+def _parts(size: int, part: int) -> int:
+    return -(-size // part)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from ..core.errors import NotFittedError
 from ..core.image import Image, ImageLike, as_image
 from ..core.limits import check_memory
-from ..imaging.blocks import average_blocks
+from ..imaging.resample import average_blocks
 from ..objects.labelling import Labelling
 from ..potentials.base import Hints
 from ..potentials.scribbles import Scribbles

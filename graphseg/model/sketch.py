@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.image import Image
-from ..imaging.blocks import coarse_shape, reduce_blocks, repeat_blocks
+from ..imaging.resample import coarse_shape, reduce_blocks, repeat_blocks
 from ..network.grid import Grid
 from ..network.terms import Constraint
 from ..potentials.scribbles import Scribbles

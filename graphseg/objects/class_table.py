@@ -10,7 +10,7 @@ from ..core.checks import as_integer_array
 from ..core.image import Image, ImageLike, as_image
 from ..core.overlap import overlaps, ranks
 from ..core.parallel import each
-from ..imaging.robust_statistics import MAD_TO_DEVIATION
+from ..imaging.statistics import MAD_TO_DEVIATION
 from .measuring import measure
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from ..core.checks import as_integer_array, check_shape
 from ..core.image import Image, ImageLike, as_image
 from ..core.jit import lean_inline, lean_kernel
 from ..core.overlap import overlaps, ranks
-from ..imaging.watershed import neighbours_in
+from ..imaging.watershed import neighbour_offsets
 from .fragments import ball_volume
 
 if TYPE_CHECKING:
@@ -97,7 +97,7 @@ def _geometry(
     ndim = rows.ndim
     lengths = np.array(spacing or (1.0,) * ndim)
     padded = np.pad(rows, 1, constant_values=_OUTSIDE)
-    jumps = neighbours_in(padded)[1]
+    jumps = neighbour_offsets(padded)[1]
     strides = np.array(padded.strides) // padded.itemsize
     sums, touches = np.zeros((n_objects, 2 + ndim)), np.zeros(n_objects, bool)
     areas = _crossing_areas(tuple(lengths)) * lengths.prod()
@@ -125,7 +125,7 @@ def _crossing_areas(spacing: tuple[float, ...]) -> NDArray[np.float64]:
     instead would make a ball's surface half as large again as it is.
     """
     ndim = len(spacing)
-    vectors = neighbours_in(np.empty((3,) * ndim))[0] * spacing
+    vectors = neighbour_offsets(np.empty((3,) * ndim))[0] * spacing
     lengths = np.linalg.norm(vectors, axis=1)
     lattice = np.indices((24,) * ndim).reshape(ndim, -1).T - 11.5
     nearness = lattice[np.linalg.norm(lattice, axis=1) <= 12] @ (vectors.T / lengths)

@@ -17,7 +17,7 @@ from ..core.errors import InputError
 from ..core.image import Image, ImageLike
 from ..features.bank import FeatureChoice, as_features, stack_features
 from ..imaging.color import color_planes
-from ..imaging.normalisation import Exposure
+from ..imaging.normalisation import IntensityScale
 from ..network.feature_terms import EdgeFeatureTerm, NodeFeatureTerm
 from ..network.topology import Topology
 from .base import needs_image, training_pairs
@@ -40,7 +40,7 @@ class AMN:
     features: FeatureChoice | None = "intensity"
     mean_: NDArray[np.float32] | None = learned()
     deviation_: NDArray[np.float32] = learned()
-    exposure_: Exposure | None = learned()
+    exposure_: IntensityScale | None = learned()
     ndim_: int = learned()
 
     # It learns nothing from the labels, and its weights mean the same only under one fit.
@@ -54,7 +54,7 @@ class AMN:
         """Learn the features' means and deviations, and nothing of the labels."""
         checked, _, _ = training_pairs(images, labels)
         if self.features is not None:
-            self.exposure_, self.ndim_ = Exposure.of(checked), checked[0].ndim
+            self.exposure_, self.ndim_ = IntensityScale.of(checked), checked[0].ndim
             rng, samples = np.random.default_rng(0), []
             for image in checked:
                 rows = image.inside(self._stack(self.features, image, keep=True))

@@ -15,8 +15,8 @@ from ..core.counts import count_labels
 from ..core.errors import InputError
 from ..core.image import Image, ImageLike, as_image
 from ..features.bank import FeatureChoice, as_features, feature_blocks
-from ..imaging.normalisation import Exposure
-from ..imaging.sampling import pick_by_class
+from ..imaging.normalisation import IntensityScale
+from ..imaging.statistics import stratified_sample
 from ..network.terms import NodeTerm
 from ..network.topology import Topology
 from .base import needs_image, training_pairs
@@ -54,7 +54,7 @@ class Classifier:
     seed: int = 0
     classifier_: Any = learned()
     priors_: NDArray[np.float32] | None = learned()
-    exposure_: Exposure | None = learned()
+    exposure_: IntensityScale | None = learned()
     ndim_: int = learned()
 
     def __post_init__(self) -> None:
@@ -73,9 +73,9 @@ class Classifier:
         """Train a copy of the classifier on labels ``0..K−1``; −1 is unknown."""
         checked, known, n_labels = training_pairs(images, labels)
         classifier = new_classifier(self.classifier, self.seed)
-        self.exposure_, self.ndim_ = Exposure.of(checked), checked[0].ndim
+        self.exposure_, self.ndim_ = IntensityScale.of(checked), checked[0].ndim
         most = self.max_samples or getattr(classifier, "enough_samples", 10_000)
-        picked = pick_by_class(known, most, np.random.default_rng(self.seed))
+        picked = stratified_sample(known, most, np.random.default_rng(self.seed))
         samples, classes = [], []
         for image, array, places in zip(checked, known, picked, strict=True):
             chosen = np.zeros(array.shape, bool)
@@ -126,7 +126,7 @@ class Classifier:
         return like_training(image, self.exposure_, self.ndim_)
 
 
-def like_training(image: Image, exposure: Exposure | None, ndim: int) -> Image:
+def like_training(image: Image, exposure: IntensityScale | None, ndim: int) -> Image:
     """Put an image on the training images' scale, if its features can be compared with theirs."""
     if exposure is None:
         return image

@@ -14,7 +14,7 @@ from ..core.errors import InputError
 from ..core.image import Image, ImageLike
 from ..imaging.color import brightness, color_planes
 from ..imaging.mixture import Mixture, fit_mixture, improve_mixture, mixture_costs
-from ..imaging.normalisation import Exposure
+from ..imaging.normalisation import IntensityScale
 from ..network.terms import NodeTerm
 from ..network.topology import Topology
 from .base import Hints, needs_image, training_pairs
@@ -58,7 +58,7 @@ class ColorGMM:
     mixtures_: list[Mixture | None] = field(default_factory=list, repr=False)
     centre_: NDArray[np.float32] | None = field(default=None, repr=False)
     spread_: float = field(default=1.0, repr=False)
-    exposure_: Exposure | None = field(default=None, repr=False)
+    exposure_: IntensityScale | None = field(default=None, repr=False)
     clustered_: bool = field(default=False, repr=False)
     seed_: int = field(default=0, repr=False)
 
@@ -76,7 +76,7 @@ class ColorGMM:
     def fit(self, images: Sequence[ImageLike], labels: Sequence[ArrayLike]) -> Self:
         """Learn each class's colours from labels ``0..K−1``; −1 is unknown."""
         checked, known, n_labels = training_pairs(images, labels)
-        self.exposure_ = Exposure.of(checked)
+        self.exposure_ = IntensityScale.of(checked)
         planes = [color_planes(self.exposure_.match(image)) for image in checked]
         by_class = [
             np.hstack([self._sample(p, a == label) for p, a in zip(planes, known, strict=True)])

@@ -10,9 +10,9 @@ from ..core.checks import check_number
 from ..core.errors import InputError
 from ..core.image import Image
 from ..core.parallel import each
-from ..imaging.blocks import repeat_blocks
 from ..imaging.color import color_planes
-from ..imaging.geodesic import geodesic_distance
+from ..imaging.distance import geodesic_distance
+from ..imaging.resample import repeat_blocks
 from ..network.grid import Grid
 from ..network.terms import NodeTerm
 from ..network.topology import Topology

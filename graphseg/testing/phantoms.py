@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.image import Image
-from ..imaging.gaussian import gaussian
+from ..imaging.filters import gaussian
 
 
 def synthetic_nuclei(

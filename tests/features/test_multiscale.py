@@ -6,7 +6,7 @@ import graphseg as gs
 from graphseg.core.parallel import limit_threads
 from graphseg.features import bank
 from graphseg.features.multiscale import Multiscale
-from graphseg.imaging.gaussian import gaussian
+from graphseg.imaging.filters import gaussian
 from graphseg.imaging.hessian import gradient_and_hessian
 
 

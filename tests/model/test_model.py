@@ -6,7 +6,7 @@ import pytest
 import graphseg as gs
 from benchmarks import scribbles as grabcut
 from graphseg import potentials as P
-from graphseg.imaging.blocks import average_blocks
+from graphseg.imaging.resample import average_blocks
 
 
 def balls(shape, centres, radius):

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy.ndimage import distance_transform_edt
 
-from graphseg.imaging.watershed import depth_inside, hills
+from graphseg.imaging.distance import distance_transform
+from graphseg.imaging.watershed import watershed
 from graphseg.methods.nuclei import merging as joining
 from graphseg.methods.nuclei.splitting import split_touching
 from graphseg.metrics import instance_scores
@@ -19,13 +20,13 @@ from graphseg.testing.phantoms import synthetic_nuclei
 def test_depth_is_each_objects_own_distance_transform(objects):
     objects[0, 0, 0] = 0
     expected = sum(distance_transform_edt(objects == k, (2.5, 1, 1.5)) for k in (1, 2))
-    found = depth_inside(objects, (2.5, 1, 1.5), most=3.0)
+    found = distance_transform(objects, (2.5, 1, 1.5), most=3.0)
     assert found == pytest.approx(np.minimum(expected, 3), rel=1e-5)
 
 
 @given(arrays(np.float32, (5, 6), elements=st.integers(0, 4)))
 def test_every_pixel_lies_on_a_hill_whose_peak_is_its_highest(heights):
-    numbers, peaks = hills(heights, heights > 0, (1, 1))
+    numbers, peaks = watershed(heights, heights > 0, (1, 1))
     assert ((numbers > 0) == (heights > 0)).all()
     assert [heights[numbers == k].max() for k in range(1, len(peaks))] == peaks[1:].tolist()
 

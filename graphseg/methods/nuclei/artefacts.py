@@ -10,9 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...core.image import Image
-from ...imaging.filling import filled_values
-from ...imaging.noise import thinned
-from ...imaging.separable import filtered
+from ...imaging.filters import filled_values, separable_filter
+from ...imaging.statistics import subsample
 
 # A margin's value is rare inside it. A common one is a background that was clipped.
 _RARE = 0.02
@@ -74,7 +73,7 @@ def _is_a_field(image: Image, field: NDArray[np.bool_], margin: float) -> bool:
     """Tell a field of view from nuclei whose background was clipped or cleared."""
     from scipy.ndimage import find_objects, label
 
-    sample = thinned(image.values[field])
+    sample = subsample(image.values[field])
     if np.mean(sample == margin) >= _RARE or not np.ptp(sample):
         return False
     if field[find_objects(field.view(np.uint8))[0]].mean() > 1 - _RARE:
@@ -96,7 +95,7 @@ def _without_margin(image: Image, value: float | None) -> Image:
 
 def _hot_level(values: NDArray[np.float32]) -> float:
     """Give a value well above nearly all others."""
-    middle, high = np.percentile(thinned(values), [50, 99.8])
+    middle, high = np.percentile(subsample(values), [50, 99.8])
     return float(high + 2 * (high - middle)) if high > middle else np.inf
 
 
@@ -156,7 +155,7 @@ def _without_bars(values: NDArray[np.float32], ink: float | None) -> NDArray[np.
     drawn = inked & on_bars if (inked & ~near).any() else inked
     # Two more pixels take in soft edges.
     rims = [np.ones(size, np.float32) for size in (1, 3, 3)[-inked.ndim :]]
-    drawn = filtered(drawn, rims, maximum=True) > 0
+    drawn = separable_filter(drawn, rims, maximum=True) > 0
     clean = values.copy()
     if (around := values[near & ~drawn]).size:
         clean[drawn] = np.median(around, axis=0)

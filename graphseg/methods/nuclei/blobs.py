@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ...imaging.gaussian import gaussian
+from ...imaging.filters import gaussian
 from ...imaging.hessian import sampled_hessian
-from ...imaging.noise import mean_square, noise_level, smoothed_noise, without_outliers
+from ...imaging.statistics import mean_square, noise_level, smoothed_noise, without_outliers
 
 # The sigma at which the score of a disc peaks, as a share of its radius.
 _SIGMA_PER_RADIUS = 0.65

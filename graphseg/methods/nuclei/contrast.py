@@ -5,8 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from ...imaging.gaussian import gaussian
-from ...imaging.separable import filtered
+from ...imaging.filters import gaussian, separable_filter
 from .blobs import every, is_stack
 
 # All lengths are in radii of the objects.
@@ -76,11 +75,13 @@ def _floor(
 ) -> NDArray[np.float32]:
     """Remove all that is bright and narrower than twice ``window``."""
     box = [np.ones(round(window / cell) + 1, np.float32) for cell in cells]
-    lowest = -filtered(-smooth, box, maximum=True)
-    return gaussian(filtered(lowest, box, maximum=True), window / 2, cells)
+    lowest = -separable_filter(-smooth, box, maximum=True)
+    return gaussian(separable_filter(lowest, box, maximum=True), window / 2, cells)
 
 
 def _fading_maximum(height: NDArray[np.float32], cells: Sequence[float]) -> NDArray[np.float32]:
     """Give the greatest of the heights around each pixel, each times a Gaussian of its distance."""
     reaches = [np.arange(0, 2.5, cell / _PEAK_REACH, dtype=np.float32) for cell in cells]
-    return filtered(np.maximum(height, 0), [np.exp(-0.5 * r**2) for r in reaches], maximum=True)
+    return separable_filter(
+        np.maximum(height, 0), [np.exp(-0.5 * r**2) for r in reaches], maximum=True
+    )

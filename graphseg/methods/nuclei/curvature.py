@@ -18,7 +18,7 @@ from ...core.image import Image, ImageLike
 from ...core.progress import track
 from ...imaging.binary import as_foreground, denoised, outline_faces
 from ...imaging.convolution import Spectrum, as_radii, offsets_within, shell
-from ...imaging.filling import filled_values
+from ...imaging.filters import filled_values
 
 _CIRCLE_RADII = tuple(np.geomspace(3, 48, 41).tolist())
 

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from ...core.checks import as_mask, check_number
 from ...core.image import Image
 from ...imaging.binary import otsu_foreground
-from ...imaging.gaussian import gaussian
+from ...imaging.filters import gaussian
 from ...network.terms import EdgeTerm
 from ...network.topology import Topology
 from ...potentials.base import needs_grid, needs_image

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...core.image import Image
-from ...imaging.gaussian import gaussian
-from ...imaging.noise import mean_square, noise_level, thinned, without_outliers
-from ...imaging.watershed import typical_depth
+from ...imaging.filters import gaussian
+from ...imaging.statistics import mean_square, noise_level, subsample, without_outliers
+from ...imaging.watershed import typical_radius
 from .artefacts import find_artefacts
 from .blobs import find_blobs, is_stack
 from .levels import steepness, with_levels
@@ -41,7 +41,7 @@ def survey_nuclei(
     signal = stained(values, stain)
     plain = without_outliers(signal)
     radii = _radii(plain, radius or blobs.radius, image.steps)
-    medians = [float(np.median(thinned(values[..., c]))) for c in range(image.n_channels)]
+    medians = [float(np.median(subsample(values[..., c]))) for c in range(image.n_channels)]
     survey = Survey(stain, tuple(medians), radii, margin=margin, hot=hot, bar=bar)
     if not blobs.clarity and radius is None:
         return survey
@@ -86,4 +86,4 @@ def _outlined_radius(contrast: Contrast, survey: Survey, mask: NDArray[np.bool_]
     inside = contrast.height > np.maximum(survey.threshold(contrast.peak), 0.6 * survey.outline)
     if mask is not None:
         inside &= mask
-    return float(np.clip(typical_depth(inside, survey.steps, most=3.0) or 1.0, 0.4, 2.5))
+    return float(np.clip(typical_radius(inside, survey.steps, most=3.0) or 1.0, 0.4, 2.5))

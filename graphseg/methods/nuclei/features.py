@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...core.image import Image
-from ...imaging.gaussian import TRUNCATE, gaussian
+from ...imaging.distance import distance_transform
+from ...imaging.filters import TRUNCATE, gaussian
 from ...imaging.hessian import gradient_and_hessian
-from ...imaging.watershed import depth_inside
 from .parameters import Survey
 
 # In radii of a typical nucleus.
@@ -62,7 +62,7 @@ class NucleusFeatures:
             np.multiply(plane, per_peak, out=out)
         shares = scales[1] * per_peak
         rest = [np.log(peak), np.arcsinh(4 * scales[1])]
-        rest += [depth_inside(shares > share, steps, 1.5) for share in (0.3, 0.6)]
+        rest += [distance_transform(shares > share, steps, 1.5) for share in (0.3, 0.6)]
         rest += [gaussian(color, sigma, steps) for color in colors for sigma in _COLOR_SIGMAS]
         np.stack(rest, out=planes[n_shares:])
         return np.moveaxis(planes, 0, -1)

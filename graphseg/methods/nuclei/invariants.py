@@ -14,7 +14,7 @@ from ...core.errors import InputError
 from ...core.image import Image, ImageLike, as_image
 from ...core.progress import track
 from ...imaging.convolution import Spectrum, as_radii, directions, shell
-from ...imaging.filling import filled_values
+from ...imaging.filters import filled_values
 
 GrayFunction: TypeAlias = Callable[[NDArray[np.float32]], ArrayLike] | None
 

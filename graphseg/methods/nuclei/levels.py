@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from ...imaging.noise import smoothed_noise, thinned
+from ...imaging.statistics import smoothed_noise, subsample
 from .blobs import every, is_stack
 from .contrast import PEAK_SIGMA, Surroundings
 from .parameters import Contrast, Survey
@@ -56,7 +56,7 @@ def _with_background(survey: Survey, heights: NDArray[np.float32]) -> Survey:
 
 
 def _sample(plane: NDArray[np.float32], mask: NDArray[np.bool_] | None) -> NDArray[np.float32]:
-    return thinned(plane if mask is None else plane[mask])
+    return subsample(plane if mask is None else plane[mask])
 
 
 def steepness(contrast: Contrast, steps: Sequence[float]) -> float:
@@ -65,7 +65,7 @@ def steepness(contrast: Contrast, steps: Sequence[float]) -> float:
     flank = np.flatnonzero((peak > 0.5) & (height > 0.2 * peak) & (height < 0.4 * peak))
     if not flank.size:
         return np.inf
-    at = np.array(np.unravel_index(thinned(flank, 10_000), height.shape))
+    at = np.array(np.unravel_index(subsample(flank, 10_000), height.shape))
     last = np.subtract(height.shape, 1)[:, None]
     slopes = [
         (height[*np.minimum(at + shift, last)] - height[*np.maximum(at - shift, 0)]) / (2 * step)

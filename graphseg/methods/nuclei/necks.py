@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from ...core.checks import check_number
 from ...core.image import ImageLike
 from ...imaging.binary import as_foreground, denoised
-from ...imaging.gaussian import gaussian
-from ...imaging.watershed import depth_inside, typical_depth
+from ...imaging.distance import distance_transform
+from ...imaging.filters import gaussian
+from ...imaging.watershed import typical_radius
 from .curvature import integral_curvature
 
 # The least bend of a neck, in its ball's radii; and the sine of the least turn of its contour.
@@ -103,7 +104,7 @@ def neck_cuts(
     """
     inside, steps, radius = _shape_and_scale(binary, radius, spacing)
     starts = _necks(inside, steps, radius)
-    depth = gaussian(depth_inside(inside, steps, _DEEPEST), 1.5, steps)
+    depth = gaussian(distance_transform(inside, steps, _DEEPEST), 1.5, steps)
     marks = np.array(np.nonzero(starts), float)
     # At a corner the gradient is unsteady, so each point sets out along a fine and a coarse one.
     slopes = depth, gaussian(inside, radius / 2, steps)
@@ -130,7 +131,7 @@ def _shape_and_scale(
     noisy, steps = as_foreground(binary, spacing)
     inside = denoised(noisy, steps)
     if radius is None:
-        radius = max(0.6 * typical_depth(inside, steps, _DEEPEST), 5.0, 2 * max(steps))
+        radius = max(0.6 * typical_radius(inside, steps, _DEEPEST), 5.0, 2 * max(steps))
     return inside, steps, radius
 
 

@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ...imaging.gaussian import gaussian
-from ...imaging.watershed import depth_inside, hills, typical_depth
+from ...imaging.distance import distance_transform
+from ...imaging.filters import gaussian
+from ...imaging.watershed import typical_radius, watershed
 from ...objects.fragments import Fragments, ball_volume
 from .blobs import is_stack
 
@@ -27,7 +28,7 @@ def shape_cues(
     inside: NDArray[np.bool_], steps: Sequence[float], radius: float | None
 ) -> tuple[Sequence[float], NDArray[np.float32], NDArray[np.float32]]:
     """Give the cues of objects that are evenly bright."""
-    radius = radius or max(typical_depth(inside, steps, most=200.0), 1.0)
+    radius = radius or max(typical_radius(inside, steps, most=200.0), 1.0)
     in_radii = tuple(step / radius for step in steps)
     return in_radii, gaussian(inside, 0.25, in_radii), inside.astype(np.float32)
 
@@ -47,10 +48,10 @@ def cut_into_pieces(
     inside = _without_holes(inside, mask, steps)
     cores = _without_holes(inside & (body > 0.5), mask, steps)
     # Necks show best between the cores, and the rest needs some depth to be led to one of them.
-    depth = 0.3 * depth_inside(inside, steps, _DEEPEST)
-    depth += 0.7 * depth_inside(cores, steps, _DEEPEST)
+    depth = 0.3 * distance_transform(inside, steps, _DEEPEST)
+    depth += 0.7 * distance_transform(cores, steps, _DEEPEST)
     depth = gaussian(depth, 0.1, steps)
-    numbers, _ = hills(depth + body, inside, steps)
+    numbers, _ = watershed(depth + body, inside, steps)
     if mask is not None:
         numbers[~mask] = -1
     return Pieces(numbers, Fragments.of(numbers, depth, {"body": body, "height": height}, steps))

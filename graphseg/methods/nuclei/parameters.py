@@ -8,8 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...core.image import Image
-from ...imaging.filling import filled_values
-from ...imaging.gaussian import gaussian
+from ...imaging.filters import filled_values, gaussian
 from .artefacts import without_artefacts
 from .contrast import Surroundings
 from .stain import stained

@@ -15,7 +15,7 @@ from ...core.checks import check_choice, check_count, check_number
 from ...core.errors import InputError
 from ...core.image import Image, ImageLike, as_image
 from ...features.bank import FeatureChoice
-from ...imaging.gaussian import gaussian
+from ...imaging.filters import gaussian
 from ...imaging.hessian import gradient_and_hessian
 from ...network.terms import NodeTerm
 from ...network.topology import Topology

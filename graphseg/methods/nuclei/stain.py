@@ -7,9 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...core.image import Image
-from ...imaging.filling import filled_values
-from ...imaging.noise import thinned
-from ...imaging.sampling import pick_by_class
+from ...imaging.filters import filled_values
+from ...imaging.statistics import stratified_sample, subsample
 from .blobs import Blobs, find_blobs
 
 
@@ -38,14 +37,14 @@ def choose_stain(
     for c, blobs in found.items():
         clear = blobs.sign == found[best].sign and blobs.clarity >= 0.4 * found[best].clarity
         if clear and 1 / 1.5 < blobs.radius / found[best].radius < 1.5:
-            low, high = np.percentile(thinned(planes[c]), [0.1, 99.9])
+            low, high = np.percentile(subsample(planes[c]), [0.1, 99.9])
             stain[c] = found[c].sign / (high - low or 1.0)
     return tuple((stain / np.abs(stain).sum()).tolist()), found[best]
 
 
 def _haematoxylin(red: NDArray[np.float32], green: NDArray[np.float32]) -> tuple[float, ...]:
     """It absorbs red and green light. Green helps only where no eosin, which absorbs it, shows."""
-    covariance = np.cov(thinned(red), thinned(green))
+    covariance = np.cov(subsample(red), subsample(green))
     one_stain = covariance[0, 1] > 0.9 * math.sqrt(covariance[0, 0] * covariance[1, 1])
     return (-2 / 3, -1 / 3, 0.0) if one_stain else (-1.0, 0.0, 0.0)
 
@@ -58,7 +57,7 @@ def stain_of_labels(
     rows, classes, spreads = [], [], []
     for image, found, array in zip(images, stains, labels, strict=True):
         values = filled_values(image).reshape(-1, image.n_channels)
-        places = pick_by_class([array], 2000, np.random.default_rng(0))[0]
+        places = stratified_sample([array], 2000, np.random.default_rng(0))[0]
         sample = values[:: 1 + len(values) // 50_000]
         signals = np.column_stack([np.eye(image.n_channels), found])
         spread = (sample @ signals).std(axis=0) + 1e-9

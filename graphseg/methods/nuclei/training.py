@@ -16,9 +16,9 @@ from ...core.errors import InputError
 from ...core.image import Image
 from ...core.progress import track
 from ...features.bank import Feature, FeatureChoice, as_features, feature_blocks
-from ...imaging.gaussian import gaussian
-from ...imaging.sampling import pick_by_class
-from ...imaging.watershed import depth_inside
+from ...imaging.distance import distance_transform
+from ...imaging.filters import gaussian
+from ...imaging.statistics import stratified_sample
 from .features import NucleusFeatures, standardized
 from .parameters import Survey
 
@@ -85,7 +85,7 @@ class NucleusClassifier:
         n_labels: int,
     ) -> Self:
         """Learn the classes of marked pixels."""
-        picked = pick_by_class(labels, self._enough_samples(), np.random.default_rng(self.seed))
+        picked = stratified_sample(labels, self._enough_samples(), np.random.default_rng(self.seed))
         marks = [np.full(array.shape, -1, np.int32) for array in labels]
         for mark, array, places in zip(marks, labels, picked, strict=True):
             mark.flat[places] = array.flat[places]
@@ -180,7 +180,7 @@ def _depths(
 ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
     """Give the depth of each pixel that is in an object, and the greatest in each object."""
     inside = numbers > 0
-    depth = depth_inside(numbers * inside, steps, most=5.0)[inside] - min(steps) / 2
+    depth = distance_transform(numbers * inside, steps, most=5.0)[inside] - min(steps) / 2
     deepest = np.zeros(max(numbers.max(), 0) + 1, np.float32)
     np.maximum.at(deepest, numbers[inside], depth)
     return depth, deepest

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...imaging.mixture import fit_mixture
-from ...imaging.robust_statistics import MAD_TO_DEVIATION, weighted_median
+from ...imaging.statistics import MAD_TO_DEVIATION, weighted_median
 from .patches import CRISP, Patches
 from .valleys import part_at_valleys
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...core.errors import InputError
 from ...core.image import Image
-from ...imaging.robust_statistics import Estimate
+from ...imaging.statistics import Estimate
 from ...network.terms import NodeTerm
 from ...network.topology import Topology
 from ...potentials.base import Hints, Report, needs_image

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...imaging.robust_statistics import weighted_median
+from ...imaging.statistics import weighted_median
 from .bias_field import BiasField, as_factors
 from .patches import CRISP, Floats, Patches
 

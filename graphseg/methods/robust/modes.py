@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from ...core.checks import as_integer_array, as_mask, check_count
 from ...core.errors import InputError
 from ...core.image import Image, ImageLike, as_image
-from ...imaging.robust_statistics import (
+from ...imaging.statistics import (
     Estimate,
     kolmogorov_smirnov,
     least_median_of_squares,

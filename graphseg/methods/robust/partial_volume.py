@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...imaging.robust_statistics import extremes
+from ...imaging.statistics import extremes
 from .class_search import has_background_class, nearest
 from .patches import Floats, Patches
 from .student_mixture import TClasses, relative_density, squared_distances, whitening

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...core.image import Image
-from ...imaging.robust_statistics import MAD_TO_DEVIATION, extremes, weighted_median
+from ...imaging.statistics import MAD_TO_DEVIATION, extremes, weighted_median
 from .patch_sites import PatchSites
 
 Floats: TypeAlias = NDArray[np.float32]

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...imaging.robust_statistics import MAD_TO_DEVIATION, extremes
+from ...imaging.statistics import MAD_TO_DEVIATION, extremes
 from .patches import Floats, Patches
 from .student_mixture import TClasses, shade, squared_distances
 

@@ -9,7 +9,7 @@ from ...core.checks import as_integer_array, as_real_array
 from ...core.errors import InputError
 from ...core.image import ImageLike, as_image
 from ...core.jit import inline, kernel
-from ...imaging.watershed import neighbours_in
+from ...imaging.watershed import neighbour_offsets
 from .modes import estimate_classes, neighbours
 
 _OUTSIDE, _OPEN, _QUEUED = -1, -2, -3
@@ -77,7 +77,7 @@ def grow(distances: NDArray[np.float32], mask: NDArray[np.bool_] | None) -> NDAr
     distances = distances - np.float32(1e-4)
     labels = np.pad(_seeds(distances, inside), 1, constant_values=_OUTSIDE)
     rows = np.pad(distances, [(1, 1)] * inside.ndim + [(0, 0)]).reshape(labels.size, -1)
-    flat, jumps = labels.reshape(-1), neighbours_in(labels)[1]
+    flat, jumps = labels.reshape(-1), neighbour_offsets(labels)[1]
     left = np.flatnonzero(flat == _OPEN)
     for limit in np.arange(1, _WIDEST, 0.5):
         _spread(flat, rows, jumps, limit, left.copy())

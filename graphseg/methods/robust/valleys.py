@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ...imaging.robust_statistics import weighted_median
+from ...imaging.statistics import weighted_median
 from .patches import Patches
 
 MOST_CLASSES = 12

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ...imaging.robust_statistics import extremes
+from ...imaging.statistics import extremes
 from .patches import Floats, Patches
 
 # Optical density is ill-conditioned near black. It is used where most pixels are brighter than

@@ -13,7 +13,7 @@ from ...core.errors import InputError
 from ...core.image import Image, ImageLike
 from ...core.parallel import each
 from ...imaging.mixture import Mixture, fit_mixture, mixture_costs
-from ...imaging.normalisation import Exposure
+from ...imaging.normalisation import IntensityScale
 from ...network.terms import NodeTerm
 from ...network.topology import Topology
 from ...potentials.base import needs_image, training_pairs
@@ -60,7 +60,7 @@ class PatchGMM:
     window_: tuple[int, ...] = field(default=(), repr=False)
     centre_: NDArray[np.float32] | None = field(default=None, repr=False)
     axes_: NDArray[np.float32] | None = field(default=None, repr=False)
-    exposure_: Exposure | None = field(default=None, repr=False)
+    exposure_: IntensityScale | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         check_count(self.patch, "patch", most=9)
@@ -76,7 +76,10 @@ class PatchGMM:
     def fit(self, images: Sequence[ImageLike], labels: Sequence[ArrayLike]) -> Self:
         """Learn each class's patches from labels ``0..K−1``; −1 is unknown."""
         checked, known, n_labels = training_pairs(images, labels)
-        self.exposure_, self.window_ = Exposure.of(checked), patch_shape(checked[0], self.patch)
+        self.exposure_, self.window_ = (
+            IntensityScale.of(checked),
+            patch_shape(checked[0], self.patch),
+        )
         matched = [like_training(image, self.exposure_, len(self.window_)) for image in checked]
         rng = np.random.default_rng(self.seed)
         patches = draw_patches(matched, known, self.window_, n_labels * _PATCHES_A_CLASS, rng)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...core.image import Image
-from ...imaging.sampling import pick_by_class
+from ...imaging.statistics import stratified_sample
 
 # Each pixel of a patch has a symbol: outside the mask, without a label, or its label plus 2.
 MISSING, UNLABELLED, FIRST_LABEL = 0, 1, 2
@@ -96,7 +96,7 @@ def draw_patches(
         for image in images
     ]
     drawn = []
-    for index, pixels in enumerate(pick_by_class(centres, most, rng)):
+    for index, pixels in enumerate(stratified_sample(centres, most, rng)):
         cutter = PatchCutter(images[index], labels[index] if labels else None, patch)
         drawn.append(cutter.cut(cutter.around(pixels)))
     return Patches(

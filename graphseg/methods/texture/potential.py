@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ...core.checks import check_count, check_number
 from ...core.image import Image, ImageLike
-from ...imaging.normalisation import Exposure
+from ...imaging.normalisation import IntensityScale
 from ...network.terms import NodeTerm
 from ...network.topology import Topology
 from ...potentials.base import needs_image, training_pairs
@@ -51,7 +51,7 @@ class Epitome:
     stride: int = 2
     seed: int = 0
     epitome_: ImageEpitome | None = field(default=None, repr=False)
-    exposure_: Exposure | None = field(default=None, repr=False)
+    exposure_: IntensityScale | None = field(default=None, repr=False)
     labels_: NDArray[np.int32] | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
@@ -71,7 +71,7 @@ class Epitome:
     def fit(self, images: Sequence[ImageLike], labels: Sequence[ArrayLike]) -> Self:
         """Learn the epitome from labels ``0..K−1``; −1 is unknown."""
         checked, known, _ = training_pairs(images, labels)
-        exposure = Exposure.of(checked)
+        exposure = IntensityScale.of(checked)
         matched = [exposure.match(image) for image in checked]
         self.epitome_ = learn_epitome(matched, known, **self._options())
         self.exposure_, self.labels_ = exposure, None

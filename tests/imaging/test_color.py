@@ -7,10 +7,10 @@ from scipy.stats import multivariate_normal
 from skimage.color import rgb2lab
 
 import graphseg as gs
-from graphseg.imaging.blocks import coarse_shape, reduce_blocks, repeat_blocks
 from graphseg.imaging.color import color_planes
-from graphseg.imaging.geodesic import geodesic_distance
+from graphseg.imaging.distance import geodesic_distance
 from graphseg.imaging.mixture import fit_mixture, mixture_costs
+from graphseg.imaging.resample import coarse_shape, reduce_blocks, repeat_blocks
 
 
 def test_lab_agrees_with_scikit_image(rng):

@@ -1,11 +1,15 @@
-"""Estimates of location and scale that outliers do not move."""
+"""Robust statistics of an image: location, scale, noise level, and samples of its pixels."""
 
+import math
+from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..core.checks import as_real_array, check_shape
+from ..core.counts import count_labels
 from ..core.errors import InputError
 
 MAD_TO_DEVIATION = 1.4826
@@ -97,3 +101,76 @@ def kolmogorov_smirnov(first: ArrayLike, second: ArrayLike) -> float:
     one, other = np.cumsum(first), np.cumsum(second)
     check_shape(one, other.shape, "The first histogram", "the second")
     return float(np.abs(one / one[-1] - other / other[-1]).max())
+
+
+def subsample(array: NDArray[Any], most: int = 100_000) -> NDArray[Any]:
+    """Give a flat sample that is enough for a statistic, the same for all arrays of a size."""
+    if array.size <= most:
+        return array.ravel()
+    return array.reshape(-1)[_random_places(array.size, most)]
+
+
+@lru_cache(4)
+def _random_places(size: int, count: int) -> NDArray[np.int64]:
+    return np.sort(np.random.default_rng(0).integers(size, size=count))
+
+
+def mean_square(array: NDArray[np.float32]) -> float:
+    """Give the mean of the squares, without making an array of them."""
+    return float(np.einsum("...i,...i->...", array, array).sum(dtype=float) / max(array.size, 1))
+
+
+def without_outliers(plane: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Clip the extremes, so that a hot pixel or one glaring object does not speak for the image."""
+    low, middle, high = np.percentile(subsample(plane), [0.5, 50, 99.5])
+    if low == high:
+        return plane
+    least = 10 * float(np.abs(np.diff(_some_rows(plane))).mean())
+    return plane.clip(float(min(low, middle - least)), float(max(high, middle + least)))
+
+
+def noise_level(plane: NDArray[np.float32]) -> float:
+    """Estimate the deviation of white noise, from second differences along the last axis."""
+    # Rounding to float32 is noise too, in an image that has no other.
+    return max(math.sqrt(mean_square(np.diff(_some_rows(plane), 2)) / 6), 1e-5)
+
+
+def smoothed_noise(noise: float, sigma: float, steps: Sequence[float]) -> float:
+    """Give what is left of white noise's deviation after Gaussian smoothing."""
+    return noise / math.sqrt(math.prod(max(1, 2 * math.sqrt(math.pi) * sigma / s) for s in steps))
+
+
+def _some_rows(plane: NDArray[np.float32]) -> NDArray[np.float32]:
+    return plane.reshape(-1, plane.shape[-1])[:: 1 + plane.size // 2**20]
+
+
+def stratified_sample(
+    labels: Sequence[NDArray[np.integer]], most: int, rng: np.random.Generator
+) -> list[NDArray[np.intp]]:
+    """Give flat indices into each array of labels, about ``most`` in all, and none of a −1.
+
+    Each class gets an equal share, and one with too few pixels leaves the rest to the others.
+
+    Examples
+    --------
+    >>> labels = np.array([0] * 50 + [1] * 2 + [-1] * 9)
+    >>> np.bincount(labels[stratified_sample([labels], 10, np.random.default_rng(0))[0]])
+    array([8, 2])
+    """
+    counts = count_labels(labels, 1 + max(int(array.max()) for array in labels))
+    totals = counts.sum(axis=0)
+    rising = np.sort(totals)
+    left_over = most - (np.cumsum(rising) - rising)
+    share = (left_over / np.arange(len(rising), 0, -1)).max(initial=1)
+    quotas = np.ceil(counts * np.minimum(share, totals) / np.maximum(totals, 1)).astype(np.intp)
+    return [_pick(array, quota, rng) for array, quota in zip(labels, quotas, strict=True)]
+
+
+def _pick(
+    labels: NDArray[np.integer], quotas: NDArray[np.intp], rng: np.random.Generator
+) -> NDArray[np.intp]:
+    picked = [
+        rng.choice(np.flatnonzero(labels == label), quotas[label], replace=False)
+        for label in np.flatnonzero(quotas)
+    ]
+    return np.concatenate([np.empty(0, np.intp), *picked])
