@@ -19,7 +19,7 @@ import zarr
 from skimage.measure import find_contours, label, marching_cubes
 
 import graphseg as gs
-from graphseg.io.tables import write_table
+from graphseg.io.writing import write_table
 
 from . import inputs
 from .memory import command

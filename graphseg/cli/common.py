@@ -1,13 +1,15 @@
-"""Options and printing that several commands share."""
+"""Options, inputs, figures and printing that several commands share."""
 
 import json
 import math
 import tomllib
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from ..core.atomic import atomic_path
 from ..core.errors import InputError
 
 if TYPE_CHECKING:
@@ -110,3 +112,28 @@ def _plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_plain(entry) for entry in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+PLOT_SUFFIXES = (".png", ".pdf", ".svg", ".jpg", ".jpeg")
+
+
+def check_plot_name(path: str | None) -> None:
+    """Refuse a name that says no format of picture."""
+    from ..io.writing import check_suffix
+
+    check_suffix(path, PLOT_SUFFIXES)
+
+
+def save_plot(draw: Callable[[Any], object], path: str) -> None:
+    """Write what ``draw(ax)`` draws, with no window and no change to pyplot's state."""
+    from matplotlib.figure import Figure
+
+    figure = Figure(layout="constrained")
+    draw(figure.subplots())
+    save_figure(figure, path)
+
+
+def save_figure(figure: Any, path: str) -> None:
+    """Write a matplotlib figure, whole or not at all, in the format of the path's suffix."""
+    with atomic_path(path) as scratch:
+        figure.savefig(scratch, format=Path(path).suffix[1:].lower(), dpi=120)

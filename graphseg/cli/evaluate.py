@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ..core.errors import InputError
-from .common import json_option, json_text, overwrite_option
-from .figures import check_plot_name, save_figure
+from .common import check_plot_name, json_option, json_text, overwrite_option, save_figure
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -42,8 +41,8 @@ def command(
     Classes get accuracy, IoU and Dice. With --instances, 0 is background and each other value one
     object; they get foreground IoU, F1 at IoU 0.5, SEG, and counts of each kind of error.
     """
-    from ..io.outputs import check_outputs
     from ..io.reading import read_image, read_labels
+    from ..io.writing import check_outputs
     from ..metrics import class_scores, instance_scores
 
     if instances and (match or ignore == 0):

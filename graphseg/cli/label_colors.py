@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from .. import potentials
 from ..core.errors import InputError
 from ..core.image import Image
-from ..io.painted import MAX_BRUSHES
 from ..io.reading import open_over, read_labels
+from ..io.scribbles import MAX_BRUSHES
 from ..model.model import Model
 
 _GRAY = np.int32(0x010101)

@@ -43,6 +43,6 @@ def command(**options: Any) -> None:
     once for all or once for each.
     """
     from .segmenting.batch import run
-    from .segmenting.request import Request
+    from .segmenting.plan import Request
 
     click.get_current_context().exit(run(Request(**options)))

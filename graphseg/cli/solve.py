@@ -4,8 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from .common import json_option, overwrite_option, print_json
-from .figures import check_plot_name, save_plot
+from .common import check_plot_name, json_option, overwrite_option, print_json, save_plot
 
 if TYPE_CHECKING:
     from ..inference.comparison import Comparison
@@ -45,7 +44,7 @@ def command(
     engines, the answer shown is that of least energy or, for mar and pr, the first exact one.
     """
     from ..inference.comparison import compare
-    from ..io.outputs import check_outputs
+    from ..io.writing import check_outputs
     from ..network.exchange.uai import read_uai
 
     check_plot_name(plot)

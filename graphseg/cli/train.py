@@ -9,15 +9,16 @@ import click
 
 from ..core.errors import InputError
 from .common import (
+    check_plot_name,
     json_option,
     overwrite_option,
     print_json,
     read_input,
+    save_plot,
     selection_options,
     set_option,
     spacing_option,
 )
-from .figures import check_plot_name, save_plot
 
 if TYPE_CHECKING:
     from ..model.model import Model
@@ -82,8 +83,8 @@ def command(
     \b
     graphseg train texture --images a.png b.png --labels a_gt.png b_gt.png -o mine.gseg
     """
-    from ..io.outputs import check_outputs
     from ..io.reading import read_labels, read_mask
+    from ..io.writing import check_outputs
     from ..model.loading import load_model
     from .label_colors import read_classes
 

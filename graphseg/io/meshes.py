@@ -11,8 +11,8 @@ from ..core.checks import as_integer_array, as_spacing
 from ..core.errors import InputError
 from ..core.overlap import ranks
 from ..core.progress import track
-from .outputs import check_outputs, check_suffix
 from .registry import PathLike
+from .writing import check_outputs, check_suffix
 
 
 def write_meshes(

@@ -12,9 +12,8 @@ from ..core.image import Image
 from .colors import encode, is_colored
 from .geometry import check_same_grid
 from .imagefile import ImageFile, Selection
-from .painted import brush_strokes, is_painted
-from .paper import unreadable
 from .registry import JPEG, PathLike
+from .scribbles import brush_strokes, is_painted, unreadable
 
 
 def read_image(

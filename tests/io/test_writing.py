@@ -12,8 +12,7 @@ from scipy.spatial.transform import Rotation
 
 from graphseg import Image, InputError
 from graphseg.io.reading import read_image, read_labels, read_mask
-from graphseg.io.tables import write_table
-from graphseg.io.writing import write_labels, write_map
+from graphseg.io.writing import write_labels, write_map, write_table
 
 SUFFIXES = [".tif", ".ome.tif", ".nii.gz", ".nrrd", ".mha", ".nc", ".ome.zarr"]
 MEDICAL = [".nii.gz", ".nrrd", ".mha"]

@@ -22,10 +22,9 @@ from ...io.writing import format_to_write, write_labels, write_map
 from ...model.model import Model
 from ...model.segmentation import Segmentation
 from ..app import failure_line
-from ..figures import save_figure
-from .origins import note_origin
-from .plan import Task
-from .request import Request
+from ..common import save_figure
+from .plan import Request, Task
+from .provenance import note_origin
 
 
 @dataclass

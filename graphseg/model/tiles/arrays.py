@@ -48,8 +48,8 @@ def predict_in_tiles(
     """
     dask_array = require("dask.array", "large", "Segmenting in tiles")
     from ...io.formats.omezarr import open_store
-    from ...io.outputs import check_outputs
     from ...io.registry import ZARR, named_format
+    from ...io.writing import check_outputs
     from .run import segment_in_tiles
     from .source import Source
 

@@ -16,9 +16,8 @@ from ...core.errors import InputError, TooLargeError
 from ...core.image import Image
 from ...core.limits import check_memory
 from ...io.formats import omezarr
-from ...io.outputs import set_aside
 from ...io.registry import ZARR, named_format
-from ...io.writing import label_dtype, write_labels
+from ...io.writing import label_dtype, set_aside, write_labels
 from ...objects.labelling import Labelling
 from ..model import Model
 from .fitting import FrozenModel, check_local

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from ...core.errors import InputError
 from ...core.image import Image, as_image
 from ...io.imagefile import ImageFile
-from ...io.painted import is_painted
 from ...io.reading import as_inside, as_labels, open_over, read_scribbles
 from ...io.registry import JPEG, PNG, PathLike
+from ...io.scribbles import is_painted
 from .layout import Box
 
 
