@@ -10,9 +10,9 @@ from typing import Any, TypeAlias, TypeVar, cast
 
 import numba
 from numba.core import event
-from numba.core.caching import FunctionCache
-from numba.core.runtime import rtsys
 from numpy.typing import NDArray
+
+from .kernel_cache import enable_caching
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -21,7 +21,7 @@ Int: TypeAlias = Any
 
 
 def kernel(function: Function) -> Function:
-    """Compile a function for calls from Python, to be spread over cores by `threads.each`."""
+    """Compile a function for calls from Python, to be spread over cores by `parallel.each`."""
     return _compile(function)
 
 
@@ -58,10 +58,7 @@ def _compile(function: Function, **options: Any) -> Function:
     # Numba notices edits only in a kernel's own file, but its cache files go by this name.
     function.__qualname__ += _imports_stamp(Path(function.__code__.co_filename))
     compiled = numba.njit(nogil=True, error_model="numpy", **options)(function)
-    try:
-        compiled._cache = _QuickCache(function)
-    except RuntimeError:
-        logging.getLogger("graphseg").debug("No writable cache for %s.", function.__name__)
+    enable_caching(compiled)
     return compiled
 
 
@@ -74,15 +71,6 @@ def _imports_stamp(path: Path) -> str:
         if other.is_file() and b".jit import" in (text := other.read_bytes()):
             digest = zlib.crc32(text + _imports_stamp(other).encode(), digest)
     return f"_{digest:08x}" if digest else ""
-
-
-class _QuickCache(FunctionCache):
-    """Load a kernel with Numba's runtime alone. Its compiler takes long to import."""
-
-    def load_overload(self, sig: Any, target_context: Any) -> Any:
-        rtsys.initialize(target_context)
-        with self._guard_against_spurious_io_errors():
-            return self._load_overload(sig, target_context)
 
 
 class _FirstCompilation(event.Listener):

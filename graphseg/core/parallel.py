@@ -11,9 +11,8 @@ from itertools import pairwise
 from threading import Lock
 from typing import Any, TypeVar
 
-import psutil
-
 from .checks import check_count
+from .limits import cores
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
@@ -21,11 +20,12 @@ Answer = TypeVar("Answer")
 _limit: ContextVar[int | None] = ContextVar("threads", default=None)
 _blas_limits: list[Any] = []
 _blas_lock = Lock()
+_pools: dict[int, tuple[int, ThreadPoolExecutor]] = {}
 
 
 def available() -> int:
     """Give the number of threads that the current job may use."""
-    return _limit.get() or _cores()
+    return _limit.get() or cores()
 
 
 @contextmanager
@@ -62,7 +62,7 @@ def each(
             raise
 
     # The caller works too: it has a core already, whereas threads woken together may share one.
-    pool, helpers = _pool(available() - 1, os.getpid()), min(available(), len(items)) - 1
+    pool, helpers = _pool(available() - 1), min(available(), len(items)) - 1
     with limit_threads(1):
         try:
             jobs = [pool.submit(copy_context().run, take_turns) for _ in range(helpers)]
@@ -91,6 +91,18 @@ def spans(length: int, least: int = 1) -> list[slice]:
     return [slice(a, b) for a, b in pairwise(length * i // parts for i in range(parts + 1))]
 
 
+def chunks(length: int, size: int) -> list[slice]:
+    """Part ``range(length)`` into slices of ``size``, whatever the number of threads.
+
+    Examples
+    --------
+    >>> chunks(5, 3)
+    [slice(0, 3, None), slice(3, 5, None)]
+    """
+    size = max(1, size)
+    return [slice(start, min(start + size, length)) for start in range(0, length, size)]
+
+
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
     """Keep matrix products serial inside a block, so that no result depends on the thread count."""
@@ -114,13 +126,11 @@ def _native_pools() -> Any:
     return ThreadpoolController()
 
 
-@cache
-def _cores() -> int:
-    process = psutil.Process()
-    return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count() or 1
-
-
-@cache
-def _pool(threads: int, process_id: int) -> ThreadPoolExecutor:
-    # The process is part of the key because a forked child inherits a pool without its threads.
-    return ThreadPoolExecutor(threads, thread_name_prefix="graphseg")
+def _pool(threads: int) -> ThreadPoolExecutor:
+    """Give the one pool. A larger one replaces it when needed, and its threads then end."""
+    # By process, because a forked child inherits a pool without its threads.
+    size, pool = _pools.get(os.getpid(), (0, None))
+    if pool is None or size < threads:
+        pool = ThreadPoolExecutor(threads, thread_name_prefix="graphseg")
+        _pools[os.getpid()] = threads, pool
+    return pool

@@ -1,4 +1,6 @@
+import os
 import threading
+import time
 
 import pytest
 
@@ -32,3 +34,17 @@ def test_overlapping_blocks_give_blas_its_threads_back():
         assert set(blas_threads()) <= {1}
         second.__exit__(None, None, None)
         assert blas_threads() == before
+
+
+def test_one_pool_serves_every_number_of_threads():
+    def ours():
+        return [thread for thread in threading.enumerate() if thread.name.startswith("graphseg")]
+
+    for count in range(2, 17):
+        together = threading.Barrier(count, timeout=30)
+        with limit_threads(count):
+            each(lambda item, barrier=together: barrier.wait(), range(count))
+    deadline = time.monotonic() + 30
+    while len(ours()) > threads._pools[os.getpid()][0] and time.monotonic() < deadline:
+        time.sleep(0.01)
+    assert len(ours()) <= threads._pools[os.getpid()][0]
