@@ -10,6 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .checks import as_mask, as_real_array, as_spacing, check_count, first_place
+from .display import markup
+from .display.pictures import image_picture
+from .display.planes import Plane
 from .errors import InputError
 
 _TYPICAL_PIXELS = 8192
@@ -142,13 +145,18 @@ class Image:
             return array.reshape(-1, *array.shape[self.ndim :])
         return array[self.mask]
 
+    def to_rgb(self, plane: Plane | None = None) -> NDArray[Any]:
+        """Give RGB from 0 to 1, for display. All but colour photographs are contrast-stretched."""
+        data = self.data.reshape(*self.shape, -1)
+        return image_picture(data, self.mask, self.white if self.rgb else None, plane)
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         return np.array(self.data, dtype=dtype, copy=copy)
 
     def _repr_html_(self) -> str:
-        from ..plot.display import image_html
-
-        return image_html(self)
+        picture = self.to_rgb(Plane.through(self.shape, self.spacing, dots=markup.THUMBNAIL_DOTS))
+        facts = markup.tag("div", repr(self).strip("<>"))
+        return markup.card(self.name, facts, picture=markup.thumbnail(picture))
 
     def __repr__(self) -> str:
         parts = ["×".join(map(str, self.shape))]

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ..core.display import markup
 from ..core.errors import InputError, TooLargeError, UnsupportedNetworkError, unknown_name
 from ..network.grid import Grid
 from ..network.network import MarkovNetwork
@@ -60,7 +61,7 @@ class Comparison(Mapping[str, Result]):
 
     def plot(self, ax: Any = None) -> Any:
         """Draw each engine's energy and bound against time, and give the matplotlib axes."""
-        from ..plot.race import energy_race
+        from .trace_plots import energy_race
 
         return energy_race(self, ax)
 
@@ -104,9 +105,9 @@ class Comparison(Mapping[str, Result]):
         return "\n".join([*lines, *self._notes()])
 
     def _repr_html_(self) -> str:
-        from ..plot.display import comparison_html
-
-        return comparison_html(self._columns(), self._notes())
+        columns, notes = self._columns(), (markup.tag("div", note) for note in self._notes())
+        rows = zip(*columns.values(), strict=True)
+        return markup.card("", markup.table(rows, list(columns), align="right"), *notes)
 
 
 def compare(

@@ -3,11 +3,15 @@
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
+from itertools import islice
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ..core.display import markup
+from ..core.display.pictures import label_picture
+from ..core.display.planes import Plane
 from ..core.errors import InputError
 from ..network.exchange.factors import node_names
 
@@ -107,6 +111,27 @@ class Result:
         )
 
     def _repr_html_(self) -> str:
-        from ..plot.display import result_html
-
-        return result_html(self)
+        numbers = {
+            "energy": self.energy,
+            "lower bound": self.lower_bound,
+            "ln Z": self.log_partition,
+        }
+        rows = [(name, f"{value:.8g}") for name, value in numbers.items() if value is not None]
+        facts = markup.table([("status", self.status), *rows, ("seconds", f"{self.seconds:.3g}")])
+        title, labels = f"Result of {self.engine or 'inference'}", np.asarray(self.labels)
+        if labels.ndim > 1:
+            dots = min(markup.THUMBNAIL_DOTS, 30 * max(labels.shape))
+            plane = Plane.through(labels.shape, self.spacing, dots=dots)
+            framed = np.pad(label_picture(plane.cut(labels)), [(1, 1), (1, 1), (0, 0)])
+            return markup.card(title, facts, picture=markup.thumbnail(framed, "The labels", "png"))
+        nodes = []
+        for node, label in islice(enumerate(labels[labels >= 0].tolist()), markup.MOST_ROWS):
+            state = label if self.state_names is None else self.state_names[node][label]
+            name = np.flatnonzero(labels >= 0)[node] if self.names is None else self.names[node]
+            nodes.append((name, markup.swatch(label, state)))
+        return markup.card(
+            title,
+            facts,
+            markup.table(nodes, ("node", "label")),
+            markup.more_rows(np.sum(labels >= 0)),
+        )

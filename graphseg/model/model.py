@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from ..core.display import markup
 from ..core.image import Image, ImageLike
 from ..inference.base import Engine
 from ..inference.dispatch import infer_with_hints
@@ -154,9 +155,24 @@ class Model:
         return self.fitted_
 
     def _repr_html_(self) -> str:
-        from ..plot.display import model_html
-
-        return model_html(self)
+        weights = self.fitted_.weights if self.fitted_ else self.weights
+        terms = [
+            (name, markup.call_text(potential), markup.weight_text(weights.get(name, 1.0)))
+            for name, potential in {**self.nodes, **self.edges}.items()
+        ]
+        parts = {
+            "engine": markup.call_text(self.engine),
+            "learner": self.learner and markup.call_text(self.learner),
+            "superpixels": self.superpixels and markup.call_text(self.superpixels),
+            "objects": ", ".join(map(markup.call_text, self.objects)),
+            "classes": markup.shortened(self.classes_.tolist()) if self.fitted_ else self.n_classes,
+        }
+        return markup.card(
+            "Trained model" if self.fitted_ else "Model",
+            markup.tag("div", self.description),
+            markup.table(terms, ("term", "potential", "weight")),
+            markup.table((name, part) for name, part in parts.items() if part),
+        )
 
     def __sklearn_is_fitted__(self) -> bool:
         return self.fitted_ is not None

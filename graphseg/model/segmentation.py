@@ -3,12 +3,16 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..core.counts import count_labels
+from ..core.display import markup
+from ..core.display.pictures import TINT, with_labels
+from ..core.display.planes import Plane
 from ..core.image import Image
 from ..inference.dispatch import infer
 from ..inference.result import Result, Step
@@ -119,9 +123,18 @@ class Segmentation:
         return [p.report(self.image) for p in self.potentials.values() if hasattr(p, "report")]
 
     def _repr_html_(self) -> str:
-        from ..plot.display import segmentation_html
-
-        return segmentation_html(self)
+        total = max(1, sum(self.counts.values()))
+        classes = islice(self.counts.items(), markup.MOST_ROWS)
+        rows = [(markup.swatch(value, value), f"{count / total:.1%}") for value, count in classes]
+        parts = [markup.table(rows, ("class", "share")), markup.more_rows(len(self.counts))]
+        if self.instances is not None:
+            parts = [markup.tag("div", self.headline)]
+        notes = (markup.tag("div", note, style="max-width:36em") for note in self.notes)
+        title = f"Segmentation of {self.image.name or repr(self.image).strip('<>')}"
+        plane = Plane.through(self.image.shape, self.image.spacing, dots=markup.THUMBNAIL_DOTS)
+        tint = TINT if self.instances is None else 0.0
+        picture = with_labels(self.image.to_rgb(plane), plane.cut(self.prediction), tint)
+        return markup.card(title, *parts, *notes, picture=markup.thumbnail(picture))
 
     def __repr__(self) -> str:
         return f"<Segmentation of {self.image!r}: {self.headline}>"

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..core.checks import as_real_array, check_count, check_number
+from ..core.display import markup
 from ..core.errors import InputError, unknown_name
 from ..core.image import ImageLike, as_image
 from ..core.jit import read_only
@@ -288,9 +289,14 @@ class MarkovNetwork:
         return from_networkx(graph, n_labels)
 
     def _repr_html_(self) -> str:
-        from ..plot.display import network_html
-
-        return network_html(self)
+        weights = self.term_weights
+        rows = [
+            (name, type(t).__name__, markup.weight_text(weights[name]))
+            for name, t in self.terms.items()
+        ]
+        graph = markup.tag("div", repr(self.graph).strip("<>"))
+        title = f"MarkovNetwork with {self.n_labels} labels"
+        return markup.card(title, graph, markup.table(rows, ("term", "kind", "weight")))
 
     def __repr__(self) -> str:
         lines = [f"MarkovNetwork with {self.n_labels} labels on {self.graph!r}"]

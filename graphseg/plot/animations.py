@@ -10,16 +10,16 @@ from matplotlib.axes import Axes
 from numpy.typing import NDArray
 
 from ..core.checks import check_count, check_positive
+from ..core.display.axes import axes_or_new, plain, show_plane
+from ..core.display.markup import image_tag
+from ..core.display.pictures import label_picture
+from ..core.display.planes import Plane
 from ..core.errors import InputError
 from ..inference.base import Engine
 from ..inference.dispatch import infer
 from ..inference.result import Step
 from ..network.grid import Grid
 from ..network.network import MarkovNetwork
-from .axes import axes_or_new, plain, show_plane
-from .colors import label_picture
-from .markup import image_tag
-from .planes import Plane
 
 
 class _Frame(NamedTuple):

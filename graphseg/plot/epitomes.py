@@ -7,12 +7,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike, NDArray
 
+from ..core.display.axes import show_plane
+from ..core.display.pictures import label_colors
 from ..core.errors import InputError
 from ..core.image import Image
-from ..core.palette import label_colors
 from ..methods.texture.epitome import ImageEpitome
-from .axes import show_plane
-from .colors import image_picture
 
 
 def epitome(
@@ -33,7 +32,7 @@ def epitome(
     if not isinstance(learned, ImageEpitome):
         raise InputError(f"Give an epitome, such as a fitted potential's epitome_, not {learned}.")
     pictures = {
-        "mean": image_picture(Image(learned.mean, channel_axis=-1, full_scale=1.0)),
+        "mean": Image(learned.mean, channel_axis=-1, full_scale=1.0).to_rgb(),
         "variance": learned.variance.mean(axis=-1, keepdims=True),
     }
     if learned.n_labels:

@@ -10,14 +10,14 @@ from matplotlib.patches import Circle, Wedge
 from numpy.typing import NDArray
 
 from ..core.checks import as_real_array
+from ..core.display.axes import add_legend, axes_or_new, plain
+from ..core.display.pictures import brightness, color_of, mixed_picture
 from ..core.errors import InputError, TooLargeError
 from ..inference.dispatch import as_network
 from ..network.evidence import as_labels
 from ..network.grid import Grid
 from ..network.network import MarkovNetwork
 from ..network.topology import Topology
-from .axes import add_legend, axes_or_new, plain
-from .colors import brightness, color_of, mixed_picture
 from .terms import boundary_costs
 from .uncertainty import as_shares
 

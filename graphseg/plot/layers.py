@@ -7,12 +7,10 @@ from typing import Any, Self
 from numpy.typing import NDArray
 
 from ..core.checks import as_integer_array, check_number, check_shape
+from ..core.display.pictures import TINT, with_labels, with_marks
+from ..core.display.planes import Plane
 from ..core.errors import InputError
 from ..core.image import Image, as_image
-from .colors import image_picture, with_labels, with_marks
-from .planes import Plane
-
-_TINT = 0.4
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +20,7 @@ class Layers:
     image: Image
     labels: NDArray[Any] | None = None
     scribbles: NDArray[Any] | None = None
-    alpha: float = _TINT
+    alpha: float = TINT
 
     @classmethod
     def of(
@@ -38,7 +36,7 @@ class Layers:
         if hasattr(image, "prediction"):
             image, labels = image.image, image if labels is None else labels
         if alpha is None:
-            alpha = _TINT if getattr(labels, "instances", None) is None else 0.0
+            alpha = TINT if getattr(labels, "instances", None) is None else 0.0
         check_number(alpha, "alpha", 0, 1)
         labels = None if labels is None else labels_in(labels)
         shape = None if labels is None else labels.shape
@@ -54,7 +52,7 @@ class Layers:
 
     def picture(self, plane: Plane) -> NDArray[Any]:
         """Lay the labels and then the scribbles over the image."""
-        picture = image_picture(self.image, plane)
+        picture = self.image.to_rgb(plane)
         if self.labels is not None:
             picture = with_labels(picture, plane.cut(self.labels), self.alpha)
         return picture if self.scribbles is None else with_marks(picture, plane.cut(self.scribbles))

@@ -6,8 +6,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from ..core.display.axes import axes_or_new
 from ..core.errors import InputError
-from .axes import axes_or_new
 
 
 def learning_curve(source: Any, ax: Axes | None = None) -> Axes:

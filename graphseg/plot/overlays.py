@@ -7,11 +7,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
+from ..core.display.axes import add_legend, axes_or_new, show_plane
+from ..core.display.pictures import label_picture
+from ..core.display.planes import Plane
 from ..core.errors import InputError
-from .axes import add_legend, axes_or_new, show_plane
-from .colors import label_picture
 from .layers import Layers, labels_in, spacing_in
-from .planes import Plane
 
 
 def labels(

@@ -10,10 +10,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from ..core.display.axes import add_legend, plain
 from ..core.errors import InputError
 from ..inference.result import Step
-from .axes import add_legend, plain
-from .class_histogram import histogram
+from .histograms import histogram
 from .overlays import labels, overlay, slices
 
 if TYPE_CHECKING:

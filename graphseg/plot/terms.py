@@ -6,15 +6,15 @@ import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import NDArray
 
+from ..core.display.axes import axes_or_new, plain, show_plane, show_values
+from ..core.display.pictures import mixed_picture
+from ..core.display.planes import Plane
 from ..core.errors import InputError, unknown_name
 from ..network.costs import times
 from ..network.edge_costs import EdgeCosts, LabelRewards, SharedTable
 from ..network.grid import Grid
 from ..network.network import MarkovNetwork
 from ..network.topology import EdgeArrays
-from .axes import axes_or_new, plain, show_plane, show_values
-from .colors import mixed_picture
-from .planes import Plane
 from .uncertainty import position_of
 
 

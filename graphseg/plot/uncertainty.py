@@ -8,11 +8,11 @@ from matplotlib.axes import Axes
 from numpy.typing import NDArray
 
 from ..core.checks import as_real_array
+from ..core.display.axes import add_legend, axes_or_new, show_plane, show_values
+from ..core.display.pictures import mixed_picture
+from ..core.display.planes import Plane
 from ..core.errors import InputError
-from .axes import add_legend, axes_or_new, show_plane, show_values
-from .colors import mixed_picture
 from .layers import spacing_in
-from .planes import Plane
 
 
 def marginals(

@@ -10,10 +10,10 @@ from anywidget import AnyWidget
 from numpy.typing import ArrayLike, NDArray
 from traitlets import Bytes, Dict, List, observe
 
+from ..core.display.pictures import color_of, encoded
 from ..core.errors import InputError
 from ..model.model import Model
 from ..model.segmentation import Segmentation
-from ..plot.colors import color_of, encoded
 from ..plot.layers import Layers
 from .painting import Painting
 

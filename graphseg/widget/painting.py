@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..core.checks import as_integer_array, as_real_array, check_count, check_positive, check_shape
+from ..core.display.planes import Plane
 from ..core.errors import InputError
 from ..core.image import Image, ImageLike
 from ..model.marks import MAX_SCRIBBLE_CLASSES
 from ..model.model import Model
 from ..model.segmentation import Segmentation
-from ..plot.planes import Plane
 from .brush import under_stroke
 
 

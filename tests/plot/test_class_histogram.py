@@ -4,7 +4,7 @@ from matplotlib.figure import Figure
 
 import graphseg as gs
 from benchmarks.phantoms import two_discs
-from graphseg.plot.class_histogram import histogram
+from graphseg.plot.histograms import histogram
 
 
 def test_each_curve_peaks_at_its_class_and_holds_its_pixels():

@@ -3,8 +3,8 @@ import pytest
 from matplotlib import pyplot
 
 from graphseg import Image
+from graphseg.core.display.pictures import label_colors
 from graphseg.core.errors import InputError
-from graphseg.core.palette import label_colors
 from graphseg.features import learn_epitome
 from graphseg.plot.epitomes import epitome
 

@@ -11,9 +11,9 @@ from PIL import ExifTags, ImageMode, ImageOps
 from PIL.JpegImagePlugin import JpegImageFile
 from PIL.PngImagePlugin import PngImageFile
 
+from ...core.display.pictures import label_colors
 from ...core.errors import InputError
 from ...core.image import Image
-from ...core.palette import label_colors
 from ..stored import Series, Stored
 
 _SIDEWAYS = (5, 6, 7, 8)

@@ -2,8 +2,18 @@
 
 from base64 import b64encode
 from collections.abc import Iterable, Sequence
+from dataclasses import MISSING, fields, is_dataclass
 from html import escape
+from typing import Any
 
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from .pictures import color_of, encoded
+
+THUMBNAIL_DOTS = 240
+MOST_ROWS = 12
+_LONGEST_VALUE = 60
 _CELL = "padding:0.2em 0.6em;text-align:"
 
 
@@ -56,3 +66,45 @@ def card(title: str, *parts: object, picture: Markup | None = None) -> str:
         '<div class="tex2jax_ignore mathjax_ignore" '
         f'style="display:flex;flex-wrap:wrap;gap:1em;align-items:center">{body}</div>'
     )
+
+
+def thumbnail(picture: NDArray[Any], description: str = "The image", kind: str = "jpeg") -> Markup:
+    """Embed an RGB picture."""
+    return image_tag(encoded(picture, kind, quality=80), kind, description)
+
+
+def swatch(value: int, name: object) -> Markup:
+    """Put a label's colour before its name."""
+    red, green, blue = (round(255 * share) for share in color_of(value))
+    style = f"background-color:rgb({red},{green},{blue});border:1px solid gray"
+    return tag("span", tag("span", "\N{EM SPACE}", style=style), f" {name}")
+
+
+def more_rows(count: Any) -> Markup:
+    """Say how many rows a table of `MOST_ROWS` left out."""
+    return tag("div", f"and {count - MOST_ROWS:,} more" if count > MOST_ROWS else "")
+
+
+def weight_text(weights: ArrayLike) -> str:
+    """Give a term's one weight, or how many it has."""
+    values = np.ravel(weights)
+    return f"{values[0]:.4g}" if len(values) == 1 else f"{len(values) or 'no'} weights"
+
+
+def call_text(part: Any) -> str:
+    """Write a part as the call that makes it."""
+    if isinstance(part, str):
+        return part
+    changed = []
+    for field in fields(part) if is_dataclass(part) else ():
+        value = getattr(part, field.name)
+        default = field.default if field.default_factory is MISSING else field.default_factory()
+        if field.repr and not field.name.endswith("_") and repr(value) != repr(default):
+            changed.append(f"{field.name}={shortened(value)}")
+    return f"{type(part).__name__}({', '.join(changed)})"
+
+
+def shortened(value: object) -> str:
+    """Give a value in a few words."""
+    text = getattr(value, "__name__", None) or repr(value)
+    return text if len(text) <= _LONGEST_VALUE else text[: _LONGEST_VALUE - 1] + "…"

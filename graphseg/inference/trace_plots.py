@@ -1,6 +1,6 @@
-"""Several engines' energies against time."""
+"""Plots of energy and bound against time, for one run or for several."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import accumulate, cycle
 from typing import Any
 
@@ -8,16 +8,32 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator
 
-from ..inference.result import Result
-from .axes import axes_or_new, plain
-from .colors import color_of
-from .trace import energy_trace
+from ..core.display.axes import axes_or_new, plain
+from ..core.display.pictures import color_of
+from ..core.errors import InputError
+from .result import Result, Step
 
 # The palette less its two palest colours, and a shape for each, so that colour is never all.
 _STYLES: list[dict[str, Any]] = [
     {"color": color_of(value), "marker": marker}
     for value, marker in zip((1, 2, 3, 4, 7, 8, 6, 10, 11, 12), "osD^vPX<>*", strict=True)
 ]
+
+
+def energy_trace(result: Result | Sequence[Step], ax: Axes | None = None, **style: Any) -> Axes:
+    """Draw a run's energy against time, and its lower bound dashed. ``style`` is the line's."""
+    steps = result.trace if isinstance(result, Result) else result
+    if not isinstance(steps, Sequence):
+        raise InputError("An energy trace is of a Result: gs.infer's, or a segmentation's .result.")
+    ax = axes_or_new(ax)
+    seconds, energies = [step.seconds for step in steps], [step.energy for step in steps]
+    (line,) = ax.plot(seconds, energies, **{"marker": ".", "drawstyle": "steps-post", **style})
+    bounds = [(step.seconds, step.lower_bound) for step in steps if step.lower_bound is not None]
+    if bounds:
+        ax.plot(*zip(*bounds, strict=True), "--", color=line.get_color(), drawstyle="steps-post")
+    ax.set(xlabel="seconds", ylabel="energy")
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
 
 
 def energy_race(results: Mapping[str, Result], ax: Axes | None = None) -> Axes:

@@ -7,8 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 from numpy.typing import NDArray
 
-from ..core.errors import InputError
-from .colors import color_of
+from ..errors import InputError
+from .pictures import color_of
 from .planes import Plane
 
 

@@ -6,9 +6,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import NDArray
 
+from ..core.display.axes import axes_or_new
+from ..core.display.pictures import color_of
 from ..methods.robust.potential import Robust
-from .axes import axes_or_new
-from .colors import color_of
 
 if TYPE_CHECKING:
     from ..model.segmentation import Segmentation

@@ -6,13 +6,35 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ..core.image import Image
-from ..core.palette import label_colors
 from .planes import Plane
+
+# The first seven are Okabe and Ito's, and the rest Paul Tol's: both made for colour-blind readers.
+_COLORS = "0072B2 E69F00 009E73 CC79A7 F0E442 56B4E9 D55E00 332288 DDDDDD 882255 999933 44AA99"
+_FIRST = np.frombuffer(bytes.fromhex(f"000000 {_COLORS}"), np.uint8).reshape(-1, 3)
 
 _OUTSIDE = 0.6
 _PIXELS_TO_STRETCH_BY = 250_000
 _DOTS_A_LINE = 340
+
+# How strongly the colour of a class tints the image under it.
+TINT = 0.4
+
+
+def label_colors(labels: ArrayLike) -> NDArray[np.uint8]:
+    """Give the ``(..., 3)`` RGB colour of each label. Zero is black.
+
+    Examples
+    --------
+    >>> label_colors([0, 1]).tolist()
+    [[0, 0, 0], [0, 114, 178]]
+    """
+    values = np.asarray(labels).astype(np.int64)
+    # Irrational steps spread any number of further labels evenly over the brighter colours.
+    scattered = (64 + 192 * (values[..., None] * np.array([0.8192, 0.6711, 0.5497]) % 1)).astype(
+        np.uint8
+    )
+    listed = (values >= 0) & (values < len(_FIRST))
+    return np.where(listed[..., None], _FIRST[np.where(listed, values, 0)], scattered)
 
 
 def color_of(label: int) -> tuple[float, float, float]:
@@ -35,19 +57,21 @@ def mixed_picture(shares: NDArray[Any], values: ArrayLike) -> NDArray[Any]:
     return np.where(shares.any(axis=-1, keepdims=True), mixed, _OUTSIDE)
 
 
-def image_picture(image: Image, plane: Plane | None = None) -> NDArray[Any]:
-    """Give an image, or a plane of it. Any but a colour photograph has its contrast stretched."""
-    data = image.data.reshape(*image.shape, -1)
-    low, high = (0, image.white) if image.rgb else _limits(data, image.mask)
+def image_picture(
+    data: NDArray[Any], mask: NDArray[np.bool_] | None, white: float | None, plane: Plane | None
+) -> NDArray[Any]:
+    """Give ``(*shape, C)`` data, or a plane of it: RGB up to ``white``, or else stretched."""
+    low, high = _limits(data, mask) if white is None else (0, white)
     shown = (plane.cut(data) if plane else data).astype(np.float64)
     picture = ((shown - low) / np.where(high > low, high - low, 1)).clip(0, 1).astype(np.float32)
     picture[np.isnan(picture)] = 0
-    if image.mask is not None:
-        picture *= (plane.cut(image.mask) if plane else image.mask)[..., None]
-    if image.n_channels == 1:
+    if mask is not None:
+        picture *= (plane.cut(mask) if plane else mask)[..., None]
+    if data.shape[-1] == 1:
         return picture.repeat(3, axis=-1)
-    colors = _channel_colors(image.n_channels).astype(np.float32)
-    return picture if image.rgb else (picture @ colors).clip(0, 1)
+    if white is not None:
+        return picture
+    return (picture @ _channel_colors(data.shape[-1]).astype(np.float32)).clip(0, 1)
 
 
 def with_labels(picture: NDArray[Any], labels: NDArray[Any], alpha: float) -> NDArray[Any]:

@@ -8,8 +8,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ..core.checks import as_spacing, check_count
-from ..core.errors import InputError
+from ..checks import as_spacing, check_count
+from ..errors import InputError
 
 # Small images are enlarged, so that outlines are thin; large ones are shrunk, to draw quickly.
 _FEWEST_DOTS, _MOST_DOTS = 360, 1200

@@ -1,0 +1,1 @@
+"""What objects need to show themselves: HTML, RGB pictures and matplotlib axes."""
