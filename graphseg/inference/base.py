@@ -1,8 +1,8 @@
 """The contract that every engine keeps, and the base class that keeps it for ours."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Protocol, runtime_checkable
 
 import numpy as np
@@ -45,7 +45,9 @@ class Solution:
     """What `BaseEngine.solve` finds, in the shapes of the network that it was given.
 
     The fields are those of `Result`. Under ``status="optimal"`` the energy is its own bound.
-    Give ``energy`` only if ``flat.energy(labels)`` has just been worked out.
+    Give ``energy`` only if ``flat.energy(labels)`` has just been worked out, and ``engine`` only
+    if another engine found the labels. ``factor_marginals`` has an ``(F, k1, …, kr)`` array for
+    each of ``flat.groups_of(FactorTables)``.
     """
 
     labels: NDArray[np.int32]
@@ -56,6 +58,9 @@ class Solution:
     log_partition: float | None = None
     details: Mapping[str, Any] = field(default_factory=dict)
     energy: float | None = None
+    engine: str | None = None
+    factor_marginals: Sequence[NDArray[np.float64]] | None = None
+    persistent: NDArray[np.bool_] | None = None
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -76,10 +81,21 @@ class BaseEngine(ABC):
         How many threads to use; all cores by default.
     callback : callable, optional
         Called as ``callback(step, labels)`` after each step. Return ``True`` to stop.
+
+    Attributes
+    ----------
+    name : str
+        What results and tables call it.
+    tasks : tuple of str
+        The tasks that it does.
+    kinds : tuple of str
+        The kinds of factor group that `solve` takes, and ``"partition"`` if it takes a network with
+        no fixed labels. Other groups are reduced to these where that is exact, and else refused.
     """
 
     name: ClassVar[str]
     tasks: ClassVar[tuple[str, ...]] = ("map",)
+    kinds: ClassVar[tuple[str, ...]] = ("edges",)
 
     task: str = "map"
     seed: int = 0
@@ -103,7 +119,7 @@ class BaseEngine(ABC):
 
     @abstractmethod
     def solve(self, flat: FlatNetwork, monitor: Monitor) -> Solution:
-        """Do the work, on a network that `objection` has accepted."""
+        """Do the work, on a network of this engine's ``kinds`` that `objection` has accepted."""
 
     def objection(self, flat: FlatNetwork) -> str | None:
         """Say why this engine cannot take a network, to follow its name; ``None`` if it can."""
@@ -111,28 +127,63 @@ class BaseEngine(ABC):
 
     def supports(self, network: MarkovNetwork) -> bool:
         """Tell whether `run` can take this network, for this engine's task."""
-        return self._refusal(network.flatten()) is None
+        return self.refusal(network.flatten()) is None
 
     def run(self, network: MarkovNetwork) -> Result:
         """Solve a network."""
         monitor = Monitor(self.time_limit, self.callback)
         with limit_threads(self.threads):
             flat = network.flatten()
-            if reason := self._refusal(flat):
+            if reason := self.refusal(flat):
                 raise UnsupportedNetworkError(
                     f"Engine {self.name!r} {reason}. {_alternatives(flat, self.task)}"
                 )
-            return self._result(network, flat, self.solve(flat, monitor), monitor)
+            return self._result(network, flat, self.dispatch(flat, monitor), monitor)
 
     def start(self, flat: FlatNetwork) -> NDArray[np.int32]:
         """Give a fresh array of labels to start from: ``init``, or each node's cheapest."""
         labels = flat.costs.argmin(axis=-1) if self.init is None else self.init
         return as_labels(labels, flat.graph, flat.n_labels, "initial labels")
 
-    def _refusal(self, flat: FlatNetwork) -> str | None:
+    def refusal(self, flat: FlatNetwork) -> str | None:
+        """Say why `dispatch` cannot take a network: its task, its kinds or an `objection`."""
         if self.task not in self.tasks:
             return f"does not give {TASKS[self.task]}"
-        return self.objection(flat)
+        if not flat.n_labels and "partition" not in self.kinds:
+            return "needs a fixed number of labels, and this network is a partition"
+        if flat.n_labels and "edges" not in self.kinds:
+            return "takes only partitions, which have no fixed number of labels"
+        if taken := flat.as_kinds(self.kinds):
+            return self.objection(taken)
+        foreign = dict.fromkeys(g.description for g in flat.others if g.kind not in self.kinds)
+        reason = f"does not take {' or '.join(foreign)}"
+        reduced = flat.reduced(sums=self.task != "map")
+        if reduced and self.objection(reduced):
+            return f"{reason}, and their pairwise form does not suit it"
+        return None if reduced else reason
+
+    def dispatch(self, flat: FlatNetwork, monitor: Monitor) -> Solution:
+        """Solve any network that has no `refusal`, reduced if need be, in its own nodes."""
+        if taken := flat.as_kinds(self.kinds):
+            return self.solve(taken, monitor)
+        reduced = flat.reduced(sums=self.task != "map")
+        assert reduced is not None
+        graph, n_labels = flat.graph, flat.n_labels
+
+        def own(values: Any, fill: float = -1) -> Any:
+            return None if values is None else graph.unpack(values[: graph.n_nodes], fill)
+
+        init = None if self.init is None else _lifted(graph.pack(self.start(flat)), reduced)
+        found = replace(self, init=init).solve(reduced, monitor.translating(own))
+        nodes, edges = found.marginals, found.edge_marginals
+        return replace(
+            found,
+            labels=own(found.labels),
+            energy=None,
+            marginals=None if nodes is None else own(nodes[:, :n_labels], 0),
+            edge_marginals=None if edges is None else edges[: graph.n_edges, :n_labels, :n_labels],
+            persistent=own(found.persistent, False),
+        )
 
     def _result(
         self, network: MarkovNetwork, flat: FlatNetwork, solution: Solution, monitor: Monitor
@@ -158,10 +209,11 @@ class BaseEngine(ABC):
             labels,
             energy,
             status=solution.status,
-            engine=solution.details.get("engine", self.name),
+            engine=solution.engine or solution.details.get("engine", self.name),
             lower_bound=bound,
             marginals=solution.marginals,
             edge_marginals=solution.edge_marginals,
+            persistent=solution.persistent,
             log_partition=solution.log_partition,
             trace=(*monitor.trace, Step(monitor.seconds, energy, bound)),
             seconds=monitor.seconds,
@@ -172,7 +224,15 @@ class BaseEngine(ABC):
         )
 
 
+def _lifted(labels: NDArray[np.int32], reduced: FlatNetwork) -> NDArray[np.int32]:
+    """Add the auxiliary nodes' best labels to those of a network's own nodes."""
+    lifted = np.zeros(reduced.graph.n_nodes, np.int32)
+    lifted[: len(labels)] = labels
+    lifted[len(labels) :] = reduced.conditional_costs(lifted)[len(labels) :].argmin(axis=1)
+    return lifted
+
+
 def _alternatives(flat: FlatNetwork, task: str) -> str:
     engines = (engine_class(name)(task=task) for name in ENGINES if name != "auto")
-    fitting = [repr(engine.name) for engine in engines if engine._refusal(flat) is None]
+    fitting = [repr(engine.name) for engine in engines if engine.refusal(flat) is None]
     return f"Engines that fit this network: {', '.join(fitting) or 'none'}."

@@ -1,7 +1,6 @@
 """A grid's network, cut down to the box that holds its mask."""
 
-from dataclasses import fields, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,13 +37,6 @@ def crop_to_mask(flat: FlatNetwork) -> Crop:
     if 2 * mask.size > grid.mask.size:
         return whole
     inner = Grid(mask.shape, grid.connectivity, grid.spacing, mask)
-    name = fields(flat.pairs)[-1].name  # Each shape of edge costs ends with its blocks.
-    blocks = zip(getattr(flat.pairs, name), inner.block_shapes, strict=True)
-    cropped: Any = {name: tuple(_corner(values, box, shape) for values, shape in blocks)}
-    pairs, costs = replace(flat.pairs, graph=inner, **cropped), flat.costs[box].copy()
-    return Crop(FlatNetwork(inner, costs, pairs, flat.offset), box, grid.shape)
-
-
-def _corner(values: NDArray[Any], box: tuple[slice, ...], shape: tuple[int, ...]) -> NDArray[Any]:
-    part = (slice(span.start, span.start + side) for span, side in zip(box, shape, strict=True))
-    return values[tuple(part)].copy() if values.ndim else values
+    pairs, others = flat.pairs.cropped(inner, box), (g.cropped(inner, box) for g in flat.others)
+    cropped = FlatNetwork(inner, flat.costs[box].copy(), pairs, flat.offset, tuple(others))
+    return Crop(cropped, box, grid.shape)

@@ -17,15 +17,15 @@ def as_labels(
     """Give a new int32 array of labels, −1 outside the mask. If ``partial``, also −1 inside it."""
     given = as_integer_array(labels, f"The {what}")
     check_shape(given, graph.shape, f"The array of {what}", "the graph")
-    stray = (given >= n_labels) | (given < (-1 if partial else 0))
+    stray = (given >= (n_labels or 2**31)) | (given < (-1 if partial else 0))
     if graph.mask is not None:
         stray &= graph.mask
     if np.count_nonzero(stray):
         place = first_place(stray)
         unknown = ", or -1 for none" if partial else ""
         raise InputError(
-            f"The {what} must be from 0 to {n_labels - 1}{unknown}, but {given[place]} stands "
-            f"at {place}."
+            f"The {what} must be from 0 to {(n_labels or 2**31) - 1}{unknown}, but "
+            f"{given[place]} stands at {place}."
         )
     checked = np.array(given, np.int32, order="C")
     if graph.mask is not None:

@@ -26,10 +26,12 @@ class NodeFeatureTerm(Term):
         The features ``x`` of each node.
     """
 
+    is_unary = True
+
     def __init__(self, features: ArrayLike) -> None:
         self.features = as_real_array(features, "The node features")
 
-    def _check(self, n_labels: int) -> None:
+    def check(self, n_labels: int) -> None:
         if self.features.shape[:-1] != self.graph.shape:
             raise InputError(
                 f"The node features have shape {self.features.shape}, but need the graph's shape "
@@ -57,7 +59,7 @@ class NodeFeatureTerm(Term):
         return -self.graph.pack(self.features)[:, None]
 
     def mapped(self, on_nodes: ArrayMap, on_edges: Sequence[ArrayMap]) -> Self:
-        return self._with(features=on_nodes(self.features))
+        return self.replaced(features=on_nodes(self.features))
 
 
 class EdgeFeatureTerm(Term):
@@ -78,7 +80,7 @@ class EdgeFeatureTerm(Term):
     def __init__(self, features: Any) -> None:
         self.features = features
 
-    def _check(self, n_labels: int) -> None:
+    def check(self, n_labels: int) -> None:
         listed = isinstance(self.features, list | tuple)
         tail = np.shape(self.features[0] if listed else self.features)[-1:] or (1,)
         blocks = as_edge_arrays(self.features, self.graph, "The edge features", tail)
@@ -122,7 +124,7 @@ class EdgeFeatureTerm(Term):
         return -sums.reshape(n_nodes, self.n_labels, -1)
 
     def mapped(self, on_nodes: ArrayMap, on_edges: Sequence[ArrayMap]) -> Self:
-        return self._with(features=tuple(map(call, on_edges, self.features)))
+        return self.replaced(features=tuple(map(call, on_edges, self.features)))
 
 
 def _scores(features: NDArray[Any], weights: NDArray[np.float64], n_labels: int) -> NDArray[Any]:

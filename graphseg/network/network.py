@@ -16,7 +16,6 @@ from ..core.errors import InputError, unknown_name
 from ..core.image import ImageLike, as_image
 from ..core.jit import read_only
 from ..core.limits import MAX_LABELS, check_memory
-from .edge_costs import sum_edge_costs
 from .evidence import as_labels, evidence_array
 from .flat import FlatNetwork
 from .graph import Graph
@@ -34,8 +33,9 @@ class MarkovNetwork:
     ----------
     graph : Grid or Graph
         The nodes and edges.
-    n_labels : int
-        Each node takes a label from 0 to ``n_labels − 1``.
+    n_labels : int or None
+        Each node takes a label from 0 to ``n_labels − 1``. ``None`` makes a partition: any labels,
+        under Potts edges of either sign. Its attribute ``n_labels`` is 0.
     offset : float, optional
         A constant added to every energy.
     state_names : sequence of sequences, optional
@@ -53,14 +53,16 @@ class MarkovNetwork:
     def __init__(
         self,
         graph: Topology,
-        n_labels: int,
+        n_labels: int | None,
         *,
         offset: float = 0.0,
         state_names: Sequence[Sequence[Hashable]] | None = None,
     ) -> None:
         if not isinstance(graph, Topology):
             raise InputError(f"A network needs a gs.Grid or gs.Graph, not {type(graph).__name__}.")
-        check_count(n_labels, "The number of labels", most=MAX_LABELS)
+        if n_labels is not None:
+            check_count(n_labels, "The number of labels", most=MAX_LABELS)
+        n_labels = n_labels or 0
         check_number(offset, "The offset")
         n_nodes = math.prod(graph.shape)
         check_memory(
@@ -127,6 +129,8 @@ class MarkovNetwork:
             raise InputError(f"The network already has a term {name!r}. Choose another name.")
         if not isinstance(term, Term):
             term = self._term_from(term, image)
+        if term.is_unary and not self.n_labels:
+            raise InputError("A partition has no fixed labels, so it takes no node costs.")
         bound = term.bind(self.graph, self.n_labels)
         self._weights[name] = _as_weights(weight, bound.n_weights, f"The weight of {name!r}")
         self._terms[name] = bound
@@ -257,10 +261,9 @@ class MarkovNetwork:
         """Sum the weighted terms into the form that engines read."""
         parts = [node_part(term, self._weights[name]) for name, term in self._terms.items()]
         nodes = [part for part in parts if isinstance(part[0], np.ndarray)]
-        edges = [costs for costs, _ in parts if not isinstance(costs, np.ndarray)]
+        groups = [costs for costs, _ in parts if not isinstance(costs, np.ndarray)]
         costs = sum_node_costs(nodes, self.graph, self.n_labels)
-        pairs, constant = sum_edge_costs(edges, self.graph, self.n_labels)
-        return FlatNetwork(self.graph, costs, pairs, self.offset + constant)
+        return FlatNetwork.of(self.graph, costs, groups, self.offset)
 
     def to_pgmpy(self) -> Any:
         """Give a pgmpy ``DiscreteMarkovNetwork`` whose factors multiply to ``exp(−energy)``."""
@@ -299,7 +302,7 @@ class MarkovNetwork:
         return markup.card(title, graph, markup.table(rows, ("term", "kind", "weight")))
 
     def __repr__(self) -> str:
-        lines = [f"MarkovNetwork with {self.n_labels} labels on {self.graph!r}"]
+        lines = [f"MarkovNetwork with {self.n_labels or 'any number of'} labels on {self.graph!r}"]
         width = max((len(str(name)) for name in self._terms), default=0)
         for name, term in self._terms.items():
             weights = _describe_weights(self._weights[name])

@@ -22,6 +22,8 @@ def sum_node_costs(
     if len(parts) == 1:
         return read_only(weighted(*parts[0]))
     total = np.zeros((*graph.shape, n_labels))
+    if not parts:
+        return read_only(total)
     listed = [(costs.reshape(-1), weight) for costs, weight in parts]
 
     def add_up(start: int) -> None:

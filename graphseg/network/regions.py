@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ..core.checks import as_integer_array, check_shape
 from ..core.errors import InputError
-from .edge_costs import EdgeCosts, LabelRewards, SharedTable
+from .edge_costs import EdgeCosts
 from .feature_terms import EdgeFeatureTerm
 from .flat import FlatNetwork
 from .merging import merge_nodes
@@ -101,8 +101,8 @@ def _split(
 
 def _as_term(pairs: EdgeCosts) -> tuple[Term, ArrayLike]:
     """Give a term and a weight that flatten to these costs again, in their shape if they can."""
-    if isinstance(pairs, SharedTable):
-        return EdgeTerm(pairs.table, pairs.strength), 1.0
-    if isinstance(pairs, LabelRewards) and (pairs.rewards[0] >= 0).all():
-        return EdgeFeatureTerm(pairs.rewards), np.eye(pairs.rewards[0].shape[1])
+    if shared := pairs.as_shared():
+        return EdgeTerm(shared.table, shared.strength), 1.0
+    if pairs.as_rewards() and (pairs.blocks[0] >= 0).all():
+        return EdgeFeatureTerm(pairs.blocks), np.eye(pairs.n_labels)
     return EdgeTerm(pairs.as_tables().tables), 1.0

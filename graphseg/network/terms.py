@@ -9,8 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..core.checks import as_real_array
-from ..core.errors import InputError
-from .bins import sum_by_bin
+from ..core.errors import InputError, UnsupportedNetworkError
 from .costs import (
     as_costs,
     as_edge_arrays,
@@ -22,6 +21,7 @@ from .costs import (
     weighted,
 )
 from .edge_costs import EdgeCosts, EdgeTables, SharedTable, potts_table
+from .groups import FactorGroup
 from .tally import tally_nodes
 from .topology import Topology
 
@@ -31,58 +31,78 @@ ArrayMap: TypeAlias = Callable[[NDArray[Any]], NDArray[Any]]
 class Term(ABC):
     """One part of an energy, whose value at a labelling is ``weights @ features``.
 
+    A subclass writes `check`, `weighted` and `evaluate`, which is enough for inference and for
+    `MaxMargin`. The other learners need the other methods, and say so if one is missing.
+
     Attributes
     ----------
+    graph : Grid or Graph
+        The network's graph, set before `check` is called.
     n_weights : int
         How many weights it owns.
     nonnegative : bool
         Whether a learner must keep them at or above zero.
+    is_unary : bool
+        Whether it has node costs alone, and so ties no two nodes together.
     """
 
     graph: Topology
     n_weights = 1
     nonnegative = False
+    is_unary = False
 
     def bind(self, graph: Topology, n_labels: int) -> Self:
         """Give a copy that belongs to a graph, once its arrays are found to fit it."""
-        bound = self._with(graph=graph)
-        bound._check(n_labels)
+        bound = self.replaced(graph=graph)
+        bound.check(n_labels)
         return bound
 
     @abstractmethod
-    def _check(self, n_labels: int) -> None:
-        """Check the arrays against the graph, and put them in the form that kernels read."""
+    def check(self, n_labels: int) -> None:
+        """Check the arrays against ``self.graph``, and keep them in the form that kernels read."""
 
     @abstractmethod
-    def weighted(self, weights: NDArray[np.float64]) -> NDArray[Any] | EdgeCosts:
-        """Give the ``(*shape, K)`` node costs, or the edge costs, under these weights."""
+    def weighted(self, weights: NDArray[np.float64]) -> NDArray[Any] | FactorGroup:
+        """Give the ``(*shape, K)`` node costs, or the factor group, under these weights."""
 
     @abstractmethod
     def evaluate(self, labels: NDArray[np.int32]) -> tuple[NDArray[np.float64], bool]:
         """Give a labelling's features, and whether it avoids every forbidden state."""
 
-    @abstractmethod
     def expected_features(
         self, marginals: NDArray[np.float64], edge_marginals: NDArray[np.float64]
     ) -> NDArray[np.float64]:
         """Give the mean features under ``(n_nodes, K)`` and ``(n_edges, K, K)`` marginals."""
+        raise self._lacks("expected_features", "the likelihood")
 
-    @abstractmethod
     def local_features(self, labels: NDArray[np.int32]) -> NDArray[Any]:
         """Give what each label at each node adds to the features, while the others keep theirs.
 
         The shape is ``(n_nodes, K, F)``, or ``(n_nodes, 1, F)`` if all labels add the same. Label
         ``k`` multiplies row ``k`` of ``weights.reshape(-1, F)``, or its only row; ``+inf`` forbids.
         """
+        if self.n_weights != 1:
+            raise self._lacks("local_features", "the pseudo-likelihood")
+        costs = self.weighted(np.ones(1))
+        if isinstance(costs, np.ndarray):
+            return self.graph.pack(costs)[..., None]
+        return costs.conditional_costs(labels)[..., None]
 
-    @abstractmethod
     def mapped(self, on_nodes: ArrayMap, on_edges: Sequence[ArrayMap]) -> Self:
         """Give a copy to bind anew, with its arrays on the nodes or on each edge block changed."""
+        raise self._lacks("mapped", "learning from parts of a network")
 
-    def _with(self, **attributes: Any) -> Self:
+    def replaced(self, **attributes: Any) -> Self:
+        """Give a copy that shares its arrays, with some attributes set anew."""
         changed = object.__new__(type(self))
         vars(changed).update(vars(self), **attributes)
         return changed
+
+    def _lacks(self, method: str, purpose: str) -> UnsupportedNetworkError:
+        return UnsupportedNetworkError(
+            f"{type(self).__name__} has no method {method}, which {purpose} needs. Use "
+            "gs.MaxMargin on whole labellings, or write that method."
+        )
 
 
 class NodeTerm(Term):
@@ -95,6 +115,8 @@ class NodeTerm(Term):
         so leave it unchanged while the network is in use.
     """
 
+    is_unary = True
+
     def __init__(self, costs: ArrayLike) -> None:
         if isinstance(costs, np.ma.MaskedArray) and costs.mask.any():
             raise InputError(
@@ -103,7 +125,7 @@ class NodeTerm(Term):
             )
         self.costs = as_real_array(costs, "The node costs")
 
-    def _check(self, n_labels: int) -> None:
+    def check(self, n_labels: int) -> None:
         shape = (*self.graph.shape, n_labels)
         if self.costs.shape != shape:
             raise InputError(
@@ -134,7 +156,7 @@ class NodeTerm(Term):
         return self.graph.pack(self.costs)[..., None]
 
     def mapped(self, on_nodes: ArrayMap, on_edges: Sequence[ArrayMap]) -> Self:
-        return self._with(costs=on_nodes(self.costs))
+        return self.replaced(costs=on_nodes(self.costs))
 
 
 class Constraint(NodeTerm):
@@ -156,7 +178,7 @@ class Constraint(NodeTerm):
     def fixing(cls, labels: NDArray[np.integer], n_labels: int) -> Self:
         """Hold each node at its entry in ``labels``. An entry of −1 leaves the node free."""
         rows = cls(np.vstack([np.eye(n_labels, dtype=bool), np.ones(n_labels, bool)]))
-        return rows._with(costs=rows.costs.take(labels, axis=0))  # −1 takes the last row.
+        return rows.replaced(costs=rows.costs.take(labels, axis=0))  # −1 takes the last row.
 
     def weighted(self, weights: NDArray[np.float64]) -> NDArray[Any]:
         return self.costs
@@ -183,10 +205,12 @@ class EdgeTerm(Term):
         self.table = table
         self.strength = strength
 
-    def _check(self, n_labels: int) -> None:
+    def check(self, n_labels: int) -> None:
         strength = as_edge_arrays(self.strength, self.graph, "The strength")
         if self.table is None:
             self.costs = SharedTable(self.graph, potts_table(n_labels), strength)
+        elif not n_labels:
+            raise InputError("A partition has no fixed labels, so its edges take no table.")
         elif _is_one_table(self.table):
             self.costs = SharedTable(self.graph, _as_table(self.table, n_labels), strength)
             _check_signs(self.costs)
@@ -207,23 +231,11 @@ class EdgeTerm(Term):
         tables = self.graph.pack_edges(self.costs.as_tables().tables)
         return np.array([np.vdot(finite_part(tables), edge_marginals)])
 
-    def local_features(self, labels: NDArray[np.int32]) -> NDArray[Any]:
-        ends = self.graph.edges
-        first, second = self.graph.pack(labels)[ends.T]
-        if isinstance(self.costs, SharedTable):
-            table, strength = self.costs.table, self.graph.pack_edges(self.costs.strength)[:, None]
-            at_ends = times(strength, table.T[second]), times(strength, table[first])
-        else:
-            tables, each = self.graph.pack_edges(self.costs.tables), np.arange(len(ends))
-            at_ends = tables[each, :, second], tables[each, first]
-        sums = map(sum_by_bin, at_ends, ends.T, [self.graph.n_nodes] * 2)
-        return np.add(*sums)[..., None]
-
     def mapped(self, on_nodes: ArrayMap, on_edges: Sequence[ArrayMap]) -> Self:
-        if isinstance(self.costs, SharedTable):
-            strength = tuple(map(call, on_edges, self.costs.strength))
-            return self._with(table=self.costs.table, strength=strength)
-        return self._with(table=tuple(map(call, on_edges, self.costs.tables)), strength=1.0)
+        blocks = tuple(map(call, on_edges, self.costs.blocks))
+        if shared := self.costs.as_shared():
+            return self.replaced(table=shared.table, strength=blocks)
+        return self.replaced(table=blocks, strength=1.0)
 
 
 def _is_one_table(table: Any) -> bool:
