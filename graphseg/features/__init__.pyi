@@ -18,7 +18,7 @@ from ..methods.robust.region_growing import grow_regions as grow_regions
 from ..methods.robust.region_growing import segment_by_modes as segment_by_modes
 from ..methods.robust.region_growing import segment_class_again as segment_class_again
 from ..methods.texture.epitome import ImageEpitome as ImageEpitome
-from ..methods.texture.epitome_em import learn_epitome as learn_epitome
+from ..methods.texture.epitome import learn_epitome as learn_epitome
 from .bank import stack_features as stack_features
 from .multiscale import Coordinates as Coordinates
 from .multiscale import Intensity as Intensity

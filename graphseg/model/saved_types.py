@@ -16,7 +16,7 @@ OTHER_TYPES = {
     "GaussianMixture": "graphseg.imaging.mixture.Mixture",
     "IntensityScale": "graphseg.imaging.normalisation.IntensityScale",
     "Estimate": "graphseg.imaging.statistics.Estimate",
-    "atlas.Atlas": "graphseg.methods.atlas.atlas.Atlas",
+    "atlas.Atlas": "graphseg.methods.atlas.label_fusion.Atlas",
     "nuclei.Classifier": "graphseg.methods.nuclei.training.NucleusClassifier",
     "nuclei.Features": "graphseg.methods.nuclei.features.NucleusFeatures",
     "nuclei.Parameters": "graphseg.methods.nuclei.parameters.Survey",

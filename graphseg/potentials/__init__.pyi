@@ -4,8 +4,8 @@ from ..methods.nuclei.potential import Nuclei as Nuclei
 from ..methods.robust.adaptive_potts import AdaptivePotts as AdaptivePotts
 from ..methods.robust.grown_regions import GrownRegions as GrownRegions
 from ..methods.robust.potential import Robust as Robust
-from ..methods.texture.patch_gmm import PatchGMM as PatchGMM
-from ..methods.texture.potential import Epitome as Epitome
+from ..methods.texture.potentials import Epitome as Epitome
+from ..methods.texture.potentials import PatchGMM as PatchGMM
 from .amn import AMN as AMN
 from .amn import AMNEdges as AMNEdges
 from .base import Hints as Hints

@@ -16,7 +16,7 @@ from ...network.terms import NodeTerm
 from ...network.topology import Topology
 from ...potentials.base import needs_grid, needs_image, training_pairs
 from ...potentials.trained import needs_fit, with_absent_labels
-from .atlas import Atlas, atlas_costs, class_shares
+from .label_fusion import Atlas, class_shares, fuse_labels
 
 # Keeps a class possible where training never showed it.
 _LEAST_SHARE = 1e-3
@@ -38,6 +38,28 @@ class Position:
         How many of the training images are warped: those most like the new one.
     radius : float
         How far ``"share"`` looks, as a share of the image's side.
+
+    Notes
+    -----
+    With atlases ``a``, their signed distances ``d`` and votes ``v``, and weights ``u`` that fall
+    with the local mismatch and sum to 1, ``"fuse"`` is multi-atlas segmentation with the cost::
+
+        Σ_a u_a · d_a(k) − log Σ_a u_a · v_a(k)
+
+    References
+    ----------
+    .. [1] T. Rohlfing and C. R. Maurer, "Shape-based averaging", IEEE TIP 16(1), 2007.
+    .. [2] P. Coupé et al., "Patch-based segmentation using expert priors", NeuroImage 54(2), 2011.
+
+    Examples
+    --------
+    Where the images show nothing, a border lies midway between the atlases' borders:
+
+    >>> from graphseg import Grid
+    >>> flat, x = Image(np.ones(8)), np.arange(8)
+    >>> position = Position().fit([flat, flat], [x >= 2, x >= 6])
+    >>> position.term(Grid(8), flat, 2).costs.argmin(axis=-1).tolist()
+    [0, 0, 0, 0, 1, 1, 1, 1]
     """
 
     method: str = "fuse"
@@ -81,7 +103,7 @@ class Position:
             _check_axes(len(shape), planes.ndim - 1)
         else:
             atlases = needs_fit(self, self.atlases_ or None)
-            planes = atlas_costs(
+            planes = fuse_labels(
                 atlases, needs_image(self, image), self.nearest, self.method == "fuse"
             )
         return NodeTerm(with_absent_labels(self, enlarge(planes, shape), n_labels))

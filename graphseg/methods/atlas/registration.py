@@ -1,7 +1,7 @@
-"""Register images to another: an affine placement, then a smooth warp by demons (Thirion 1998).
+"""Image registration: an affine map by Gauss-Newton, then a smooth warp by demons (Thirion 1998).
 
 Both steps work on small copies, so their time does not grow with the images, and both compare
-brightness only after matching its mean and spread.
+intensities only after matching their mean and variance.
 """
 
 import math
@@ -12,32 +12,52 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ...core.errors import InputError
 from ...core.image import Image, ImageLike, as_image
 from ...core.jit import float_kernel
 from ...core.parallel import each
-from ...imaging.resample import Floats, pixel_places, resize, sample, shrink, smooth
-from .affine import Comparison, by_axis, compare, moved, place, slope_weights
+from ...imaging.resample import (
+    Floats,
+    coverage,
+    pixel_places,
+    planes_of,
+    resize,
+    sample,
+    shrink,
+    smooth,
+)
 
 _WARP_PIXELS = {1: 256, 2: 200**2, 3: 56**3}
 # Lengths, in pixels of the level at hand.
-_SURROUNDINGS, _MATCH_BLUR = 3.0, 5.0
+_CONTRAST_RADIUS, _MATCH_BLUR = 3.0, 5.0
 # Contrast that is mere noise, in units of the image's deviation.
-_FAINT = 0.1
+_NOISE = 0.1
 _BRIGHTNESS_WEIGHT, _REGION_WEIGHT = 3.0, 3.0
 _DAMPING = 0.01
 # A squared difference this small, of images with a variance of 1, is as good as none.
 _SAME = 5e-3
+_THUMBNAIL_PIXELS = {1: 64, 2: 40**2, 3: 20**3}
+_AFFINE_STEPS = 10
+_MATCHING_ROUNDS = 3
+# A real difference, in units of the image's deviation.
+_OUTLIER = 0.1
+# The mismatch of a pixel that has no partner.
+_UNMATCHED = 0.3
+# Frames count as aligned already, unless a map leaves less than this share of their mismatch,
+# and moves the specimen by more of the frame than a warp can.
+_CLEARLY_BETTER, _WARP_REACH = 0.4, 0.04
 
 
-class Pace(NamedTuple):
-    """How far a warp goes.
+class Schedule(NamedTuple):
+    """The multi-resolution schedule of the demons.
 
     Attributes
     ----------
     steps : tuple of int
         The steps at each level, from coarse to fine.
     blur, stiffness : float
-        Over how many pixels each step is smoothed, and the whole warp after each step.
+        The deviations of the Gaussians that smooth each update (fluid regularisation) and the
+        whole displacement field (diffusion regularisation), in pixels.
     momentum : float
         The share of each step that is taken again. It carries the warp along stripes and
         outlines, where the images pull only weakly.
@@ -50,8 +70,8 @@ class Pace(NamedTuple):
 
 
 # For two images of one specimen; and for neighbours, where more would bend what only looks alike.
-THOROUGH = Pace((10, 20, 10), blur=2.0, stiffness=1.0, momentum=0.8)
-CAUTIOUS = Pace((2, 6, 8), blur=0.7, stiffness=1.7, momentum=0.0)
+SAME_SPECIMEN = Schedule((10, 20, 10), blur=2.0, stiffness=1.0, momentum=0.8)
+NEIGHBOURS = Schedule((2, 6, 8), blur=0.7, stiffness=1.7, momentum=0.0)
 
 
 class Pair(NamedTuple):
@@ -67,37 +87,188 @@ class Pair(NamedTuple):
     regions: Floats | None = None
 
 
+class AffineFit(NamedTuple):
+    """An ``(ndim, ndim + 1)`` affine map from the fixed image's places to the moving one's.
+
+    ``mismatch`` is 0 if the images then agree, and about 1 if they are unrelated.
+    """
+
+    affine: NDArray[np.float64]
+    mismatch: float
+
+
+class Comparison(NamedTuple):
+    """The ``(C, *shape)`` planes of two images in one frame, and how far each pixel is in both.
+
+    Each image has mean 0 and deviation 1, over those of the pixels where the two roughly agree.
+    """
+
+    warped: Floats
+    target: Floats
+    overlap: Floats
+
+
 def register(moving: ImageLike, fixed: ImageLike) -> Floats:
     """Find where each pixel of ``fixed`` lies in ``moving``.
 
-    The images may differ in size, brightness and contrast. Pixels outside a mask are not compared.
+    An affine map comes first. Symmetric demons then refine it from coarse to fine: with ``g`` the
+    mean gradient of the two images, each step adds ``(fixed − moving) · g / |g|²`` to the
+    displacement field, and smooths it.
+
+    Parameters
+    ----------
+    moving, fixed : Image or array_like
+        They may differ in size, brightness and contrast. Pixels outside a mask are not compared.
 
     Returns
     -------
     places : (ndim, *fixed.shape) ndarray
-        From −½ to ½ across ``moving``. `resample.sample` reads any planes of that frame there.
+        From −½ to ½ across ``moving``. Along an axis of ``n`` pixels, the index is
+        ``(place + ½) · n − ½``.
+
+    References
+    ----------
+    .. [1] J.-P. Thirion, "Image matching as a diffusion process: an analogy with Maxwell's
+           demons", Medical Image Analysis 2(3), 1998.
+
+    Examples
+    --------
+    >>> x = np.arange(64)
+    >>> places = register(np.exp(-((x - 36) / 6) ** 2), np.exp(-((x - 30) / 6) ** 2))
+    >>> round(float(places[0, 30] + 0.5) * 64 - 0.5)
+    36
     """
     moving, fixed = as_image(moving), as_image(fixed)
-    return register_together([Pair(moving, fixed, place(moving, fixed).affine)], THOROUGH)[0]
+    return register_group(
+        [Pair(moving, fixed, register_affine(moving, fixed).affine)], SAME_SPECIMEN
+    )[0]
 
 
-def register_together(pairs: Sequence[Pair], pace: Pace) -> list[Floats]:
-    """Do as `register` for pairs whose fixed images share a frame.
+def register_affine(moving: Image, fixed: Image) -> AffineFit:
+    """Find the affine map that lays ``moving`` best on ``fixed``, from several starts."""
+    if (moving.ndim, moving.n_channels) != (fixed.ndim, fixed.n_channels):
+        raise InputError(
+            f"{moving!r} cannot be registered to {fixed!r}: they must have the same number of "
+            "axes and of channels."
+        )
+    source, target = (shrink(image, _THUMBNAIL_PIXELS[fixed.ndim]) for image in (moving, fixed))
+    physical = moving.spacing and fixed.spacing
+    extents = [np.multiply(i.shape, (physical and i.spacing) or i.steps) for i in (moving, fixed)]
+    # The frames may show the same field of view, or have pixels of the same size.
+    scales = np.unique([np.ones(fixed.ndim), extents[1] / extents[0]], axis=0)
+    centres = [_gradient_weighted_mean(i, pixel_places(i.shape)) for i in (source, target)]
+    in_frame, fitted = [], []
+    for scale in scales:
+        for shift in (np.zeros(fixed.ndim), centres[0] - scale * centres[1]):
+            path = _gauss_newton(source, target, np.column_stack([np.diag(scale), shift]))
+            fitted.extend(path)
+            if not shift.any():
+                in_frame.append(path[0])
+    plain, best = (min(some, key=lambda one: one.mismatch) for some in (in_frame, fitted))
+    moves = _transformed(best.affine - plain.affine, pixel_places(target.shape))
+    is_far = np.sqrt(_gradient_weighted_mean(target, np.square(moves)).sum()) > _WARP_REACH
+    return best if is_far and best.mismatch < _CLEARLY_BETTER * plain.mismatch else plain
+
+
+def compare(moving: Image, fixed: Image, places: Floats) -> Comparison:
+    """Read ``moving`` at ``places``, and put it on one scale with ``fixed``."""
+    inside = sample(coverage(moving), places)
+    warped = sample(planes_of(moving), places)
+    warped /= np.maximum(inside, 1e-6)
+    overlap = inside * coverage(fixed)
+    target, weights = planes_of(fixed), overlap
+    for _ in range(_MATCHING_ROUNDS):
+        warped, target = _standardised(warped, weights), _standardised(target, weights)
+        weights = overlap / (1 + np.square(warped - target).mean(axis=0) / _OUTLIER**2)
+    return Comparison(warped, target, overlap)
+
+
+def _standardised(planes: Floats, weights: Floats) -> Floats:
+    shares = (weights / max(weights.sum(), 1e-6)).ravel()
+    rows = planes.reshape(len(planes), -1)
+    centred = rows - (rows * shares).sum(axis=1, keepdims=True)
+    deviation = np.sqrt((centred**2 * shares).sum() / len(planes))
+    return (centred / max(deviation, np.float32(1e-5))).reshape(planes.shape)
+
+
+def _transformed(affine: NDArray[np.float64], places: Floats) -> Floats:
+    """Apply an affine map to ``(ndim, ...)`` places."""
+    matrix = affine.astype(np.float32)
+    return np.einsum("ij,j...->i...", matrix[:, :-1], places) + by_axis(matrix[:, -1])
+
+
+def by_axis(numbers: Any) -> Floats:
+    """Shape one number for each axis so that it broadcasts over ``(ndim, *shape)``."""
+    return np.array(numbers, np.float32).reshape(-1, *[1] * len(numbers))
+
+
+def gradient_of(planes: Floats, inside: Floats) -> Floats:
+    """Give ``(C, ndim, *shape)`` central differences, which are 0 where they leave the mask."""
+    gradient = np.zeros((len(planes), planes.ndim - 1, *planes.shape[1:]), np.float32)
+    for axis, (before, middle, after) in enumerate(_neighbours(planes.ndim - 1)):
+        gradient[:, axis][middle] = planes[after] - planes[before]
+    return gradient * _difference_weights(inside)
+
+
+def _difference_weights(inside: Floats) -> Floats:
+    """Give for each axis what turns the difference of a pixel's two neighbours into its slope."""
+    weights = np.zeros((inside.ndim - 1, *inside.shape[1:]), np.float32)
+    for axis, (before, middle, after) in enumerate(_neighbours(inside.ndim - 1)):
+        weights[axis][middle] = 0.5 * inside[0][before] * inside[0][after]
+    return weights
+
+
+def _neighbours(ndim: int) -> list[list[tuple[Any, ...]]]:
+    """Index, along each axis, the pixels before, at and after those that have both neighbours."""
+    parts = slice(-2), slice(1, -1), slice(2, None)
+    return [[(..., part, *[slice(None)] * later) for part in parts] for later in range(ndim)[::-1]]
+
+
+def _gradient_weighted_mean(image: Image, planes: Floats) -> NDArray[np.float64]:
+    """Average planes over where an image has edges, which is where its specimen is."""
+    detail = np.abs(gradient_of(planes_of(image), coverage(image))).sum(axis=(0, 1)).ravel() + 1e-12
+    return np.average(planes.reshape(len(planes), -1), axis=1, weights=detail)
+
+
+def _gauss_newton(moving: Image, fixed: Image, guess: NDArray[np.float64]) -> list[AffineFit]:
+    """Improve an affine map by Gauss-Newton steps, and give every map on the way."""
+    own = pixel_places(fixed.shape)
+    basis = np.concatenate([own, np.ones_like(own[:1])])
+    area = max(float(coverage(fixed).sum()), 1.0)
+    affine, seen = guess, []
+    for _ in range(_AFFINE_STEPS):
+        warped, target, overlap = compare(moving, fixed, _transformed(affine, own))
+        residual = overlap * (target - warped)
+        lost = _UNMATCHED * (area - overlap.sum())
+        seen.append(AffineFit(affine, float(np.square(residual).mean(0).sum() / 2 + lost) / area))
+        gradient = gradient_of((warped + target) / 2, overlap) * by_axis(fixed.shape)
+        jacobian = np.einsum("ca...,b...->abc...", gradient, basis).reshape(affine.size, -1)
+        normal = (jacobian @ jacobian.T).astype(np.float64)
+        normal += (1e-3 * np.trace(normal) / len(normal) + 1e-6) * np.eye(len(normal))
+        step = np.linalg.solve(normal, jacobian @ residual.ravel()).reshape(affine.shape)
+        affine = affine + affine[:, :-1] @ step
+    return seen
+
+
+def register_group(pairs: Sequence[Pair], schedule: Schedule) -> list[Floats]:
+    """Register groupwise: do as `register` for pairs whose fixed images share a frame.
 
     Their regions, if they have any, are drawn towards one another too. So a border that the images
     do not show settles between the places where they each have it.
     """
     shape = pairs[0].fixed.shape
-    pyramids = each(lambda pair: _pyramid(pair, len(pace.steps)), pairs)
+    pyramids = each(lambda pair: _pyramid(pair, len(schedule.steps)), pairs)
     shifts = [np.zeros((len(shape), *pyramids[0][0].fixed.shape), np.float32)] * len(pairs)
-    for level, count in zip(zip(*pyramids, strict=True), pace.steps, strict=True):
-        warps = each(lambda start: _Warp(*start, pace), zip(level, shifts, strict=True))
+    for level, count in zip(zip(*pyramids, strict=True), schedule.steps, strict=True):
+        warps = each(lambda start: _Demons(*start, schedule), zip(level, shifts, strict=True))
         for _ in range(count):
-            agreed = None if pairs[0].regions is None else _agreed_regions(warps)
-            each(partial(_Warp.step, agreed=agreed), warps)
+            consensus = None if pairs[0].regions is None else _consensus(warps)
+            each(partial(_Demons.step, consensus=consensus), warps)
         shifts = [warp.shift for warp in warps]
     own = pixel_places(shape)
-    return [moved(p.affine, own + resize(s, shape)) for p, s in zip(pairs, shifts, strict=True)]
+    return [
+        _transformed(p.affine, own + resize(s, shape)) for p, s in zip(pairs, shifts, strict=True)
+    ]
 
 
 def mismatch(compared: Comparison, blur: float, steps: Sequence[float]) -> Floats:
@@ -120,69 +291,73 @@ def _pyramid(pair: Pair, n_levels: int) -> list[Pair]:
     return levels[::-1]
 
 
-class _Warp:
+class _Demons:
     """The ``shift`` of each fixed pixel, which comes before the affine map, at one level.
 
     The moving planes are carried through the level's first shift once. The steps then move the
     places at which those copies are read.
     """
 
-    def __init__(self, pair: Pair, shift: Floats, pace: Pace) -> None:
-        self._pace, self._steps = pace, pair.fixed.steps
+    def __init__(self, pair: Pair, shift: Floats, schedule: Schedule) -> None:
+        self._schedule, self._steps = schedule, pair.fixed.steps
         self._own = self._places = self._last_places = pixel_places(pair.fixed.shape)
         self._first_shift = self.shift = resize(shift, pair.fixed.shape)
-        start = moved(pair.affine, self._own + self.shift)
+        start = _transformed(pair.affine, self._own + self.shift)
         warped, target, self._inside = compared = compare(pair.moving, pair.fixed, start)
-        self._source = np.concatenate([_describe(warped, self._inside, self._steps), self._inside])
-        self._target = _describe(target, self._inside, self._steps)
+        self._source = np.concatenate(
+            [_descriptors(warped, self._inside, self._steps), self._inside]
+        )
+        self._target = _descriptors(target, self._inside, self._steps)
         if pair.regions is not None:
             planes = sample(pair.regions, start)
             self._first_regions = self.regions = _REGION_WEIGHT * planes[:-1]
             self._trust = self._inside * planes[-1]
             # The better an image matches, the more the others come to it.
-            self.say = self._trust / mismatch(compared, _MATCH_BLUR, self._steps) + np.float32(1e-9)
+            self.precision = self._trust / mismatch(
+                compared, _MATCH_BLUR, self._steps
+            ) + np.float32(1e-9)
 
-    def step(self, agreed: Floats | None) -> None:
-        """Move towards the fixed image, and towards any regions that the group has agreed on."""
-        pace, steps = self._pace, self._steps
-        places = self._places + pace.momentum * (self._places - self._last_places)
+    def step(self, consensus: Floats | None) -> None:
+        """Move towards the fixed image, and towards the group's mean regions."""
+        schedule, steps = self._schedule, self._steps
+        places = self._places + schedule.momentum * (self._places - self._last_places)
         now = sample(self._source, places)
         forces = _forces(now[:-1], self._target, now[-1:] * self._inside, steps, unlike=1.0)
-        if agreed is not None:
-            forces += _forces(self.regions, agreed, self._trust, steps, _REGION_WEIGHT)
-        forces = smooth(forces, pace.blur, steps)
+        if consensus is not None:
+            forces += _forces(self.regions, consensus, self._trust, steps, _REGION_WEIGHT)
+        forces = smooth(forces, schedule.blur, steps)
         pixel = by_axis(1 / np.multiply(places.shape[1:], steps))
         places += np.clip(forces[:-1] / (forces[-1] + _DAMPING), -1, 1) * pixel
         # It is the whole shift that must stay smooth, not only this level's part of it.
         unshifted = self._own - sample(self._first_shift, places)
-        self.shift = smooth(places - unshifted, pace.stiffness, steps)
+        self.shift = smooth(places - unshifted, schedule.stiffness, steps)
         self._last_places, self._places = self._places, unshifted + self.shift
-        if agreed is not None:
+        if consensus is not None:
             self.regions = sample(self._first_regions, self._places)
 
 
-def _agreed_regions(warps: Sequence[_Warp]) -> Any:
-    total = sum(warp.say for warp in warps)
-    return sum(warp.say / total * warp.regions for warp in warps)
+def _consensus(warps: Sequence[_Demons]) -> Any:
+    total = sum(warp.precision for warp in warps)
+    return sum(warp.precision / total * warp.regions for warp in warps)
 
 
-def _describe(planes: Floats, inside: Floats, steps: tuple[float, ...]) -> Floats:
+def _descriptors(planes: Floats, inside: Floats, steps: tuple[float, ...]) -> Floats:
     """Give brightness, and beside it local contrast, in which faint borders count as well."""
-    share = smooth(inside, _SURROUNDINGS, steps) + 1e-6
-    detail = inside * (planes - smooth(inside * planes, _SURROUNDINGS, steps) / share)
-    power = smooth(np.square(detail), _SURROUNDINGS, steps) / share
-    described = np.concatenate([detail / np.sqrt(power + _FAINT**2), _BRIGHTNESS_WEIGHT * planes])
+    share = smooth(inside, _CONTRAST_RADIUS, steps) + 1e-6
+    detail = inside * (planes - smooth(inside * planes, _CONTRAST_RADIUS, steps) / share)
+    power = smooth(np.square(detail), _CONTRAST_RADIUS, steps) / share
+    described = np.concatenate([detail / np.sqrt(power + _NOISE**2), _BRIGHTNESS_WEIGHT * planes])
     return described / np.float32(math.sqrt(len(planes)))
 
 
 def _forces(
     warped: Floats, target: Floats, inside: Floats, steps: tuple[float, ...], unlike: float
 ) -> Floats:
-    """Give the pull along each axis, and then the grip: their ratio is the step that would match.
+    """Give the demons' force along each axis, and then ``|gradient|²``, which divides it.
 
     Where the planes differ by more than ``unlike`` they show different things, and neither pulls.
     """
-    weights = slope_weights(inside) / by_axis(steps)
+    weights = _difference_weights(inside) / by_axis(steps)
     sums = np.zeros((len(steps) + 2, *inside.shape[1:]), np.float32)
     strides = (np.array(sums.strides[1:]) // sums.itemsize).astype(np.uintp)
     flat = [planes.reshape(len(planes), -1) for planes in (warped, target, weights, sums)]

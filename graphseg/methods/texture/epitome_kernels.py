@@ -22,7 +22,7 @@ def add_symbol_scores(
 ) -> None:
     """Add ``by_pixel[symbol, p]`` for each pixel ``p`` of each patch to that patch's scores.
 
-    Most patches hold one symbol, so this adds its sum ``by_window``, then mends the odd pixels.
+    Most patches hold one symbol, so this adds its sum ``by_window``, then corrects the others.
     """
     for k in range(len(scores)):
         row, usual = scores[k], symbols[k, symbols.shape[1] // 2]
@@ -42,9 +42,9 @@ def sparse_softmax(
 ) -> tuple[NDArray[np.intp], NDArray[np.uint32], Floats, float]:
     """Normalise each row of log scores. Also give the sum of the rows' log normalisers."""
     starts = np.zeros(len(scores) + 1, np.intp)
-    room = 1 + _count_contenders(scores, best)
-    places, weights = np.empty(room, np.uint32), np.empty(room, np.float32)
-    end, evidence = np.uint64(0), 0.0
+    capacity = 1 + _count_kept(scores, best)
+    places, weights = np.empty(capacity, np.uint32), np.empty(capacity, np.float32)
+    end, log_likelihood = np.uint64(0), 0.0
     for k in range(len(scores)):
         row, least, start = scores[k], best[k] - np.float32(NEGLIGIBLE), end
         for t in range(len(row)):
@@ -56,13 +56,13 @@ def sparse_softmax(
             total += weights[entry]
         for entry in range(start, end):
             weights[entry] /= total
-        evidence += np.float64(best[k]) + np.log(total)
+        log_likelihood += np.float64(best[k]) + np.log(total)
         starts[k + 1] = end
-    return starts, places, weights, evidence
+    return starts, places, weights, log_likelihood
 
 
 @inline
-def _count_contenders(scores: Floats, best: Floats) -> int:
+def _count_kept(scores: Floats, best: Floats) -> int:
     count = 0
     for k in range(len(scores)):
         row, least = scores[k], best[k] - np.float32(NEGLIGIBLE)
@@ -98,7 +98,7 @@ def paste(
 
 
 @float_kernel
-def tally_landings(
+def sufficient_statistics(
     starts: NDArray[np.intp],
     places: NDArray[np.uint32],
     weights: Floats,
@@ -107,7 +107,7 @@ def tally_landings(
     windows: NDArray[np.intp],
     n_symbols: int,
 ) -> NDArray[np.float64]:
-    """Sum ``[z², z, one-hot symbol]`` of the pixels that land on each pixel of the epitome."""
+    """Sum ``[z², z, one-hot symbol]`` of the pixels that ``q`` maps to each of the epitome's."""
     channels = values.shape[2]
     sums = np.zeros((len(windows), 2 * channels + n_symbols))
     for k in range(len(values)):

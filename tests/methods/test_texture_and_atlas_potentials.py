@@ -5,8 +5,7 @@ from scipy.ndimage import gaussian_filter
 import graphseg as gs
 from graphseg.core.errors import InputError, NotFittedError
 from graphseg.methods.atlas.position import Position
-from graphseg.methods.texture.patch_gmm import PatchGMM
-from graphseg.methods.texture.potential import Epitome
+from graphseg.methods.texture.potentials import Epitome, PatchGMM
 from graphseg.potentials.potts import Potts
 
 MAKERS = {

@@ -12,7 +12,7 @@ from graphseg import Image
 from graphseg.core.errors import InputError
 from graphseg.core.parallel import limit_threads
 from graphseg.features import ImageEpitome, learn_epitome
-from graphseg.methods.texture.epitome_em import _improve
+from graphseg.methods.texture.epitome import _em_step
 from graphseg.methods.texture.patches import FIRST_LABEL, Patches
 
 
@@ -100,7 +100,7 @@ def test_one_round_matches_the_formulas(rng):
     logs = norm.logpdf(values[:, None], before.mean[lands], np.sqrt(before.variance[lands]))
     q = softmax((logs[..., 0] + np.log(before.classes[lands, labels[:, None]])).sum(-1), axis=1)
     patches = Patches(values, (labels + FIRST_LABEL).astype(np.int16))
-    after = _improve(before, patches, floor=np.full(1, 1e-6), alpha=2.0)
+    after = _em_step(before, patches, floor=np.full(1, 1e-6), alpha=2.0)
     for t in range(4):
         weights = q @ (lands == t)
         mean = np.average(values[..., 0], weights=weights)

@@ -1,17 +1,17 @@
-"""Node costs from a Gaussian mixture of each class's smallest patches."""
+"""The potentials of `texture`: an epitome, and Gaussian mixtures of small patches."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Self
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ...core.checks import check_count, check_positive
+from ...core.checks import check_count, check_number, check_positive
 from ...core.errors import InputError
 from ...core.image import Image, ImageLike
-from ...core.parallel import each
+from ...core.parallel import chunks, each
 from ...imaging.mixture import Mixture, fit_mixture, mixture_costs
 from ...imaging.normalisation import IntensityScale
 from ...network.terms import NodeTerm
@@ -19,6 +19,7 @@ from ...network.topology import Topology
 from ...potentials.base import needs_image, training_pairs
 from ...potentials.classifier import like_training
 from ...potentials.trained import needs_fit, with_absent_labels
+from .epitome import ImageEpitome, check_options, learn_epitome
 from .patches import FIRST_LABEL, MISSING, PatchCutter, draw_patches, patch_shape
 
 _PATCHES_A_CLASS = 6000
@@ -33,12 +34,111 @@ _PIXELS_AT_ONCE = 2**15
 
 
 @dataclass
+class Epitome:
+    """A label costs ``−log`` of its probability where the pixel's patches fit the epitome.
+
+    With ``q_k`` the posterior over places ``T`` of patch ``k``, and ``ρ`` the epitome's classes::
+
+        cost_i(l) = −mean_{k ∋ i} Σ_T q_k(T) · log ρ_T(i)(l)
+
+    At first patches are placed by their values alone. In each later round of a model's refinement
+    they are placed by the current labels too. The costs sum to Jensen's bound on the texture cost,
+    constant included, so the energy never rises from one round to the next.
+
+    Parameters
+    ----------
+    size, patch, rounds, n_patches, variance_floor, alpha, seed
+        As for `graphseg.features.learn_epitome`.
+    temperature : float
+        Above 1, each patch of a new image is spread over more places.
+    stride : int
+        The step between the patches of a new image.
+
+    Attributes
+    ----------
+    epitome_ : ImageEpitome
+        What `fit` learned.
+
+    References
+    ----------
+    .. [1] N. Jojic, B. J. Frey and A. Kannan, "Epitomic analysis of appearance and shape",
+           ICCV 2003.
+
+    Examples
+    --------
+    >>> from graphseg import Grid
+    >>> stripes = np.tile([1, 9], (16, 8))
+    >>> epitome = Epitome(size=8, patch=4).fit([stripes, stripes.T], [0 * stripes, stripes > 0])
+    >>> int(epitome.term(Grid((16, 16)), Image(stripes.T), 2).costs[8, 8].argmin())
+    1
+    """
+
+    size: int | None = None
+    patch: int | None = None
+    rounds: int = 6
+    n_patches: int = 20_000
+    variance_floor: float = 0.05
+    alpha: float = 1.1
+    temperature: float = 2.0
+    stride: int = 2
+    seed: int = 0
+    epitome_: ImageEpitome | None = field(default=None, repr=False)
+    exposure_: IntensityScale | None = field(default=None, repr=False)
+    labels_: NDArray[np.int32] | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        check_options(**self._options())
+        check_number(self.temperature, "temperature", 0.01, 1e4)
+        check_count(self.stride, "stride")
+
+    def _options(self) -> dict[str, Any]:
+        names = "size", "patch", "rounds", "n_patches", "variance_floor", "alpha", "seed"
+        return {name: getattr(self, name) for name in names}
+
+    @property
+    def n_labels(self) -> int | None:
+        """The number of classes, once it is fitted."""
+        return self.epitome_.n_labels if self.epitome_ else None
+
+    def fit(self, images: Sequence[ImageLike], labels: Sequence[ArrayLike]) -> Self:
+        """Learn the epitome from labels ``0..K−1``; −1 is unknown."""
+        checked, known, _ = training_pairs(images, labels)
+        exposure = IntensityScale.of(checked)
+        matched = [exposure.match(image) for image in checked]
+        self.epitome_ = learn_epitome(matched, known, **self._options())
+        self.exposure_, self.labels_ = exposure, None
+        return self
+
+    def update(self, image: Image, labels: NDArray[np.int32]) -> Self:
+        """Give a copy that places patches by these labels as well as by their values."""
+        learned = labels < needs_fit(self, self.epitome_).n_labels
+        return replace(self, labels_=np.where(learned, labels, -1))
+
+    def reach(self, image: Image) -> int:
+        """Say how far a pixel's cost looks."""
+        return max(needs_fit(self, self.epitome_).patch)
+
+    def within(self, region: tuple[slice, ...], shape: tuple[int, ...]) -> Self:
+        """Give a copy for one tile, where the labels of another image mean nothing."""
+        return replace(self, labels_=None)
+
+    def term(self, graph: Topology, image: Image | None, n_labels: int) -> NodeTerm:
+        matched = needs_fit(self, self.exposure_).match(needs_image(self, image))
+        costs, constant = needs_fit(self, self.epitome_).label_costs(
+            matched, self.labels_, temperature=self.temperature, stride=self.stride
+        )
+        costs += np.float32(constant / max(graph.n_nodes, 1))
+        return NodeTerm(with_absent_labels(self, costs, n_labels))
+
+
+@dataclass
 class PatchGMM:
     """A label costs ``−log`` of the density of the pixel's patch under that class's mixture.
 
-    It is `ColorGMM` for a pixel and its neighbours together. The full covariances hold a texture's
-    grain, and the patch is so small that borders stay sharp. Costs are relative to the pixel's best
-    label, and are 0 where the patch leaves the image or its mask.
+    That is ``−log Σ_c π_c N(patch; μ_c, Σ_c)``, or `ColorGMM` for a pixel and its neighbours
+    together. The full covariances hold a texture's grain, and the patch is so small that borders
+    stay sharp. Costs are relative to the pixel's best label, and are 0 where the patch leaves the
+    image or its mask.
 
     Parameters
     ----------
@@ -50,6 +150,14 @@ class PatchGMM:
         The most that a label can cost.
     seed : int
         Picks the training patches.
+
+    Examples
+    --------
+    >>> from graphseg import Grid
+    >>> stripes = np.tile([1, 9], (16, 8))
+    >>> grain = PatchGMM().fit([stripes, stripes.T], [0 * stripes, stripes > 0])
+    >>> grain.term(Grid((16, 16)), Image(stripes.T), 2).costs[8, 8].tolist()
+    [6.0, 0.0]
     """
 
     patch: int = 3
@@ -100,8 +208,8 @@ class PatchGMM:
         cutter = PatchCutter(image, None, self.window_)
         present = {label: mixture for label, mixture in enumerate(mixtures) if mixture}
         costs = np.zeros((math.prod(image.shape), len(mixtures)), np.float32)
-        for start in range(0, len(costs) if present else 0, _PIXELS_AT_ONCE):
-            pixels = np.arange(start, min(start + _PIXELS_AT_ONCE, len(costs)))
+        for chunk in chunks(len(costs) if present else 0, _PIXELS_AT_ONCE):
+            pixels = np.arange(chunk.start, chunk.stop)
             patches = cutter.cut(cutter.around(pixels))
             whole = (patches.symbols != MISSING).all(axis=1)
             found = mixture_costs(list(present.values()), self._project(patches.values[whole]))
