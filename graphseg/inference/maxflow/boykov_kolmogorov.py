@@ -1,204 +1,365 @@
-"""Finish a maximum flow with two forests of search trees (Boykov and Kolmogorov 2004).
+"""The Boykov-Kolmogorov maximum flow (2004), on a grid or a general graph.
 
-Source trees grow from the nodes with excess, and sink trees from those that lack it. Where two
-meet, flow is pushed from root to root. In the end the source trees are the nodes of label 1.
+Source trees grow from the nodes with excess, and sink trees from those with a deficit. The search
+repeats three stages: *growth* until two trees of opposite sides touch, *augmentation* of the path
+from root to root, and *adoption* of the orphans whose arcs to their parents that saturated. In the
+end the source trees hold the nodes of label 1.
+
+This search starts from every node. `moves.dynamic_maxflow` is its one-sided relative, for cuts in
+which few nodes take part.
 """
 
+from typing import Any, NamedTuple
+
 import numpy as np
-from numpy import uintp  # Unsigned indices spare Numba its check for negative ones.
+from numpy import uintp
 from numpy.typing import NDArray
 
 from ...core.jit import Int, lean_inline, lean_kernel
-from .flow import Flow
-from .forest import (
-    CLOCK,
-    FIRST,
-    FREE,
-    HEAD,
-    LAST,
-    N_ACTIVE,
-    N_ORPHANS,
-    ORPHAN,
-    ROOT,
-    SINK,
-    SOURCE,
-    THIN,
-    WORK,
-    Forest,
-    State,
-    activate,
-    orphan,
-)
+
+
+class ResidualGraph(NamedTuple):
+    """A two-label problem after some flow has been pushed. Its minima are the same.
+
+    Nodes are numbered in C order. Direction ``d`` leads from a node to ``node + steps[d]``, and
+    direction ``d ^ 1`` leads back. Arcs that would leave the grid or its mask have no capacity.
+
+    Attributes
+    ----------
+    excess : (N,) ndarray of int
+        The residual capacity from the source or, if negative, to the sink (a deficit): how much
+        less a node pays with label 1 than with label 0.
+    residual : (D, N) ndarray of int
+        Each arc's residual capacity: what a node pays with label 1 if that neighbour has label 0.
+    steps : (D,) ndarray of int64
+        The forward steps have the even indices, with those along the axes first.
+    starts, directions : ndarray of int64, or None on a grid
+        On a graph each arc is a direction of its own, which only its tail has: node ``i`` has
+        ``directions[starts[i]:starts[i + 1]]``. Then ``residual`` is a view that ignores the node.
+    """
+
+    excess: NDArray[Any]
+    residual: NDArray[Any]
+    steps: NDArray[np.int64]
+    starts: NDArray[np.int64] | None = None
+    directions: NDArray[np.int64] | None = None
+
+
+FREE, SOURCE, SINK = 0, 1, 2
+ROOT, ORPHAN = -1, -2  # In place of a direction to the parent.
 
 _UNLIMITED = 2**63 - 1
-_TICK = 2**20  # A node's `checked` is a multiple of this, plus its depth.
+_TICK = 2**20  # A node's `timestamp` is a multiple of this, plus its depth.
+
+# The fields of a search's `state`: its nodes, its two queues, its clock, the steps it has made,
+# and the Δ of capacity scaling: arcs with no more residual capacity than that are ignored.
+FIRST, LAST, HEAD, N_ACTIVE, N_ORPHANS, CLOCK, WORK, DELTA = range(8)
+
+
+class SearchTrees(NamedTuple):
+    """The search trees, with one entry for each node.
+
+    Attributes
+    ----------
+    side : FREE, SOURCE or SINK.
+    parent : The direction in which the parent lies.
+    timestamp : When the node was last seen to reach a root, and in how many steps.
+    is_active, active : The active nodes, whose trees may yet grow: as marks, and as a ring buffer.
+    orphans : The nodes that have lost their parents; before that, the path that cut them off.
+    """
+
+    side: NDArray[np.uint8]
+    parent: NDArray[np.signedinteger]
+    timestamp: NDArray[np.int64]
+    is_active: NDArray[np.uint8]
+    active: NDArray[np.uint32]
+    orphans: NDArray[np.uint32]
+
+
+TREE_BYTES = 19
+State = NDArray[np.int64]
+
+
+def new_trees(size: int, on_grid: bool) -> SearchTrees:
+    """Allocate the trees of this many nodes."""
+    side, is_active = np.empty((2, size), np.uint8)
+    active, orphans = np.empty((2, size), np.uint32)
+    parent = np.empty(size, np.int8) if on_grid else np.empty(size, np.int64)
+    return SearchTrees(side, parent, np.zeros(size, np.int64), is_active, active, orphans)
+
+
+def new_state(first: int, last: int, clock: int) -> State:
+    """Begin a search of the nodes ``first:last``, later than any that has touched them."""
+    state = np.zeros(32, np.int64)  # Long enough that no two threads write to one cache line.
+    state[FIRST], state[LAST], state[HEAD], state[CLOCK] = first, last, first, clock
+    return state
 
 
 @lean_kernel
-def search(flow: Flow, forest: Forest, state: State, budget: int) -> None:
-    """Grow trees and push flow until no node is active, or about ``budget`` steps are done."""
-    state[WORK] = 0
-    while state[N_ACTIVE] and state[WORK] < budget:
-        node = uintp(forest.active[state[HEAD]])
-        direction = _grow(flow, forest, state, node)
-        if direction < 0:
-            forest.is_active[node] = False
-            state[HEAD] = state[HEAD] + 1 if state[HEAD] + 1 < state[LAST] else state[FIRST]
-            state[N_ACTIVE] -= 1
-        else:
-            _augment(flow, forest, state, node, uintp(direction))
-            _settle_orphans(flow, forest, state)
+def initialise_roots(graph: ResidualGraph, trees: SearchTrees, first: int, last: int) -> Int:
+    """Make a root of each node with an excess or a deficit. Count those that change sides."""
+    excess, side = graph.excess[first:last], trees.side[first:]
+    trees.parent[first:last] = ROOT
+    trees.is_active[first:last] = False
+    moved = np.uint32(0)
+    for i in range(excess.size):
+        rooted = np.uint8(SOURCE * (excess[i] > 0) + SINK * (excess[i] < 0))
+        moved = np.uint32(moved + (rooted != side[i]))
+        side[i] = rooted
+    return moved
+
+
+@lean_kernel
+def grow_along(graph: ResidualGraph, trees: SearchTrees, state: State, direction: int) -> None:
+    """Attach free nodes to the tree ahead of them: one pass, much faster than `_grow`."""
+    first, step = state[FIRST], graph.steps[direction]
+    here, there = trees.side[first : max(first, state[LAST] - step)], trees.side[first + step :]
+    out, back = graph.residual[direction, first:], graph.residual[direction ^ 1, first + step :]
+    parent, delta = trees.parent[first:], state[DELTA]
+    for behind in range(here.size):
+        i = uintp(here.size - 1 - behind)
+        if (
+            here[i] == FREE
+            and there[i] != FREE
+            and (back if there[i] == SOURCE else out)[i] > delta
+        ):
+            here[i], parent[i] = there[i], direction
+
+
+@lean_kernel
+def activate_frontier(
+    graph: ResidualGraph, trees: SearchTrees, state: State, first: int, last: int
+) -> None:
+    """Activate the nodes of ``first:last`` whose trees can grow."""
+    for start in range(first, last, 256):
+        stop, marked = min(start + 256, last), False
+        for direction in range(graph.steps.size):
+            marked |= _mark_growing(graph, trees, state, start, stop, direction)
+        for node in range(uintp(start), uintp(stop if marked else start)):
+            if trees.is_active[node]:
+                _enqueue(trees, state, node)
 
 
 @lean_inline
-def _grow(flow: Flow, forest: Forest, state: State, node: Int) -> Int:
-    """Take in a node's free neighbours. Give a direction to the other side, or −1 for none."""
-    side = forest.side[node]
-    state[WORK] += len(_places(flow.starts, flow.steps, node))
+def _mark_growing(
+    graph: ResidualGraph, trees: SearchTrees, state: State, start: int, stop: int, direction: Int
+) -> bool:
+    step = graph.steps[direction]
+    low, high = max(start, state[FIRST] - step), min(stop, state[LAST] - step)
+    here, there, marks = trees.side[low:], trees.side[low + step :], trees.is_active[low:]
+    differences = np.uint8(0)
+    for i in range(high - low):
+        differences = np.uint8(differences | (here[i] ^ there[i]))
+    if not differences:  # Then the capacities, most of the memory, need not be read.
+        return False
+    out, back = graph.residual[direction, low:], graph.residual[direction ^ 1, low + step :]
+    delta = out.dtype.type(state[DELTA])
+    for i in range(high - low):
+        spreads = (here[i] == SOURCE) & (there[i] != SOURCE) & (out[i] > delta)
+        draws = (here[i] == SINK) & (there[i] == FREE) & (back[i] > delta)
+        marks[i] |= spreads | draws
+    return True
+
+
+@lean_inline
+def orphan(trees: SearchTrees, state: State, node: Int) -> None:
+    trees.parent[node] = ORPHAN
+    trees.orphans[uintp(state[FIRST] + state[N_ORPHANS])] = node
+    state[N_ORPHANS] += 1
+
+
+@lean_inline
+def activate(trees: SearchTrees, state: State, node: Int) -> None:
+    if not trees.is_active[node]:
+        trees.is_active[node] = True
+        _enqueue(trees, state, node)
+
+
+@lean_inline
+def _enqueue(trees: SearchTrees, state: State, node: Int) -> None:
+    slot = state[HEAD] + state[N_ACTIVE]
+    trees.active[uintp(slot if slot < state[LAST] else slot - state[LAST] + state[FIRST])] = node
+    state[N_ACTIVE] += 1
+
+
+@lean_kernel
+def search(graph: ResidualGraph, trees: SearchTrees, state: State, budget: int) -> None:
+    """Grow, augment and adopt until no node is active, or about ``budget`` steps are done."""
+    state[WORK] = 0
+    while state[N_ACTIVE] and state[WORK] < budget:
+        node = uintp(trees.active[state[HEAD]])
+        direction = _grow(graph, trees, state, node)
+        if direction < 0:
+            trees.is_active[node] = False
+            state[HEAD] = state[HEAD] + 1 if state[HEAD] + 1 < state[LAST] else state[FIRST]
+            state[N_ACTIVE] -= 1
+        else:
+            _augment(graph, trees, state, node, uintp(direction))
+            _adopt_orphans(graph, trees, state)
+
+
+@lean_inline
+def _grow(graph: ResidualGraph, trees: SearchTrees, state: State, node: Int) -> Int:
+    """Growth: attach a node's free neighbours. Give a direction to the other side, or −1."""
+    side = trees.side[node]
+    state[WORK] += len(_slots(graph.starts, graph.steps, node))
     if side != FREE:
-        for place in _places(flow.starts, flow.steps, node):
-            direction = _direction(flow.directions, place)
-            other = _neighbour(flow, node, direction)
-            if not _within(state, other) or forest.side[other] == side:
+        for slot in _slots(graph.starts, graph.steps, node):
+            direction = _direction(graph.directions, slot)
+            other = _neighbour(graph, node, direction)
+            if not _within(state, other) or trees.side[other] == side:
                 continue
-            if _room_to_child(flow, side, node, direction) > state[THIN]:
-                if forest.side[other] != FREE:
+            if _residual_to_child(graph, side, node, direction) > state[DELTA]:
+                if trees.side[other] != FREE:
                     return np.int64(direction)
-                forest.side[other], forest.parent[other] = side, _opposite(direction)
-                activate(forest, state, other)
+                trees.side[other], trees.parent[other] = side, _opposite(direction)
+                activate(trees, state, other)
     return -1
 
 
 @lean_inline
-def _augment(flow: Flow, forest: Forest, state: State, node: Int, direction: Int) -> None:
-    """Push all that fits from a source root to a sink root, across where their trees meet."""
-    tail, head, across = node, _neighbour(flow, node, direction), direction
-    if forest.side[node] == SINK:
+def _augment(
+    graph: ResidualGraph, trees: SearchTrees, state: State, node: Int, direction: Int
+) -> None:
+    """Augmentation: saturate the path from a source root to a sink root across an arc."""
+    tail, head, across = node, _neighbour(graph, node, direction), direction
+    if trees.side[node] == SINK:
         tail, head, across = head, tail, _opposite(direction)
     first = uintp(state[FIRST])
-    middle, supply = _trace(flow, forest, SOURCE, tail, first)
-    last, demand = _trace(flow, forest, SINK, head, middle)
-    amount = min(flow.room[across, tail], supply, demand)
-    flow.room[across, tail] -= amount
-    flow.room[_opposite(across), head] += amount
-    _push(flow, forest, state, SOURCE, first, middle, amount)
-    _push(flow, forest, state, SINK, middle, last, amount)
+    middle, supply = _trace(graph, trees, SOURCE, tail, first)
+    last, demand = _trace(graph, trees, SINK, head, middle)
+    amount = min(graph.residual[across, tail], supply, demand)
+    graph.residual[across, tail] -= amount
+    graph.residual[_opposite(across), head] += amount
+    _push(graph, trees, state, SOURCE, first, middle, amount)
+    _push(graph, trees, state, SINK, middle, last, amount)
     state[WORK] += np.int64(last - first)
 
 
 @lean_inline
-def _trace(flow: Flow, forest: Forest, side: Int, node: Int, place: Int) -> tuple[Int, Int]:
-    """List the way to a node's root from ``place`` on. Give the list's end, and what fits."""
+def _trace(
+    graph: ResidualGraph, trees: SearchTrees, side: Int, node: Int, slot: Int
+) -> tuple[Int, Int]:
+    """List the path to a node's root from ``slot`` on. Give the list's end, and its bottleneck."""
     least = _UNLIMITED
     while True:
-        forest.orphans[place], place, up = node, place + uintp(1), uintp(forest.parent[node])
-        if forest.parent[node] == ROOT:
-            return place, min(least, abs(flow.excess[node]))
-        least = min(least, _room_to_parent(flow, side, node, up))
-        node = _neighbour(flow, node, up)
+        trees.orphans[slot], slot, up = node, slot + uintp(1), uintp(trees.parent[node])
+        if trees.parent[node] == ROOT:
+            return slot, min(least, abs(graph.excess[node]))
+        least = min(least, _residual_to_parent(graph, side, node, up))
+        node = _neighbour(graph, node, up)
 
 
 @lean_inline
 def _push(
-    flow: Flow, forest: Forest, state: State, side: Int, first: Int, last: Int, amount: Int
+    graph: ResidualGraph,
+    trees: SearchTrees,
+    state: State,
+    side: Int,
+    first: Int,
+    last: Int,
+    amount: Int,
 ) -> None:
-    """Push flow along a listed way, and list what that cuts off over the part already read."""
-    upward, thin = -amount if side == SOURCE else amount, state[THIN]
-    node = uintp(forest.orphans[first])
-    for place in range(first + uintp(1), last):
-        up, parent = uintp(forest.parent[node]), uintp(forest.orphans[place])
-        out, back = flow.room[up, node] - upward, flow.room[_opposite(up), parent] + upward
-        flow.room[up, node], flow.room[_opposite(up), parent] = out, back
-        if (back if side == SOURCE else out) <= thin:
-            orphan(forest, state, node)
+    """Push flow along a listed path, and list its orphans over the part already read."""
+    upward, delta = -amount if side == SOURCE else amount, state[DELTA]
+    node = uintp(trees.orphans[first])
+    for slot in range(first + uintp(1), last):
+        up, parent = uintp(trees.parent[node]), uintp(trees.orphans[slot])
+        out, back = (
+            graph.residual[up, node] - upward,
+            graph.residual[_opposite(up), parent] + upward,
+        )
+        graph.residual[up, node], graph.residual[_opposite(up), parent] = out, back
+        if (back if side == SOURCE else out) <= delta:
+            orphan(trees, state, node)
         node = parent
-    flow.excess[node] += upward
-    if flow.excess[node] == 0:
-        orphan(forest, state, node)
+    graph.excess[node] += upward
+    if graph.excess[node] == 0:
+        orphan(trees, state, node)
 
 
 @lean_inline
-def _settle_orphans(flow: Flow, forest: Forest, state: State) -> None:
-    """Find each orphan a parent or free it: those nearest the roots first, with their children."""
+def _adopt_orphans(graph: ResidualGraph, trees: SearchTrees, state: State) -> None:
+    """Adoption: find each orphan a parent or free it, beginning nearest to the roots."""
     state[CLOCK] += _TICK
     for on_path in range(state[N_ORPHANS] - 1, -1, -1):
-        place, state[N_ORPHANS] = on_path, on_path + 1
-        while place < state[N_ORPHANS]:
-            node, place = uintp(forest.orphans[uintp(state[FIRST] + place)]), place + 1
-            if not _adopt(flow, forest, state, node):
-                _release(flow, forest, state, node)
+        slot, state[N_ORPHANS] = on_path, on_path + 1
+        while slot < state[N_ORPHANS]:
+            node, slot = uintp(trees.orphans[uintp(state[FIRST] + slot)]), slot + 1
+            if not _find_parent(graph, trees, state, node):
+                _free_orphan(graph, trees, state, node)
     state[N_ORPHANS] = 0
 
 
 @lean_inline
-def _adopt(flow: Flow, forest: Forest, state: State, node: Int) -> bool:
+def _find_parent(graph: ResidualGraph, trees: SearchTrees, state: State, node: Int) -> bool:
     """Give an orphan the parent that is nearest to a root, and tell whether there is one."""
-    side, nearest = forest.side[node], _TICK
-    state[WORK] += len(_places(flow.starts, flow.steps, node))
-    for place in _places(flow.starts, flow.steps, node):
-        direction = _direction(flow.directions, place)
-        other = _neighbour(flow, node, direction)
-        if not _within(state, other) or forest.side[other] != side:
+    side, nearest = trees.side[node], _TICK
+    state[WORK] += len(_slots(graph.starts, graph.steps, node))
+    for slot in _slots(graph.starts, graph.steps, node):
+        direction = _direction(graph.directions, slot)
+        other = _neighbour(graph, node, direction)
+        if not _within(state, other) or trees.side[other] != side:
             continue
-        if _room_to_parent(flow, side, node, direction) > state[THIN]:
-            depth = _depth(flow, forest, state[CLOCK], other)
+        if _residual_to_parent(graph, side, node, direction) > state[DELTA]:
+            depth = _depth(graph, trees, state[CLOCK], other)
             if depth < nearest:
                 nearest, best = depth, direction
             if depth == 0:
                 break
     if nearest == _TICK:
         return False
-    forest.parent[node] = best
+    trees.parent[node] = best
     return True
 
 
 @lean_inline
-def _depth(flow: Flow, forest: Forest, clock: int, node: Int) -> int:
+def _depth(graph: ResidualGraph, trees: SearchTrees, clock: int, node: Int) -> int:
     """Give a node's distance from its root, and note it along the way; `_TICK` if it has none."""
     top = node
     depth: Int = 0
-    while forest.checked[top] < clock and forest.parent[top] >= 0:
-        top, depth = _neighbour(flow, top, uintp(forest.parent[top])), depth + 1
-    if forest.parent[top] == ORPHAN:
+    while trees.timestamp[top] < clock and trees.parent[top] >= 0:
+        top, depth = _neighbour(graph, top, uintp(trees.parent[top])), depth + 1
+    if trees.parent[top] == ORPHAN:
         return _TICK
-    depth = min(depth + max(forest.checked[top] - clock, 0), _TICK - 1)
+    depth = min(depth + max(trees.timestamp[top] - clock, 0), _TICK - 1)
     below = depth
     while node != top:
-        forest.checked[node] = clock + max(below, 0)
-        node, below = _neighbour(flow, node, uintp(forest.parent[node])), below - 1
+        trees.timestamp[node] = clock + max(below, 0)
+        node, below = _neighbour(graph, node, uintp(trees.parent[node])), below - 1
     return depth
 
 
 @lean_inline
-def _release(flow: Flow, forest: Forest, state: State, node: Int) -> None:
+def _free_orphan(graph: ResidualGraph, trees: SearchTrees, state: State, node: Int) -> None:
     """Free an orphan: its children are orphans, and its neighbours may grow into it again."""
-    side = forest.side[node]
-    forest.side[node] = FREE
-    for place in _places(flow.starts, flow.steps, node):
-        direction = _direction(flow.directions, place)
-        other = _neighbour(flow, node, direction)
-        if _within(state, other) and forest.side[other] == side:
-            if _room_to_parent(flow, side, node, direction) > state[THIN]:
-                activate(forest, state, other)
-            if uintp(forest.parent[other]) == _opposite(direction):
-                orphan(forest, state, other)
+    side = trees.side[node]
+    trees.side[node] = FREE
+    for slot in _slots(graph.starts, graph.steps, node):
+        direction = _direction(graph.directions, slot)
+        other = _neighbour(graph, node, direction)
+        if _within(state, other) and trees.side[other] == side:
+            if _residual_to_parent(graph, side, node, direction) > state[DELTA]:
+                activate(trees, state, other)
+            if uintp(trees.parent[other]) == _opposite(direction):
+                orphan(trees, state, other)
 
 
 @lean_inline
-def _room_to_parent(flow: Flow, side: Int, node: Int, up: Int) -> Int:
+def _residual_to_parent(graph: ResidualGraph, side: Int, node: Int, up: Int) -> Int:
     """Flow runs away from the root in a source tree, and towards it in a sink tree."""
     if side == SOURCE:
-        return flow.room[_opposite(up), _neighbour(flow, node, up)]
-    return flow.room[up, node]
+        return graph.residual[_opposite(up), _neighbour(graph, node, up)]
+    return graph.residual[up, node]
 
 
 @lean_inline
-def _room_to_child(flow: Flow, side: Int, node: Int, down: Int) -> int:
-    return _room_to_parent(flow, SOURCE + SINK - side, node, down)
+def _residual_to_child(graph: ResidualGraph, side: Int, node: Int, down: Int) -> int:
+    return _residual_to_parent(graph, SOURCE + SINK - side, node, down)
 
 
 @lean_inline
-def _places(starts: NDArray[np.int64] | None, steps: NDArray[np.int64], node: Int) -> range:
+def _slots(starts: NDArray[np.int64] | None, steps: NDArray[np.int64], node: Int) -> range:
     """Give where a node's directions are listed. Numba compiles only the branch that applies."""
     if starts is None:
         return range(uintp(0), uintp(steps.size))
@@ -206,15 +367,15 @@ def _places(starts: NDArray[np.int64] | None, steps: NDArray[np.int64], node: In
 
 
 @lean_inline
-def _direction(directions: NDArray[np.int64] | None, place: Int) -> Int:
+def _direction(directions: NDArray[np.int64] | None, slot: Int) -> Int:
     if directions is None:
-        return place
-    return uintp(directions[place])
+        return slot
+    return uintp(directions[slot])
 
 
 @lean_inline
-def _neighbour(flow: Flow, node: Int, direction: Int) -> Int:
-    return node + uintp(flow.steps[direction])
+def _neighbour(graph: ResidualGraph, node: Int, direction: Int) -> Int:
+    return node + uintp(graph.steps[direction])
 
 
 @lean_inline

@@ -1,27 +1,70 @@
-"""The exact minimum of a network with two labels (Greig, Porteous and Seheult 1989)."""
+"""The graph cut: the exact minimum of a submodular network with two labels."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from ...core.checks import check_choice
+from ...network.costs import check_unchanged
 from ...network.cropping import crop_to_mask
 from ...network.flat import FlatNetwork
+from ...network.grid import Grid
+from ...network.topology import Topology
 from ..base import BaseEngine, Solution
 from ..monitor import Monitor
-from .minimum_cut import BACKENDS, minimum_cut
-from .submodular import find_fault, swap_choices
+from .construction import as_cut_problem
+from .pymaxflow import cut_by_pymaxflow
+from .quantisation import NARROW, WIDE, Quantisation
+from .solvers import GraphSolver, GridCut
+from .submodular import find_violation, swap_choices
+
+BACKENDS = ("auto", "pymaxflow")
+
+# The rounding error that is allowed, as a share of a cut's value.
+_TOLERANCE = {NARROW: 5e-7, WIDE: 1e-12}
+
+# Up to this many nodes, wide numbers cost nothing.
+_FEW_NODES = 1024
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class GraphCut(BaseEngine):
-    """Find the best labelling by one minimum cut: for two labels, and edges that favour agreement.
+    """Find the best labelling by one minimum s-t cut: for two labels, and submodular edges.
 
-    Where several labellings tie, it gives the one with the fewest 1s. If ``time_limit`` ends
-    the cut, the answer is ``init``, or each node's cheapest label.
+    If every edge has ``θ(0, 0) + θ(1, 1) ≤ θ(0, 1) + θ(1, 0)``, then the energy
+    ``E(x) = Σ θᵢ(xᵢ) + Σ θᵢⱼ(xᵢ, xⱼ)`` is a constant plus the capacity of the cut between the nodes
+    of label 1 and those of label 0 [1]_ [2]_. The maximum flow is Boykov and Kolmogorov's [3]_.
 
     Parameters
     ----------
     backend : {"auto", "pymaxflow"}
         Whose maximum flow to use: graphseg's own, or PyMaxflow's as a cross-check.
+
+    Returns
+    -------
+    Result
+        From `run`: the minimum, and a ``lower_bound`` that allows for rounding. Where labellings
+        tie, it has the fewest 1s. If ``time_limit`` ends the cut, the labels are ``init``, or each
+        node's cheapest.
+
+    Examples
+    --------
+    >>> import graphseg as gs
+    >>> net = gs.MarkovNetwork.from_arrays([[0, 4], [1, 0], [0, 4], [4, 0]])
+    >>> result = GraphCut().run(net)
+    >>> result.labels.tolist(), result.energy, result.status
+    ([0, 0, 0, 1], 2.0, 'optimal')
+
+    References
+    ----------
+    .. [1] D. Greig, B. Porteous and A. Seheult, "Exact maximum a posteriori estimation for binary
+       images", JRSS B 51(2), 1989.
+    .. [2] V. Kolmogorov and R. Zabih, "What energy functions can be minimized via graph cuts?",
+       IEEE TPAMI 26(2), 2004.
+    .. [3] Y. Boykov and V. Kolmogorov, "An experimental comparison of min-cut/max-flow algorithms
+       for energy minimization in vision", IEEE TPAMI 26(9), 2004.
     """
 
     name = "graphcut"
@@ -35,8 +78,8 @@ class GraphCut(BaseEngine):
     def objection(self, flat: FlatNetwork) -> str | None:
         if flat.n_labels > 2:
             return f"needs two labels, but this network has {flat.n_labels}"
-        fault = find_fault(flat, swap_choices)
-        return fault and f"needs submodular edges, which favour equal labels, but {fault}"
+        violation = find_violation(flat, swap_choices)
+        return violation and f"needs submodular edges, which favour equal labels, but {violation}"
 
     def solve(self, flat: FlatNetwork, monitor: Monitor) -> Solution:
         if flat.n_labels == 1:
@@ -47,5 +90,58 @@ class GraphCut(BaseEngine):
         if cut is None:
             return Solution(self.start(flat) if start is None else start, "time_limit")
         labels, energy = crop.uncropped(cut.labels), crop.flat.energy(cut.labels)
-        monitor.report(energy, lambda: labels, energy - cut.doubt)
-        return Solution(labels, "optimal", energy - cut.doubt, energy=energy)
+        monitor.report(energy, lambda: labels, energy - cut.rounding_error)
+        return Solution(labels, "optimal", energy - cut.rounding_error, energy=energy)
+
+
+class Cut(NamedTuple):
+    """A labelling, −1 outside the mask, and the most by which any other could be cheaper.
+
+    ``flow`` can go on from it. It is there if a grid's own costs were cut, with no edge clipped.
+    """
+
+    labels: NDArray[np.int32]
+    rounding_error: float
+    flow: GridCut | None = None
+
+
+def minimum_cut(flat: FlatNetwork, backend: str, monitor: Monitor) -> Cut | None:
+    """Minimise a submodular network with two labels. Give ``None`` if time runs out.
+
+    Where the rounding error is too large, the cut is made again more finely: no edge need be
+    worth more than the cut just found, however huge it is.
+    """
+    problem = as_cut_problem(flat)
+    grid = flat.graph if isinstance(flat.graph, Grid) and backend == "auto" else None
+    limit, bits = problem.largest_capacity(), WIDE
+    if limit == np.inf:
+        limit = 2 * problem.finite_total()
+    elif grid and grid.n_nodes > _FEW_NODES:
+        bits = NARROW
+    limit, degree = limit or 1.0, _largest_degree(flat.graph)
+    while True:
+        check_unchanged(limit)
+        quantisation = Quantisation.fitting(limit, degree, bits)
+        flow = GridCut(grid, problem, quantisation, monitor) if grid else None
+        if backend == "pymaxflow":
+            labels = cut_by_pymaxflow(problem, quantisation, monitor)
+        else:
+            labels = (flow or GraphSolver(problem, quantisation, monitor)).minimum()
+        flow = flow if bits == NARROW and problem.costs is flat.costs else None
+        if labels is None:
+            return None
+        if bits == NARROW and quantisation.scale >= 1 and problem.is_integral():
+            return Cut(labels, 0.0, flow)
+        value, rounding_error = problem.value(labels, quantisation)
+        check_unchanged(value)
+        if value == np.inf:
+            return Cut(labels, 0.0)
+        if rounding_error <= _TOLERANCE[bits] * value or (bits == WIDE and 4 * value >= limit):
+            return Cut(labels, rounding_error, flow)
+        limit, bits, flow = min(limit, 2 * value), WIDE, None  # Which frees its memory.
+
+
+def _largest_degree(graph: Topology) -> int:
+    if isinstance(graph, Grid):
+        return graph.connectivity
+    return int(np.bincount(graph.edges.ravel()).max(initial=1))

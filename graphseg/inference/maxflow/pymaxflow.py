@@ -13,15 +13,15 @@ from ...core.errors import TooLargeError
 from ...core.extras import require
 from ...core.limits import check_memory
 from ..monitor import Monitor
-from .problem import CutProblem
-from .quantisation import Rounding
+from .construction import CutProblem
+from .quantisation import Quantisation
 
 # A cut of fewer edges is over before anyone could want to stop it.
 _QUICK_EDGES = 150_000
 
 
 def cut_by_pymaxflow(
-    problem: CutProblem, rounding: Rounding, monitor: Monitor
+    problem: CutProblem, quantisation: Quantisation, monitor: Monitor
 ) -> NDArray[np.int32] | None:
     """Give the minimum with the fewest 1s, or ``None`` if time runs out."""
     maxflow = require("maxflow", "pymaxflow", "backend='pymaxflow'")
@@ -31,14 +31,14 @@ def cut_by_pymaxflow(
         return np.full(graph.shape, -1, np.int32)
     check_memory(100 * n_nodes + 120 * n_edges, f"A cut of {n_edges:,} edges by PyMaxflow")
 
-    excess, rising, falling = problem.listed(rounding, np.float64)
+    excess, cost01, cost10 = problem.listed(quantisation, np.float64)
 
     def solve() -> NDArray[np.bool_]:
         solver = maxflow.Graph[float](n_nodes, n_edges)
         nodes = solver.add_nodes(n_nodes)
         solver.add_grid_tedges(nodes, np.maximum(-excess, 0), np.maximum(excess, 0))
         if n_edges:
-            solver.add_edges(*graph.edges.T, rising, falling)
+            solver.add_edges(*graph.edges.T, cost01, cost10)
         solver.maxflow()
         return solver.get_grid_segments(nodes)
 

@@ -1,33 +1,37 @@
-"""The cut of one move on any graph, built only where flow has to go.
+"""The dynamic max-flow that makes the moves, at a cost that grows with what they change.
 
 Few nodes gain by a move, and what they gain is mostly lost to their near neighbours. So search
 trees grow from those nodes alone (the source trees of Boykov and Kolmogorov 2004), and a node's
 costs are read when a tree first reaches it. What is left in the trees takes the new label.
 
-This stands apart from the solver of whole grids, which has sink trees too, int32 rooms for every
-node, and neighbours at fixed steps. Here most nodes are never read, the graph may be any, and
-float64 keeps small costs beside huge ones without a second try.
+The flow that a move leaves proves that no other node gains by it. Each label keeps its flow, and
+that proof holds until a label nearby changes (Kohli and Torr 2007; Alahari, Kohli and Torr 2008).
+The `ActiveSet` holds the nodes of which it no longer does.
+
+`maxflow.boykov_kolmogorov` has sink trees too, and integer capacities for every node. Here most
+nodes are never read, and float64 keeps small costs beside huge ones without a second try.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy import uintp
 from numpy.typing import NDArray
 
-from ...core.jit import Int, lean_inline
-from .problem import Problem, is_full, list_arcs, node_cost, pair_cost
+from ...core.jit import Int, lean_inline, lean_kernel
+from .layout import Problem, is_full, list_arcs, node_cost, pair_cost
 
 ANY = -1  # In place of the label whose nodes may move.
 
 # In place of a parent's end of an edge. Those from ORPHAN up are in a tree.
 UNREAD, FREE, ORPHAN, ROOT = -4, -3, -2, -1
-_TICK = 2**24  # A node's `checked` is a multiple of this, plus its depth.
+_TICK = 2**24  # A node's `timestamp` is a multiple of this, plus its depth.
 _NOISE = 1e-13
-_FIRST_PATIENCE = 3  # Steps along paths, for each node read, after which excess is gathered.
+_FIRST_MERGE = 3  # Steps along paths, for each node read, after which excess is merged.
 
 # The fields of `Search.state`.
-OLD, NEW, N_READ, HEAD, N_ACTIVE, N_ORPHANS, CLOCK, WORK, WALKED, PATIENCE = range(10)
+OLD, NEW, N_READ, HEAD, N_ACTIVE, N_ORPHANS, CLOCK, WORK, WALKED, MERGE_AFTER = range(10)
 
 
 class Search(NamedTuple):
@@ -35,22 +39,22 @@ class Search(NamedTuple):
 
     Attributes
     ----------
-    room : For each end of each edge, how much more may flow from it.
+    residual : For each end of each edge, the residual capacity of the arc from it.
     excess : What each node gains by moving, less what has flowed from it.
-    paid : What each node and its edges cost; infinite if that has changed since it was read.
+    current_cost : What each node and its edges cost; infinite if changed since it was read.
     above, parent : Each node's parent, and the parent's end of their edge.
-    checked : When the node was last seen to reach a root, and in how many steps.
-    is_active, active : The nodes whose trees may yet grow from them, as marks and as a ring.
+    timestamp : When the node was last seen to reach a root, and in how many steps.
+    is_active, active : The active nodes, whose trees may yet grow: as marks, and as a ring buffer.
     orphans, read : The nodes that have lost their parents, and those whose costs were read.
     largest : One number: the most that edges have added to any excess, or taken from it.
     """
 
-    room: NDArray[np.float64]
+    residual: NDArray[np.float64]
     excess: NDArray[np.float64]
-    paid: NDArray[np.float64]
+    current_cost: NDArray[np.float64]
     above: NDArray[np.uint32]
     parent: NDArray[np.int32]
-    checked: NDArray[np.int64]
+    timestamp: NDArray[np.int64]
     is_active: NDArray[np.bool_]
     active: NDArray[np.uint32]
     orphans: NDArray[np.uint32]
@@ -60,7 +64,7 @@ class Search(NamedTuple):
 
 
 def new_search(n_nodes: int) -> Search:
-    """Make room for the trees of this many nodes, and as yet for no edge."""
+    """Allocate the trees of this many nodes, and as yet no edge."""
     return Search(
         np.empty(0),
         np.empty(n_nodes),
@@ -73,7 +77,7 @@ def new_search(n_nodes: int) -> Search:
         np.empty(n_nodes, np.uint32),
         np.empty(n_nodes, np.uint32),
         np.zeros(1),
-        np.zeros(PATIENCE + 1, np.int64),
+        np.zeros(MERGE_AFTER + 1, np.int64),
     )
 
 
@@ -82,7 +86,7 @@ def begin_move(search: Search, old: Int, new: Int) -> None:
     """Let nodes with the ``old`` label take the ``new``. A move that is under way goes on."""
     state = search.state
     if not state[N_READ]:
-        state[WALKED], state[PATIENCE] = 0, _FIRST_PATIENCE
+        state[WALKED], state[MERGE_AFTER] = 0, _FIRST_MERGE
     state[OLD], state[NEW] = old, new
 
 
@@ -92,40 +96,40 @@ def read_node(problem: Problem, search: Search, node: Int) -> None:
     state, own, new = search.state, problem.labels[node], uintp(search.state[NEW])
     if not problem.stops[node]:
         list_arcs(problem, node)
-    paid = node_cost(problem.costs, node, own)
-    excess = paid - node_cost(problem.costs, node, new)
+    current_cost = node_cost(problem.costs, node, own)
+    excess = current_cost - node_cost(problem.costs, node, new)
     shares, flows = 0.0, problem.flows[new]
     for arc in range(problem.starts[node], problem.stops[node]):
         end, other = problem.ends[arc], problem.labels[problem.neighbours[arc]]
         neither = pair_cost(problem, end, own, other)
         alone = pair_cost(problem, end, new, other) - neither
         if other == state[NEW] or (state[OLD] != ANY and other != own):
-            share, search.room[end] = alone, 0.0
+            share, search.residual[end] = alone, 0.0
         else:
             half = (pair_cost(problem, end, new, new) - neither) / 2
             out, back = alone - half, pair_cost(problem, end, own, new) - neither - half
-            mend = max(-(out + back) / 2, 0.0)  # Rounding can bend a metric.
+            correction = max(-(out + back) / 2, 0.0)  # Rounding can bend a metric.
             sent = _sign(end) * flows[uintp(end >> 1)]
-            kept = min(max(sent, -(back + mend)), out + mend)
+            kept = min(max(sent, -(back + correction)), out + correction)
             flows[uintp(end >> 1)] = _sign(end) * kept
-            share, search.room[end] = half + kept, out + mend - kept
-        excess, shares, paid = excess - share, shares + abs(share), paid + neither
-    search.paid[node], search.largest[0] = paid, max(search.largest[0], shares)
+            share, search.residual[end] = half + kept, out + correction - kept
+        excess, shares, current_cost = excess - share, shares + abs(share), current_cost + neither
+    search.current_cost[node], search.largest[0] = current_cost, max(search.largest[0], shares)
     _set_excess(search, node, excess, shares)
     search.read[uintp(state[N_READ])] = node
     state[N_READ] += 1
-    _take_root(search, node)
+    _make_root(search, node)
 
 
 @lean_inline
 def _set_excess(search: Search, node: Int, excess: Any, moved: Any) -> None:
     """Store an excess, unless it is rounding beside the node's costs and the flow ``moved``."""
-    noise = _NOISE * (abs(search.paid[node]) + moved)
+    noise = _NOISE * (abs(search.current_cost[node]) + moved)
     search.excess[node] = excess if abs(excess) > noise else 0.0
 
 
 @lean_inline
-def _take_root(search: Search, node: Int) -> None:
+def _make_root(search: Search, node: Int) -> None:
     search.parent[node] = FREE
     if search.excess[node] > 0:
         search.parent[node] = ROOT
@@ -145,37 +149,37 @@ def push_flow(problem: Problem, search: Search, budget: int) -> None:
             state[N_ACTIVE] -= 1
         else:
             _augment(problem, search, node, uintp(arc))
-            _settle_orphans(problem, search)
-            if state[WALKED] > state[PATIENCE] * state[N_READ]:
-                state[WALKED], state[PATIENCE] = 0, 2 * state[PATIENCE]
-                _gather(problem, search)
+            _adopt_orphans(problem, search)
+            if state[WALKED] > state[MERGE_AFTER] * state[N_READ]:
+                state[WALKED], state[MERGE_AFTER] = 0, 2 * state[MERGE_AFTER]
+                _merge_excess(problem, search)
 
 
 @lean_inline
-def _gather(problem: Problem, search: Search) -> None:
-    """Roll small excesses and lacks together, so that fewer paths will drain them. Plant anew."""
+def _merge_excess(problem: Problem, search: Search) -> None:
+    """Merge small excesses and deficits, so that fewer paths drain them. Restart the trees."""
     for index in range(search.state[N_READ] - 1, -1, -1):
         node = search.read[index]
         amount, search.parent[node] = search.excess[node], ORPHAN
         for arc in range(problem.starts[node], problem.stops[node]):
             other, end = problem.neighbours[arc], problem.ends[arc]
             waits = search.parent[other] != UNREAD and search.parent[other] != ORPHAN
-            if waits and 2 * abs(amount) < search.room[end ^ uintp(amount < 0)]:
+            if waits and 2 * abs(amount) < search.residual[end ^ uintp(amount < 0)]:
                 _send(problem, search, end, amount)
                 search.excess[node] = 0
                 _set_excess(search, other, search.excess[other] + amount, abs(amount))
                 break
     for index in range(search.state[N_READ]):
-        _take_root(search, search.read[index])
+        _make_root(search, search.read[index])
 
 
 @lean_inline
 def _grow(problem: Problem, search: Search, node: Int) -> Int:
-    """Take in a node's free neighbours. Give an arc to one that lacks flow, or −1 for none."""
+    """Growth: attach a node's free neighbours. Give an arc to one with a deficit, or −1."""
     for arc in range(problem.starts[node], problem.stops[node]):
         search.state[WORK] += 1
         other, end = problem.neighbours[arc], problem.ends[arc]
-        if search.parent[other] > FREE or search.room[end] <= 0:
+        if search.parent[other] > FREE or search.residual[end] <= 0:
             continue
         if search.parent[other] == UNREAD:
             read_node(problem, search, other)
@@ -189,11 +193,11 @@ def _grow(problem: Problem, search: Search, node: Int) -> Int:
 
 @lean_inline
 def _augment(problem: Problem, search: Search, node: Int, arc: Int) -> None:
-    """Push all that fits from a root to the far end of an arc, and orphan what that cuts off."""
+    """Augmentation: saturate the path from a root to the far end of an arc."""
     sink, top = problem.neighbours[arc], node
-    amount = min(-search.excess[sink], search.room[problem.ends[arc]])
+    amount = min(-search.excess[sink], search.residual[problem.ends[arc]])
     while search.parent[top] != ROOT:
-        amount = min(amount, search.room[uintp(search.parent[top])])
+        amount = min(amount, search.residual[uintp(search.parent[top])])
         top = search.above[top]
         search.state[WORK] += 1
         search.state[WALKED] += 1
@@ -202,7 +206,7 @@ def _augment(problem: Problem, search: Search, node: Int, arc: Int) -> None:
     while node != top:
         end = uintp(search.parent[node])
         _send(problem, search, end, amount)
-        if search.room[end] == 0:
+        if search.residual[end] == 0:
             _orphan(search, node)
         node = search.above[node]
     search.excess[sink] += amount
@@ -212,27 +216,27 @@ def _augment(problem: Problem, search: Search, node: Int, arc: Int) -> None:
 
 
 @lean_inline
-def _settle_orphans(problem: Problem, search: Search) -> None:
-    """Find each orphan a parent or free it: those nearest the roots first, with their children."""
+def _adopt_orphans(problem: Problem, search: Search) -> None:
+    """Adoption: find each orphan a parent or free it, beginning nearest to the roots."""
     state = search.state
     state[CLOCK] += _TICK
     for on_path in range(state[N_ORPHANS] - 1, -1, -1):
-        place, state[N_ORPHANS] = on_path, on_path + 1
-        while place < state[N_ORPHANS]:
-            node, place = search.orphans[uintp(place)], place + 1
-            if not _adopt(problem, search, node):
-                _release(problem, search, node)
-        state[WORK] += 4 * (place - on_path)
+        slot, state[N_ORPHANS] = on_path, on_path + 1
+        while slot < state[N_ORPHANS]:
+            node, slot = search.orphans[uintp(slot)], slot + 1
+            if not _find_parent(problem, search, node):
+                _free_orphan(problem, search, node)
+        state[WORK] += 4 * (slot - on_path)
     state[N_ORPHANS] = 0
 
 
 @lean_inline
-def _adopt(problem: Problem, search: Search, node: Int) -> bool:
+def _find_parent(problem: Problem, search: Search, node: Int) -> bool:
     """Give an orphan the parent that is nearest to a root, and tell whether there is one."""
     nearest = _TICK
     for arc in range(problem.starts[node], problem.stops[node]):
         other, end = problem.neighbours[arc], problem.ends[arc] ^ uintp(1)
-        if search.parent[other] > ORPHAN and search.room[end] > 0:
+        if search.parent[other] > ORPHAN and search.residual[end] > 0:
             depth = _depth(search, other)
             if depth < nearest:
                 nearest, best, above = depth, end, other
@@ -247,25 +251,25 @@ def _depth(search: Search, node: Int) -> int:
     """Give a node's distance from its root, and note it along the way; `_TICK` if it has none."""
     top, clock = node, search.state[CLOCK]
     depth: Int = 0
-    while search.checked[top] < clock and search.parent[top] >= 0:
+    while search.timestamp[top] < clock and search.parent[top] >= 0:
         top, depth = search.above[top], depth + 1
     if search.parent[top] == ORPHAN:
         return _TICK
-    depth = below = min(depth + max(search.checked[top] - clock, 0), _TICK - 1)
+    depth = below = min(depth + max(search.timestamp[top] - clock, 0), _TICK - 1)
     while node != top:
-        search.checked[node] = clock + max(below, 0)
+        search.timestamp[node] = clock + max(below, 0)
         node, below = search.above[node], below - 1
     return depth
 
 
 @lean_inline
-def _release(problem: Problem, search: Search, node: Int) -> None:
+def _free_orphan(problem: Problem, search: Search, node: Int) -> None:
     """Free an orphan: its children are orphans, and its neighbours may grow into it again."""
     search.parent[node] = FREE
     for arc in range(problem.starts[node], problem.stops[node]):
         other, end = problem.neighbours[arc], problem.ends[arc]
         if search.parent[other] > FREE:
-            if search.room[end ^ uintp(1)] > 0:
+            if search.residual[end ^ uintp(1)] > 0:
                 _activate(search, other)
             if search.parent[other] == np.int64(end):
                 _orphan(search, other)
@@ -282,15 +286,15 @@ def _orphan(search: Search, node: Int) -> None:
 def _activate(search: Search, node: Int) -> None:
     if not search.is_active[node]:
         search.is_active[node] = True
-        place, size = search.state[HEAD] + search.state[N_ACTIVE], search.active.size
-        search.active[uintp(place if place < size else place - size)] = node
+        slot, size = search.state[HEAD] + search.state[N_ACTIVE], search.active.size
+        search.active[uintp(slot if slot < size else slot - size)] = node
         search.state[N_ACTIVE] += 1
 
 
 @lean_inline
 def _send(problem: Problem, search: Search, end: Int, amount: Any) -> None:
-    search.room[end] -= amount
-    search.room[end ^ uintp(1)] += amount
+    search.residual[end] -= amount
+    search.residual[end ^ uintp(1)] += amount
     problem.flows[uintp(search.state[NEW]), uintp(end >> 1)] += _sign(end) * amount
 
 
@@ -298,3 +302,132 @@ def _send(problem: Problem, search: Search, end: Int, amount: Any) -> None:
 def _sign(end: Int) -> float:
     """Give what turns an edge's flow into that from this end."""
     return 1.0 - 2.0 * np.int64(end & 1)
+
+
+class ActiveSet(NamedTuple):
+    """Bit sets of nodes, with a row for each label.
+
+    Attributes
+    ----------
+    members : The nodes that have the label.
+    pending : Those that may gain by it: at or beside a change since they were last offered it.
+    flowing : Those whose edges may carry some of its flow.
+    changed : One row, for those at or beside a change in this move.
+    """
+
+    members: NDArray[np.uint64]
+    pending: NDArray[np.uint64]
+    flowing: NDArray[np.uint64]
+    changed: NDArray[np.uint64]
+
+
+def new_active_set(
+    labels: NDArray[np.int32], n_labels: int, pending: NDArray[np.bool_]
+) -> ActiveSet:
+    """Make these nodes pending for every label."""
+    n_words = -(-len(pending) // 64)
+    sets = np.zeros((3, n_labels, n_words), np.uint64)
+    active_set = ActiveSet(sets[0], sets[1], sets[2], np.zeros(n_words, np.uint64))
+    bits = np.packbits(pending, bitorder="little")
+    active_set.pending.view(np.uint8)[:, : len(bits)] = bits
+    _fill_members(active_set.members, labels)
+    return active_set
+
+
+@lean_kernel
+def _fill_members(members: NDArray[np.uint64], labels: NDArray[np.int32]) -> None:
+    for node in range(uintp(labels.size)):
+        if labels[node] >= 0:
+            _add(members[uintp(labels[node])], node)
+
+
+@lean_kernel
+def make_moves(
+    problem: Problem, search: Search, active_set: ActiveSet, moves: NDArray[np.int32], budget: int
+) -> tuple[int, bool, bool]:
+    """Make ``(old, new)`` moves. Give how many are done, whether any helped, and `is_full`.
+
+    It stops, to be called again with the rest, after about ``budget`` steps or when it is full.
+    """
+    state, done, helped = search.state, 0, False
+    state[WORK] = 0
+    while done < len(moves) and state[WORK] < budget:
+        begin_move(search, moves[done, 0], moves[done, 1])
+        if not _initialise_roots(problem, search, active_set, budget):
+            break
+        push_flow(problem, search, budget)
+        if state[N_ACTIVE]:
+            break
+        if _accept(problem, search, active_set):
+            helped = True
+            _spread_changes(active_set)
+        done += 1
+        state[WORK] += active_set.changed.size // 8
+    return done, helped, is_full(problem)
+
+
+@lean_inline
+def _initialise_roots(problem: Problem, search: Search, active_set: ActiveSet, budget: int) -> bool:
+    """Read the pending nodes, so that those which gain are roots. Tell whether that is done."""
+    old, new = search.state[OLD], uintp(search.state[NEW])
+    pending, members = (
+        active_set.pending[new],
+        active_set.members[new if old == ANY else uintp(old)],
+    )
+    for word in range(uintp(pending.size)):
+        nodes = pending[word] & (~members[word] if old == ANY else members[word])
+        if nodes and (search.state[WORK] >= budget or is_full(problem)):
+            return False
+        pending[word] ^= nodes
+        while nodes:
+            node = uintp(64) * word + uintp(trailing_zeros(nodes))  # type: ignore[call-arg]
+            nodes ^= _bit(node)
+            search.state[WORK] += 4
+            flowing = active_set.flowing[new, word] & _bit(node)
+            if flowing or node_cost(problem.costs, node, new) < search.current_cost[node]:
+                read_node(problem, search, node)
+    return True
+
+
+@lean_inline
+def _accept(problem: Problem, search: Search, active_set: ActiveSet) -> bool:
+    """Give the new label to the nodes that are left in the trees. Tell whether there are any."""
+    new, helped = search.state[NEW], False
+    for index in range(uintp(search.state[N_READ])):
+        node = search.read[index]
+        _add(active_set.flowing[new], node)
+        if search.parent[node] > FREE:
+            active_set.members[problem.labels[node], node >> 6] ^= _bit(node)
+            _add(active_set.members[new], node)
+            problem.labels[node], helped = new, True
+            _note_change(search, active_set, node)
+            for arc in range(problem.starts[node], problem.stops[node]):
+                _note_change(search, active_set, problem.neighbours[arc])
+        search.parent[node] = UNREAD
+    search.state[N_READ] = 0
+    return helped
+
+
+@lean_inline
+def _note_change(search: Search, active_set: ActiveSet, node: Int) -> None:
+    search.current_cost[node] = np.inf
+    _add(active_set.changed, node)
+
+
+@lean_inline
+def _spread_changes(active_set: ActiveSet) -> None:
+    for word in range(uintp(active_set.changed.size)):
+        if active_set.changed[word]:
+            for label in range(uintp(len(active_set.pending))):
+                active_set.pending[label, word] |= active_set.changed[word]
+            active_set.changed[word] = 0
+
+
+@lean_inline
+def _add(nodes: NDArray[np.uint64], node: Int) -> None:
+    nodes[uintp(node >> 6)] |= _bit(node)
+
+
+@lean_inline
+def _bit(node: Int) -> Int:
+    return uintp(1) << uintp(node & 63)

@@ -1,17 +1,19 @@
-"""Iterated conditional modes (Besag 1986)."""
+"""Iterated conditional modes."""
 
 import math
 from dataclasses import dataclass
 
 import numpy as np
+from numpy import uintp
+from numpy.typing import NDArray
 
 from ...core.checks import check_count
+from ...core.jit import Int, lean_inline, lean_kernel
 from ...core.progress import track
 from ...network.flat import FlatNetwork
 from ..base import BaseEngine, Solution
 from ..monitor import Monitor
-from .icm_kernels import sweep
-from .layout import lay_out
+from .layout import Problem, edge_cost, lattice_arc, lay_out, node_cost
 
 # Python runs between batches of this much work, and so can notice Ctrl-C and the time limit.
 _BATCH = 20_000_000
@@ -19,12 +21,30 @@ _BATCH = 20_000_000
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ICM(BaseEngine):
-    """Give each node in turn its best label: quick, for any network, and easily stuck.
+    """Iterated conditional modes: coordinate descent, which is quick and easily stuck [1]_.
+
+    Each node in turn takes ``argminₖ θᵢ(k) + Σⱼ θᵢⱼ(k, xⱼ)``, from ``init`` or each node's cheapest
+    label. A sweep visits only the nodes whose neighbours have changed.
 
     Parameters
     ----------
     max_iterations : int
         The most sweeps over the nodes.
+
+    Returns
+    -------
+    Result
+        From `run`: labels that no change of one node improves, under the status ``"converged"``.
+
+    Examples
+    --------
+    >>> import graphseg as gs
+    >>> ICM().run(gs.MarkovNetwork.from_arrays([[0, 4], [1, 0], [0, 4]])).labels.tolist()
+    [0, 0, 0]
+
+    References
+    ----------
+    .. [1] J. Besag, "On the statistical analysis of dirty pictures", JRSS B 48(3), 1986.
     """
 
     name = "icm"
@@ -38,17 +58,83 @@ class ICM(BaseEngine):
     def solve(self, flat: FlatNetwork, monitor: Monitor) -> Solution:
         layout = lay_out(flat, self.start(flat))
         problem = layout.problem
-        unsettled, local = problem.labels >= 0, np.empty(flat.n_labels)
-        arcs = 2 * len(problem.lattice.steps) + problem.ends.size / max(unsettled.size, 1)
+        active, local = problem.labels >= 0, np.empty(flat.n_labels)
+        arcs = 2 * len(problem.lattice.steps) + problem.ends.size / max(active.size, 1)
         batch = math.ceil(_BATCH / (flat.n_labels * (1 + arcs)))
         for _ in track(range(self.max_iterations), "ICM"):
-            for first in range(0, unsettled.size, batch):
-                sweep(problem, unsettled, first, min(first + batch, unsettled.size), local)
+            for first in range(0, active.size, batch):
+                sweep(problem, active, first, min(first + batch, active.size), local)
                 if monitor.interruption:
                     break
             labels = layout.labels()
             energy = flat.energy(labels)
             monitor.report(energy, labels.view)
-            if monitor.interruption or not unsettled.any():
+            if monitor.interruption or not active.any():
                 return Solution(labels, monitor.interruption or "converged", energy=energy)
         return Solution(labels, "not_converged", energy=energy)
+
+
+@lean_kernel
+def sweep(
+    problem: Problem,
+    active: NDArray[np.bool_],
+    first: int,
+    last: int,
+    local: NDArray[np.float64],
+) -> None:
+    """Give each active node of ``first:last`` its best label. A change activates its neighbours.
+
+    ``local`` is scratch space for a cost of each label.
+    """
+    for node in range(uintp(first), uintp(last)):
+        if not active[node]:
+            continue
+        active[node] = False
+        _sum_costs(problem, node, local)
+        own: Int = uintp(problem.labels[node])
+        best = own
+        for label in range(uintp(local.size)):
+            best = label if local[label] < local[best] else best
+        if best != own:
+            problem.labels[node] = best
+            for arc in range(problem.starts[node], problem.stops[node]):
+                active[problem.neighbours[arc]] = True
+            for arc in range(2 * len(problem.lattice.steps)):
+                other, holder = lattice_arc(problem.lattice, node, arc)
+                if holder >= 0:
+                    active[uintp(other)] = True
+
+
+@lean_inline
+def _sum_costs(problem: Problem, node: Int, local: NDArray[np.float64]) -> None:
+    """Work out what a node and its edges would cost with each label, less some constant."""
+    for label in range(uintp(local.size)):
+        local[label] = node_cost(problem.costs, node, label)
+    for arc in range(problem.starts[node], problem.stops[node]):
+        end = problem.ends[arc]
+        table = problem.tables[uintp(end >> 1) if len(problem.tables) > 1 else uintp(0)]
+        beside = problem.labels[problem.neighbours[arc]]
+        _add_edge(problem, local, table, problem.strength[uintp(end >> 1)], end & 1, beside)
+    for arc in range(2 * len(problem.lattice.steps)):
+        other, holder = lattice_arc(problem.lattice, node, arc)
+        if holder >= 0:
+            strength = problem.lattice.strength[uintp(arc >> 1), uintp(holder)]
+            beside = problem.labels[uintp(other)]
+            _add_edge(problem, local, problem.tables[0], strength, arc & 1, beside)
+
+
+@lean_inline
+def _add_edge(
+    problem: Problem,
+    local: NDArray[np.float64],
+    table: NDArray[np.float64],
+    strength: NDArray[np.float64],
+    is_second: Int,
+    beside: Int,
+) -> None:
+    if problem.is_potts:
+        local[uintp(beside)] -= strength[0] * table[0, 1]
+        return
+    for label in range(uintp(local.size)):
+        a, b = (uintp(beside), label) if is_second else (label, uintp(beside))
+        local[label] += min(edge_cost(table, strength, a, b), problem.big_m)

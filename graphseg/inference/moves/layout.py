@@ -1,13 +1,18 @@
-"""Lay out a network as a `Problem`: with all of its edges listed, or a grid with none yet."""
+"""A network as the kernels of the moves and ICM read it.
+
+A graph's edges are all listed at the start. A grid's stay in a `Lattice`, and are listed only when
+a move first reaches them.
+"""
 
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy import uintp
 from numpy.typing import NDArray
 
 from ...core.errors import TooLargeError
-from ...core.jit import read_only
+from ...core.jit import Int, lean_inline, read_only
 from ...core.limits import check_memory
 from ...network.costs import finite_part, has_infinity, lowest
 from ...network.cropping import Crop, crop_to_mask
@@ -17,14 +22,174 @@ from ...network.flat import FlatNetwork
 from ...network.grid import Grid
 from ...network.topology import EdgeArrays
 from ..adjacency import sort_arcs
-from .lattice import Lattice
-from .problem import NodeCosts, Problem
 
 _BYTES_A_NODE, _BYTES_AN_EDGE = 60, 32
 
 _NO_STEPS, _NO_ARCS, _NO_FLOWS = np.empty(0, np.int64), np.empty(0, np.uint32), np.empty((0, 0))
 _NO_MESSAGES = np.empty((0, 0, 0, 0), np.int16), 0, _NO_STEPS, 1.0
 _NO_COSTS = [read_only(np.empty((0, 0), kind)) for kind in (np.float32, np.float64, np.int32)]
+
+
+class Lattice(NamedTuple):
+    """A grid's edges, each held at its first end, and the warm start's messages on them.
+
+    Attributes
+    ----------
+    steps : (D,) ndarray
+        From a node to its neighbour in each forward direction.
+    strength : (D, N, W) ndarray
+        As in `Problem`, and 0 where there is no edge.
+    edges : (D, P, K + 1 + W, padding + lanes) ndarray
+        The last message along each edge, what its sender's own label adds to it, and the strength,
+        for each of the P colours of `trws_warm_start`.
+    order : (P,) ndarray
+        When each colour is updated in a forward sweep. It is empty if there are no messages.
+    scale : float
+        How many of these integers make a cost of 1.
+    """
+
+    steps: NDArray[np.int64]
+    strength: NDArray[np.float64]
+    edges: NDArray[np.int16]
+    padding: int
+    order: NDArray[np.int64]
+    scale: float
+
+
+@lean_inline
+def edge_cost(table: NDArray[np.float64], strength: NDArray[np.float64], a: Int, b: Int) -> float:
+    """Give the cost of labels at an edge's first and second ends. Zero times infinity is zero."""
+    last = uintp(len(strength) - 1)
+    cost = table[uintp(a), uintp(b)] * strength[min(uintp(a), last) if a == b else last]
+    return cost if cost == cost else 0.0
+
+
+class NodeCosts(NamedTuple):
+    """The ``(N, K)`` costs, in one of these; the others are empty. So one kernel serves all."""
+
+    single: NDArray[np.float32]
+    double: NDArray[np.float64]
+    integer: NDArray[np.int32]
+
+
+class Problem(NamedTuple):
+    """A network, its labels, and the flow that the last move to each label left.
+
+    Attributes
+    ----------
+    starts, stops : (N,) ndarray
+        Each node's range of arcs. It is empty for a node of the ``lattice`` that is not listed.
+    neighbours, ends : (2 E,) ndarray
+        Where an arc leads, and the end that it leaves from: twice the edge, plus 1 for its second.
+    strength : (E, W) ndarray
+        W is 1, or K + 1: a strength for agreeing on each label, and then one for differing.
+    tables : (1 or E, K, K) ndarray
+        No cost of an edge is negative.
+    is_potts : bool
+        Whether the costs are finite, and paid only for differing.
+    big_m : float
+        What a forbidden pair costs, since one move may not reach an allowed labelling.
+    flows : (K, E) ndarray
+        From each edge's first end to its second.
+    listed : (2,) ndarray
+        How many arcs and edges the arrays hold so far.
+    """
+
+    costs: NodeCosts
+    labels: NDArray[np.int32]
+    starts: NDArray[np.uint32]
+    stops: NDArray[np.uint32]
+    neighbours: NDArray[np.uint32]
+    ends: NDArray[np.uint32]
+    strength: NDArray[np.float64]
+    tables: NDArray[np.float64]
+    is_potts: bool
+    big_m: float
+    flows: NDArray[np.float64]
+    listed: NDArray[np.int64]
+    lattice: Lattice
+
+
+@lean_inline
+def node_cost(costs: NodeCosts, node: Int, label: Int) -> float:
+    """Give a node's cost of a label."""
+    if len(costs.single):
+        return np.float64(costs.single[node, uintp(label)])
+    if len(costs.double):
+        return np.float64(costs.double[node, uintp(label)])
+    return np.float64(costs.integer[node, uintp(label)])
+
+
+@lean_inline
+def pair_cost(problem: Problem, end: Int, own: Int, other: Int) -> float:
+    """Give an edge's cost, with the label ``own`` at this end."""
+    edge = uintp(end >> 1)
+    if problem.is_potts:
+        return (own != other) * problem.strength[edge, 0] * problem.tables[0, 0, 1]
+    table = problem.tables[edge if len(problem.tables) > 1 else uintp(0)]
+    first, second = (uintp(other), uintp(own)) if end & 1 else (uintp(own), uintp(other))
+    return min(edge_cost(table, problem.strength[edge], first, second), problem.big_m)
+
+
+@lean_inline
+def is_full(problem: Problem) -> bool:
+    """Tell whether the arrays may be too short for the edges of 64 more nodes."""
+    return problem.listed[1] + 128 * len(problem.lattice.steps) > len(problem.strength)
+
+
+@lean_inline
+def lattice_arc(lattice: Lattice, node: Int, arc: int) -> tuple[Int, Int]:
+    """Give a node's neighbour, and their edge's first end or else −1. Odd arcs lead backwards."""
+    other = np.intp(node) + lattice.steps[uintp(arc >> 1)] * (1 - 2 * (arc & 1))
+    first = other if arc & 1 else np.intp(node)
+    exists = first >= 0 and lattice.strength[uintp(arc >> 1), uintp(first), -1] != 0
+    return other, first if exists else -1
+
+
+@lean_inline
+def list_arcs(problem: Problem, node: Int) -> None:
+    """List the arcs of a node of the lattice."""
+    lattice, listed = problem.lattice, problem.listed
+    problem.starts[node] = listed[0]
+    for arc in range(2 * len(lattice.steps)):
+        other, first = lattice_arc(lattice, node, arc)
+        if first < 0:
+            continue
+        end = -1
+        for back in range(problem.starts[other], problem.stops[other]):
+            if problem.neighbours[back] == node:
+                end = problem.ends[back] ^ 1
+        if end < 0:
+            end = 2 * _list_edge(problem, arc >> 1, first) + (arc & 1)
+        problem.neighbours[listed[0]], problem.ends[listed[0]] = other, end
+        listed[0] += 1
+    problem.stops[node] = listed[0]
+
+
+@lean_inline
+def _list_edge(problem: Problem, direction: int, first: int) -> Int:
+    lattice, edge = problem.lattice, problem.listed[1]
+    problem.listed[1] += 1
+    for row in range(problem.strength.shape[1]):
+        problem.strength[edge, row] = lattice.strength[direction, first, row]
+    if len(lattice.order):
+        _flow_from_message(problem, edge, direction, first)
+    return edge
+
+
+@lean_inline
+def _flow_from_message(problem: Problem, edge: int, direction: int, first: int) -> None:
+    """Give an edge the flows that make the same reparametrisation as its message."""
+    lattice = problem.lattice
+    second, n_colours = first + lattice.steps[direction], len(lattice.order)
+    message = lattice.edges[direction, first % n_colours, :, lattice.padding + first // n_colours]
+    to_first = lattice.order[second % n_colours] < lattice.order[first % n_colours]
+    a, b = problem.labels[first], problem.labels[second]
+    now, received = pair_cost(problem, 2 * edge, a, b), message[a if to_first else b]
+    sign, unit = 2.0 * to_first - 1, 1 / lattice.scale
+    for label in range(uintp(len(problem.flows))):
+        half = (pair_cost(problem, 2 * edge, label, label) - now) / 2
+        problem.flows[label, edge] = sign * ((message[label] - received) * unit - half)
 
 
 class Layout(NamedTuple):
@@ -69,7 +234,7 @@ def _problem(flat: FlatNetwork, labels: NDArray[np.int32]) -> Problem:
 
 
 def check_edges_fit(n_edges: int, floats_an_edge: int) -> None:
-    """Refuse to list more edges than there is room for."""
+    """Refuse to list more edges than fit in memory."""
     job = f"A list of {n_edges:,} edges"
     check_memory(n_edges * (_BYTES_AN_EDGE + 8 * floats_an_edge), job)
     if n_edges >= 2**30:
@@ -160,7 +325,7 @@ def _node_costs(costs: NDArray[Any]) -> NodeCosts:
 def _form(
     flat: FlatNetwork, tables: NDArray[np.float64], strength: NDArray[np.float64]
 ) -> tuple[NDArray[np.float64], bool, float]:
-    """Give the fields ``tables``, ``is_potts`` and ``dear`` of a `Problem`."""
+    """Give the fields ``tables``, ``is_potts`` and ``big_m`` of a `Problem`."""
     tables = np.ascontiguousarray(tables)
     if has_infinity(tables) or has_infinity(strength):
         nodes = np.abs(finite_part(flat.graph.pack(flat.costs)), dtype=np.float64).sum()

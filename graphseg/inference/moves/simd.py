@@ -1,4 +1,4 @@
-"""A number for kernels that is 64 int16s side by side, and the arithmetic on it.
+"""A SIMD vector of 64 int16 lanes as a Numba type, and the arithmetic on it.
 
 Numba vectorises one plain loop at a time. With this type a whole step stays in vector registers.
 """
@@ -17,23 +17,23 @@ WIDTH = 64
 LARGEST = 2**15 - 1
 ONE = 2**16  # The fraction that `scaled` would take for the whole.
 
-Lanes: TypeAlias = Int
+Vector: TypeAlias = Int
 
 _VECTOR, _WIDE = (ir.VectorType(ir.IntType(bits), WIDTH) for bits in (16, 32))
 
 
-class _LanesType(types.Type):
+class _VectorType(types.Type):
     def __init__(self) -> None:
-        super().__init__("Lanes")
+        super().__init__("Vector")
 
 
-@register_model(_LanesType)
-class _LanesModel(models.PrimitiveModel):
+@register_model(_VectorType)
+class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, numba_type: Any) -> None:
         super().__init__(manager, numba_type, _VECTOR)
 
 
-_LANES = _LanesType()
+_VECTOR_TYPE = _VectorType()
 
 
 def _instruction(define: Callable[..., Any]) -> Callable[..., Any]:
@@ -48,33 +48,33 @@ def _address(context: Any, builder: Any, array_type: Any, array: Any, index: Any
 
 @_instruction
 def load(_: Any, array: Any, index: Any) -> Any:
-    """Read from a place in the memory of a C-ordered int16 array."""
+    """Read from an offset in the memory of a C-ordered int16 array."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.load(_address(context, builder, array, *values), align=2)
 
-    return _LANES(array, types.intp), emit
+    return _VECTOR_TYPE(array, types.intp), emit
 
 
 @_instruction
-def store(_: Any, array: Any, index: Any, lanes: Any) -> Any:
+def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     """Write to where `load` reads."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         builder.store(values[2], _address(context, builder, array, *values[:2]), align=2)
 
-    return types.none(array, types.intp, _LANES), emit
+    return types.none(array, types.intp, _VECTOR_TYPE), emit
 
 
 @_instruction
-def filled(_: Any, number: Any) -> Any:
+def splat(_: Any, number: Any) -> Any:
     """Put the lowest 16 bits of a number in every lane."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         first = builder.insert_element(_VECTOR(None), values[0], ir.IntType(32)(0))
         return builder.shuffle_vector(first, first, _WIDE(None))
 
-    return _LANES(types.int16), emit
+    return _VECTOR_TYPE(types.int16), emit
 
 
 @_instruction
@@ -84,19 +84,21 @@ def where_less(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.select(builder.icmp_signed("<", *values[:2]), *values[2:])
 
-    return _LANES(*[_LANES] * 4), emit
+    return _VECTOR_TYPE(*[_VECTOR_TYPE] * 4), emit
 
 
 def _binary(emit: Callable[[Any, Any, Any], Any]) -> Any:
     @_instruction
     def operation(_: Any, a: Any, b: Any) -> Any:
-        return _LANES(_LANES, _LANES), lambda _, builder, __, values: emit(builder, *values)
+        return _VECTOR_TYPE(_VECTOR_TYPE, _VECTOR_TYPE), lambda _, builder, __, values: emit(
+            builder, *values
+        )
 
     return operation
 
 
 @_binary
-def lesser(builder: Any, a: Any, b: Any) -> Any:
+def minimum(builder: Any, a: Any, b: Any) -> Any:
     """Give the minimum in each lane."""
     return builder.select(builder.icmp_signed("<", a, b), a, b)
 
@@ -110,7 +112,9 @@ def scaled(builder: Any, a: Any, fraction: Any) -> Any:
 
 def _define(symbol: Any, emit: Callable[[Any, Any, Any], Any]) -> None:
     operation = _binary(emit)
-    overload(symbol)(lambda a, b: (lambda a, b: operation(a, b)) if a == b == _LANES else None)
+    overload(symbol)(
+        lambda a, b: (lambda a, b: operation(a, b)) if a == b == _VECTOR_TYPE else None
+    )
 
 
 _define(operator.add, ir.IRBuilder.add)

@@ -1,4 +1,4 @@
-"""α-β swap (Boykov, Veksler and Zabih 2001)."""
+"""α-β swap."""
 
 from dataclasses import dataclass
 
@@ -6,32 +6,56 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...network.flat import FlatNetwork
-from ..maxflow.submodular import find_fault, swap_choices
-from .move_engine import MoveEngine
+from ..maxflow.submodular import find_violation, swap_choices
+from .move_making import MoveEngine
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Swap(MoveEngine):
-    """Let each pair of labels in turn share out their nodes anew.
+    """α-β swap: each pair of labels in turn shares out its nodes anew [1]_.
 
-    Its edge costs must favour equal labels, but need not be a metric: a truncated square will do.
-
-    Without ``init``, a grid of over 1,024 nodes starts from the labels of some quick message
-    passing, and any other network from label 0.
+    A move finds the best labelling in which the nodes labelled α or β take either. It needs
+    ``θ(α, α) + θ(β, β) ≤ θ(α, β) + θ(β, α)`` on every edge: a semi-metric, such as a truncated
+    square, will do.
 
     Parameters
     ----------
+    warm_start : bool
+        Whether a grid of over 1,024 nodes whose edges share a table first runs a few sweeps of
+        TRW-S. They give the moves their first flows and, without ``init``, their first labels.
+        Otherwise the moves start from ``init`` or label 0, as published.
     max_iterations : int
         The most cycles over the pairs of labels.
     backend : {"auto", "pymaxflow"}
-        By default graphseg's own solver makes the moves.
+        By default graphseg's dynamic max-flow [2]_ makes the moves. PyMaxflow has no warm start.
+
+    Returns
+    -------
+    Result
+        From `run`: labels that no swap improves, under the status ``"converged"``.
+        ``details["warm_start"]`` is ``"trws"`` if the first labels came from it.
+
+    Examples
+    --------
+    >>> import graphseg as gs
+    >>> squares = [[0, 1, 4], [1, 0, 1], [4, 1, 0]]
+    >>> net = gs.MarkovNetwork.from_arrays([[0, 5, 5], [0, 1, 0], [5, 5, 0]], squares)
+    >>> Swap().run(net).labels.tolist()
+    [0, 1, 2]
+
+    References
+    ----------
+    .. [1] Y. Boykov, O. Veksler and R. Zabih, "Fast approximate energy minimization via graph
+       cuts", IEEE TPAMI 23(11), 2001.
+    .. [2] K. Alahari, P. Kohli and P. Torr, "Reduce, reuse & recycle: efficiently solving
+       multi-label MRFs", CVPR, 2008.
     """
 
     name = "swap"
 
     def objection(self, flat: FlatNetwork) -> str | None:
-        fault = find_fault(flat, swap_choices)
-        return fault and f"needs edges that favour equal labels, but {fault}"
+        violation = find_violation(flat, swap_choices)
+        return violation and f"needs edges that favour equal labels, but {violation}"
 
     def moves(self, n_labels: int) -> NDArray[np.int32]:
         # If the labels are ordered, then this tries long jumps before short ones.

@@ -13,8 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...inference.dispatch import as_engine
-from ...inference.maxflow.graphcut import GraphCut
-from ...inference.maxflow.minimum_cut import minimum_cut
+from ...inference.maxflow.graphcut import GraphCut, minimum_cut
 from ...inference.monitor import Monitor
 from ...network.flat import FlatNetwork
 from .job import Job

@@ -11,12 +11,12 @@ from ...network.costs import finite_part, times
 from ...network.edge_costs import EdgeCosts, EdgeTables, LabelRewards, SharedTable
 from ...network.flat import FlatNetwork
 from ...network.tally import tally_nodes
-from ..maxflow.minimum_cut import minimum_cut
+from ..maxflow.graphcut import minimum_cut
 from ..monitor import Monitor
 from .dynamic_maxflow import ANY
 
 
-class Fusion:
+class RebuiltMoves:
     """A labelling that takes each move that lowers its energy."""
 
     def __init__(self, flat: FlatNetwork, labels: NDArray[np.int32], monitor: Monitor) -> None:
@@ -27,7 +27,7 @@ class Fusion:
         self._score = self._score_of(labels)
 
     def make(self, moves: NDArray[np.int32]) -> bool:
-        """Do as `LocalMoves.make`."""
+        """Do as `DynamicMoves.make`."""
         helped = False
         for old, new in moves:
             if self._monitor.interruption:
@@ -60,10 +60,10 @@ class Fusion:
             for block, (first, second) in enumerate(graph.pairs(options))
         ]
         if self._score[0]:
-            # One move may not reach an allowed labelling, so forbidden pairs are only made dear.
+            # One move may not reach an allowed labelling, so forbidden pairs only cost much.
             parts = graph.pack(costs), graph.pack_edges(blocks)
-            dear = 1 + 2 * sum(np.abs(finite_part(part), dtype=np.float64).sum() for part in parts)
-            blocks = [np.minimum(tables, dear) for tables in blocks]
+            big_m = 1 + 2 * sum(np.abs(finite_part(part), dtype=np.float64).sum() for part in parts)
+            blocks = [np.minimum(tables, big_m) for tables in blocks]
         return FlatNetwork(graph, costs, EdgeTables(graph, tuple(blocks)))
 
     def _score_of(self, labels: NDArray[np.int32]) -> tuple[int, float]:

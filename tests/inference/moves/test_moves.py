@@ -8,8 +8,7 @@ import graphseg as gs
 from graphseg.core.errors import UnsupportedNetworkError
 from graphseg.inference.dispatch import as_engine
 from graphseg.inference.monitor import Monitor
-from graphseg.inference.moves import layout, local_moves
-from graphseg.inference.moves import trws_warm_start as head_start
+from graphseg.inference.moves import layout, move_making, trws_warm_start
 from graphseg.network.feature_terms import EdgeFeatureTerm
 from graphseg.testing import small_networks
 
@@ -26,13 +25,13 @@ TABLES = {
 @pytest.fixture(autouse=True)
 def small_scale(monkeypatch):
     """Let small networks share threads and pause in the middle of moves, as large ones do."""
-    monkeypatch.setattr(head_start, "_WORTH_A_THREAD", 100)
-    monkeypatch.setattr(local_moves, "_BUDGET", 500)
+    monkeypatch.setattr(trws_warm_start, "_WORTH_A_THREAD", 100)
+    monkeypatch.setattr(move_making, "_BUDGET", 500)
 
 
 @pytest.fixture(params=["from label 0", "after messages"])
 def either_start(request, monkeypatch):
-    monkeypatch.setattr(local_moves, "_FEW_NODES", np.inf if request.param == "from label 0" else 1)
+    monkeypatch.setattr(move_making, "_FEW_NODES", np.inf if request.param == "from label 0" else 1)
 
 
 def patches(rng, shape, neighbours=None):
@@ -108,7 +107,7 @@ def test_huge_strengths_swallow_no_tiny_costs(rng, huge, either_start):
 )
 @pytest.mark.parametrize("table", ["potts", "skewed"])
 def test_messages_serve_any_shape(rng, monkeypatch, table, shape, neighbours):
-    monkeypatch.setattr(local_moves, "_FEW_NODES", 1)
+    monkeypatch.setattr(move_making, "_FEW_NODES", 1)
     costs, strength = patches(rng, shape, neighbours)
     assert_backends_agree(network_of(costs, TABLES[table], strength, neighbours), "expansion")
 
@@ -196,7 +195,7 @@ def test_messages_leave_few_nodes_to_the_moves(rng):
     for table in TABLES.values():
         flat, labels = network_of(costs, table, strength).flatten(), np.zeros(64 * 64, np.int32)
         problem = layout.lay_out(flat, labels).problem
-        pending, _ = head_start.head_start(
+        pending, _ = trws_warm_start.trws_warm_start(
             labels, costs, problem.tables[0], problem.lattice, Monitor()
         )
         assert pending.mean() < 0.2

@@ -13,8 +13,8 @@ from scipy import ndimage
 import graphseg as gs
 from graphseg.core import limits
 from graphseg.core.errors import InputError, TooLargeError, UnsupportedNetworkError
-from graphseg.inference.maxflow import grid_solver, pymaxflow
-from graphseg.inference.maxflow.minimum_cut import minimum_cut
+from graphseg.inference.maxflow import pymaxflow, solvers
+from graphseg.inference.maxflow.graphcut import minimum_cut
 from graphseg.inference.monitor import Monitor
 from graphseg.testing import brute_force, check_engine
 
@@ -33,7 +33,7 @@ GRIDS = [
 
 @pytest.fixture(autouse=True)
 def thin_slabs(monkeypatch):
-    monkeypatch.setattr(grid_solver, "_SMALLEST_SLAB", 200)
+    monkeypatch.setattr(solvers, "_SMALLEST_SLAB", 200)
 
 
 def blobs(rng, shape, neighbours=None):
@@ -187,7 +187,7 @@ def test_a_stuck_pymaxflow_can_be_stopped(rng, monkeypatch):
 
 @pytest.mark.parametrize("threads", [1, 3])
 @pytest.mark.parametrize("data", [0, 0.02])
-def test_long_paths_lose_no_flow_to_thin_arcs(rng, threads, data):
+def test_long_paths_lose_no_flow_to_capacity_scaling(rng, threads, data):
     costs, strength = blobs(rng, (70, 90))
     costs, strength = data * costs, [block**6 / 50 for block in strength]
     costs[:, 0, 0] = costs[:, -1, 1] = 1e3

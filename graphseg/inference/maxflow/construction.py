@@ -1,0 +1,199 @@
+"""The graph construction: a submodular energy with two labels as an s-t cut.
+
+It follows Kolmogorov and Zabih, "What energy functions can be minimized via graph cuts?" (2004).
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from ...core.jit import lean_inline, lean_kernel, read_only
+from ...network.costs import finite_part, has_infinity, highest, times, zero_outside
+from ...network.edge_costs import SharedTable
+from ...network.edge_rows import Rows, numbered_rows, one_row, row_start
+from ...network.flat import FlatNetwork
+from ...network.tally import sum_over_edges, sum_over_nodes
+from ...network.topology import EdgeArrays, Topology
+from .quantisation import Quantisation, cut_edges, cut_terminal_arcs, fill_excess, fill_residual
+
+
+class Capacities(NamedTuple):
+    """What each edge costs when it is cut one way: ``factor`` times its entry in ``blocks``."""
+
+    blocks: EdgeArrays
+    factor: float = 1.0
+
+
+@dataclass(frozen=True, eq=False)
+class CutProblem:
+    """Terminal capacities, held as the nodes' costs, and a capacity each way on every edge.
+
+    An edge pays ``cost01`` if its first end takes 0 and its second 1, and ``cost10`` the other
+    way round. Nothing is negative, and the sum differs from the network's energy by a constant.
+    """
+
+    graph: Topology
+    costs: NDArray[Any]
+    cost01: Capacities
+    cost10: Capacities
+
+    @property
+    def is_symmetric(self) -> bool:
+        """Whether each edge is known to pay the same both ways."""
+        return self.cost01 is self.cost10
+
+    @property
+    def _ways(self) -> tuple[Capacities, ...]:
+        return (self.cost01,) if self.is_symmetric else (self.cost01, self.cost10)
+
+    def largest_capacity(self) -> float:
+        """Give the most that any edge can pay."""
+        return max(factor * _largest(self.graph, blocks) for blocks, factor in self._ways)
+
+    def finite_total(self) -> float:
+        """Give the sum of all that is finite: no allowed labelling pays more."""
+        first, second = self.graph.pack(self.costs).T
+        total = finite_part(np.abs(np.subtract(first, second, dtype=np.float64))).sum()
+        for way in (self.cost01, self.cost10):
+            capacities = times(self.graph.pack_edges(way.blocks), np.array(way.factor))
+            total += finite_part(capacities).sum()
+        return float(total)
+
+    def is_integral(self) -> bool:
+        """Tell whether all costs are integers, where that shows without reading them all."""
+        return self.costs.dtype.kind == "i" and all(
+            factor % 1 == 0 and (values.dtype.kind == "i" or (not values.ndim and values % 1 == 0))
+            for blocks, factor in (self.cost01, self.cost10)
+            for values in blocks
+        )
+
+    def listed(self, quantisation: Quantisation, dtype: DTypeLike) -> tuple[NDArray[Any], ...]:
+        """Give the packed nodes' excess, and the edges' two capacities, all quantised."""
+        excess, costs = np.empty(self.graph.n_nodes, dtype), self.graph.pack(self.costs)
+        fill_excess(excess, read_only(costs.ravel()), quantisation.node_limit, quantisation.scale)
+        residuals = []
+        for blocks, factor in self._ways:
+            given = read_only(self.graph.pack_edges(blocks))
+            residuals.append(np.empty(len(given), dtype))
+            rows = one_row(len(given))
+            fill_residual(
+                residuals[-1], given, factor, quantisation.edge_limit, quantisation.scale, 0, rows
+            )
+        return excess, residuals[0], residuals[-1]
+
+    def value(self, labels: NDArray[np.int32], quantisation: Quantisation) -> tuple[float, float]:
+        """Give the capacity of a labelling's cut, and the rounding error in it."""
+        scale, edge_limit, node_limit, _ = quantisation
+        value, error = sum_over_nodes(cut_terminal_arcs, self.costs, labels, node_limit, scale)
+        ways = [(self.cost01, -1)] if self.is_symmetric else [(self.cost01, 1), (self.cost10, 0)]
+        for (blocks, factor), never_from in ways:
+            options = factor, never_from, edge_limit, scale
+            more = sum_over_edges(cut_edges, self.graph, blocks, labels, *options)
+            value, error = value + more[0], error + more[1]
+        return value, error
+
+
+def _largest(graph: Topology, blocks: EdgeArrays) -> float:
+    """Give the largest value on the edges that exist, and at least 0."""
+    return max(
+        highest(zero_outside(values, graph.edge_mask(block)) if values.ndim else values)
+        for block, values in enumerate(blocks)
+    )
+
+
+def as_cut_problem(flat: FlatNetwork) -> CutProblem:
+    """Rewrite a submodular network with two labels. The usual kinds need no copy."""
+    pairs = flat.pairs
+    if isinstance(pairs, SharedTable) and not has_infinity(pairs.table):
+        (same, cost01), (cost10, same_too) = pairs.table.tolist()
+        if same == same_too <= min(cost01, cost10):
+            up = _scaled(pairs.strength, cost01 - same)
+            down = up if cost01 == cost10 else _scaled(pairs.strength, cost10 - same)
+            return CutProblem(flat.graph, flat.costs, up, down)
+    return _from_tables(flat.graph, flat.costs, pairs.as_tables().tables)
+
+
+def _scaled(strength: EdgeArrays, factor: float) -> Capacities:
+    # Zero times an infinite strength is zero.
+    return Capacities(strength if factor else (np.zeros(()),) * len(strength), factor)
+
+
+def _from_tables(graph: Topology, costs: NDArray[Any], blocks: EdgeArrays) -> CutProblem:
+    listed, cost01, cost10 = read_only(zero_outside(costs, graph.mask).reshape(-1, 2)), [], []
+    with np.errstate(invalid="ignore"):
+        extra = np.subtract(listed[:, 1], listed[:, 0], dtype=np.float64)
+    for tables, rows in zip(blocks, numbered_rows(graph), strict=True):
+        both = np.zeros((2, *tables.shape[:-2]))
+        split_tables(read_only(tables.reshape(-1, 2, 2)), listed, *rows, extra, both.reshape(2, -1))
+        cost01.append(both[0])
+        cost10.append(both[1])
+    # NaN is a node with both labels forbidden: whichever it takes, the energy will be infinite.
+    split = np.empty(costs.shape)
+    np.fmax(-extra.reshape(graph.shape), 0, out=split[..., 0])
+    np.fmax(extra.reshape(graph.shape), 0, out=split[..., 1])
+    return CutProblem(graph, split, Capacities(tuple(cost01)), Capacities(tuple(cost10)))
+
+
+@lean_kernel
+def split_tables(
+    tables: NDArray[Any],
+    costs: NDArray[Any],
+    first: NDArray[np.intp],
+    second: NDArray[np.intp],
+    rows: Rows,
+    extra: NDArray[np.float64],
+    capacities: NDArray[np.float64],
+) -> None:
+    """Split 2×2 tables into what label 1 costs ``extra`` at each node, and two ``capacities``.
+
+    ``first`` and ``second`` number the ends of one block's edges, and are −1 outside the mask.
+    """
+    depth, height, width, _, _ = rows
+    for row in range(depth * height):
+        start = row_start(rows, row)
+        for x in range(width):
+            edge, i, j = row * width + x, first[start + x], second[start + x]
+            if min(i, j) < 0:
+                continue
+            a, b = _entry(tables, costs, edge, i, j, 0, 0), _entry(tables, costs, edge, i, j, 0, 1)
+            c, d = _entry(tables, costs, edge, i, j, 1, 0), _entry(tables, costs, edge, i, j, 1, 1)
+            held_first, a, b, c, d = _lift_forbidden_row(a, b, c, d)
+            held_second, a, c, b, d = _lift_forbidden_row(a, c, b, d)
+            a, d = (a if a < np.inf else 0.0), (d if d < np.inf else 0.0)
+            at_first, at_second, capacities[0, edge], capacities[1, edge] = _split(a, b, c, d)
+            extra[i] += held_first + at_first
+            extra[j] += held_second + at_second
+
+
+@lean_inline
+def _entry(
+    tables: NDArray[Any], costs: NDArray[Any], edge: int, i: int, j: int, a: int, b: int
+) -> float:
+    """Give one entry of a table; or infinity under a forbidden label, where it may be padding."""
+    return np.float64(tables[edge, a, b]) if max(costs[i, a], costs[j, b]) < np.inf else np.inf
+
+
+@lean_inline
+def _lift_forbidden_row(a: float, b: float, c: float, d: float) -> tuple[float, ...]:
+    """Where a table forbids a label outright, give that as a cost, and copy the other row."""
+    if c == np.inf and d == np.inf:
+        return np.inf, a, b, a, b
+    if a == np.inf and b == np.inf:
+        return -np.inf, c, d, c, d
+    return 0.0, a, b, c, d
+
+
+@lean_inline
+def _split(a: float, b: float, c: float, d: float) -> tuple[float, float, float, float]:
+    """Give what label 1 costs extra at each end, and the edge's ``cost01`` and ``cost10``.
+
+    Large entries are only ever subtracted from each other, so that they swallow no small ones.
+    """
+    both = max((max(b, c) - max(a, d)) + (min(b, c) - min(a, d)), 0.0)
+    if b < a:
+        return d - b, b - a, 0.0, both
+    if c < d:
+        return c - a, d - c, both, 0.0
+    return d - a, 0.0, b - a, c - d
