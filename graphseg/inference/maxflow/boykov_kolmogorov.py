@@ -36,6 +36,8 @@ class ResidualGraph(NamedTuple):
     starts, directions : ndarray of int64, or None on a grid
         On a graph each arc is a direction of its own, which only its tail has: node ``i`` has
         ``directions[starts[i]:starts[i + 1]]``. Then ``residual`` is a view that ignores the node.
+    current_arcs : (N, 2) ndarray of int64, or None on a grid
+        Where in a hub's list its growth and its adoption last succeeded, and will look first.
     """
 
     excess: NDArray[Any]
@@ -43,10 +45,16 @@ class ResidualGraph(NamedTuple):
     steps: NDArray[np.int64]
     starts: NDArray[np.int64] | None = None
     directions: NDArray[np.int64] | None = None
+    current_arcs: NDArray[np.int64] | None = None
 
 
 FREE, SOURCE, SINK = 0, 1, 2
 ROOT, ORPHAN = -1, -2  # In place of a direction to the parent.
+
+# A node with more arcs than this is a hub. If every path through it read its list from the start,
+# the time would be quadratic in its degree. So it keeps a current arc for each of two stages.
+HUB = 32
+GROWTH, ADOPTION = 0, 1
 
 _UNLIMITED = 2**63 - 1
 _TICK = 2**20  # A node's `timestamp` is a multiple of this, plus its depth.
@@ -201,16 +209,17 @@ def search(graph: ResidualGraph, trees: SearchTrees, state: State, budget: int) 
 @lean_inline
 def _grow(graph: ResidualGraph, trees: SearchTrees, state: State, node: Int) -> Int:
     """Growth: attach a node's free neighbours. Give a direction to the other side, or −1."""
-    side = trees.side[node]
-    state[WORK] += len(_slots(graph.starts, graph.steps, node))
+    side, slots = trees.side[node], _slots(graph, node, GROWTH)
+    state[WORK] += min(len(slots), HUB)
     if side != FREE:
-        for slot in _slots(graph.starts, graph.steps, node):
-            direction = _direction(graph.directions, slot)
+        for slot in slots:
+            direction = _direction(graph.starts, graph.directions, node, slot)
             other = _neighbour(graph, node, direction)
             if not _within(state, other) or trees.side[other] == side:
                 continue
             if _residual_to_child(graph, side, node, direction) > state[DELTA]:
                 if trees.side[other] != FREE:
+                    _set_current_arc(graph.current_arcs, node, GROWTH, slots, slot)
                     return np.int64(direction)
                 trees.side[other], trees.parent[other] = side, _opposite(direction)
                 activate(trees, state, other)
@@ -293,11 +302,11 @@ def _adopt_orphans(graph: ResidualGraph, trees: SearchTrees, state: State) -> No
 
 @lean_inline
 def _find_parent(graph: ResidualGraph, trees: SearchTrees, state: State, node: Int) -> bool:
-    """Give an orphan the parent that is nearest to a root, and tell whether there is one."""
-    side, nearest = trees.side[node], _TICK
-    state[WORK] += len(_slots(graph.starts, graph.steps, node))
-    for slot in _slots(graph.starts, graph.steps, node):
-        direction = _direction(graph.directions, slot)
+    """Give an orphan the parent nearest to a root, or a hub the first. Tell if there is one."""
+    side, nearest, slots = trees.side[node], _TICK, _slots(graph, node, ADOPTION)
+    state[WORK] += min(len(slots), HUB)
+    for slot in slots:
+        direction = _direction(graph.starts, graph.directions, node, slot)
         other = _neighbour(graph, node, direction)
         if not _within(state, other) or trees.side[other] != side:
             continue
@@ -305,7 +314,8 @@ def _find_parent(graph: ResidualGraph, trees: SearchTrees, state: State, node: I
             depth = _depth(graph, trees, state[CLOCK], other)
             if depth < nearest:
                 nearest, best = depth, direction
-            if depth == 0:
+            if depth == 0 or (nearest < _TICK and _is_hub(graph.current_arcs, slots)):
+                _set_current_arc(graph.current_arcs, node, ADOPTION, slots, slot)
                 break
     if nearest == _TICK:
         return False
@@ -335,8 +345,8 @@ def _free_orphan(graph: ResidualGraph, trees: SearchTrees, state: State, node: I
     """Free an orphan: its children are orphans, and its neighbours may grow into it again."""
     side = trees.side[node]
     trees.side[node] = FREE
-    for slot in _slots(graph.starts, graph.steps, node):
-        direction = _direction(graph.directions, slot)
+    for slot in _slots(graph, node, ADOPTION):
+        direction = _direction(graph.starts, graph.directions, node, slot)
         other = _neighbour(graph, node, direction)
         if _within(state, other) and trees.side[other] == side:
             if _residual_to_parent(graph, side, node, direction) > state[DELTA]:
@@ -359,18 +369,44 @@ def _residual_to_child(graph: ResidualGraph, side: Int, node: Int, down: Int) ->
 
 
 @lean_inline
-def _slots(starts: NDArray[np.int64] | None, steps: NDArray[np.int64], node: Int) -> range:
-    """Give where a node's directions are listed. Numba compiles only the branch that applies."""
-    if starts is None:
-        return range(uintp(0), uintp(steps.size))
-    return range(uintp(starts[node]), uintp(starts[node + uintp(1)]))
+def _slots(graph: ResidualGraph, node: Int, stage: int) -> range:
+    """Give where a node's directions are listed, once round from its current arc."""
+    return _slots_of(graph.starts, graph.current_arcs, graph.steps.size, node, stage)
+
+
+# In the next four, Numba compiles only the branch that applies: a grid's, or a graph's.
 
 
 @lean_inline
-def _direction(directions: NDArray[np.int64] | None, slot: Int) -> Int:
-    if directions is None:
+def _slots_of(starts: Any, current_arcs: Any, n_steps: int, node: Int, stage: int) -> range:
+    if starts is None:
+        return range(uintp(0), uintp(n_steps))
+    start, stop = starts[node], starts[node + uintp(1)]
+    skipped = current_arcs[node, stage] if stop - start > HUB else 0
+    return range(uintp(start + skipped), uintp(stop + skipped))
+
+
+@lean_inline
+def _direction(starts: Any, directions: Any, node: Int, slot: Int) -> Int:
+    if starts is None:
         return slot
-    return uintp(directions[slot])
+    start, stop = uintp(starts[node]), uintp(starts[node + uintp(1)])
+    return uintp(directions[slot if slot < stop else slot - stop + start])
+
+
+@lean_inline
+def _is_hub(current_arcs: Any, slots: range) -> bool:
+    if current_arcs is None:
+        return False
+    return len(slots) > HUB
+
+
+@lean_inline
+def _set_current_arc(current_arcs: Any, node: Int, stage: int, slots: range, slot: Int) -> None:
+    if current_arcs is not None:  # noqa: SIM102
+        if len(slots) > HUB:
+            skipped = current_arcs[node, stage] + np.int64(slot - slots.start)
+            current_arcs[node, stage] = skipped % np.int64(len(slots))
 
 
 @lean_inline

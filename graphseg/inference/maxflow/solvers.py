@@ -293,7 +293,8 @@ class GraphSolver(Solver):
         by_any_node = np.ndarray(
             (2 * n_edges, size), np.int64, residual, strides=(residual.itemsize, 0)
         )
-        super().__init__(ResidualGraph(excess, by_any_node, steps.ravel(), starts, arcs), monitor)
+        lists = steps.ravel(), starts, arcs, np.zeros((size, 2), np.int64)
+        super().__init__(ResidualGraph(excess, by_any_node, *lists), monitor)
         self._steps_before_scaling = 2 + 8 * n_edges // max(
             size, 1
         )  # It begins by looking along every arc.

@@ -20,6 +20,7 @@ from numpy import uintp
 from numpy.typing import NDArray
 
 from ...core.jit import Int, lean_inline, lean_kernel
+from ..maxflow.boykov_kolmogorov import ADOPTION, GROWTH, HUB
 from .layout import Problem, is_full, list_arcs, node_cost, pair_cost
 
 ANY = -1  # In place of the label whose nodes may move.
@@ -44,6 +45,7 @@ class Search(NamedTuple):
     current_cost : What each node and its edges cost; infinite if changed since it was read.
     above, parent : Each node's parent, and the parent's end of their edge.
     timestamp : When the node was last seen to reach a root, and in how many steps.
+    current_arcs : Where in a hub's list its growth and its adoption last succeeded.
     is_active, active : The active nodes, whose trees may yet grow: as marks, and as a ring buffer.
     orphans, read : The nodes that have lost their parents, and those whose costs were read.
     largest : One number: the most that edges have added to any excess, or taken from it.
@@ -55,6 +57,7 @@ class Search(NamedTuple):
     above: NDArray[np.uint32]
     parent: NDArray[np.int32]
     timestamp: NDArray[np.int64]
+    current_arcs: NDArray[np.uint32]
     is_active: NDArray[np.bool_]
     active: NDArray[np.uint32]
     orphans: NDArray[np.uint32]
@@ -72,6 +75,7 @@ def new_search(n_nodes: int) -> Search:
         np.empty(n_nodes, np.uint32),
         np.full(n_nodes, UNREAD, np.int32),
         np.zeros(n_nodes, np.int64),
+        np.zeros((n_nodes, 2), np.uint32),
         np.zeros(n_nodes, bool),
         np.empty(n_nodes, np.uint32),
         np.empty(n_nodes, np.uint32),
@@ -176,7 +180,8 @@ def _merge_excess(problem: Problem, search: Search) -> None:
 @lean_inline
 def _grow(problem: Problem, search: Search, node: Int) -> Int:
     """Growth: attach a node's free neighbours. Give an arc to one with a deficit, or −1."""
-    for arc in range(problem.starts[node], problem.stops[node]):
+    for slot in _slots(problem, search, node, GROWTH):
+        arc = _arc(problem, node, slot)
         search.state[WORK] += 1
         other, end = problem.neighbours[arc], problem.ends[arc]
         if search.parent[other] > FREE or search.residual[end] <= 0:
@@ -184,6 +189,7 @@ def _grow(problem: Problem, search: Search, node: Int) -> Int:
         if search.parent[other] == UNREAD:
             read_node(problem, search, other)
         if search.excess[other] < 0:
+            _set_current_arc(problem, search, node, GROWTH, arc)
             return np.int64(arc)
         if search.parent[other] == FREE:
             search.parent[other], search.above[other] = end, node
@@ -232,14 +238,17 @@ def _adopt_orphans(problem: Problem, search: Search) -> None:
 
 @lean_inline
 def _find_parent(problem: Problem, search: Search, node: Int) -> bool:
-    """Give an orphan the parent that is nearest to a root, and tell whether there is one."""
+    """Give an orphan the parent nearest to a root, or a hub the first. Tell if there is one."""
     nearest = _TICK
-    for arc in range(problem.starts[node], problem.stops[node]):
+    for slot in _slots(problem, search, node, ADOPTION):
+        arc = _arc(problem, node, slot)
         other, end = problem.neighbours[arc], problem.ends[arc] ^ uintp(1)
         if search.parent[other] > ORPHAN and search.residual[end] > 0:
             depth = _depth(search, other)
             if depth < nearest:
                 nearest, best, above = depth, end, other
+                if _set_current_arc(problem, search, node, ADOPTION, arc):
+                    break
     if nearest == _TICK:
         return False
     search.parent[node], search.above[node] = best, above
@@ -273,6 +282,29 @@ def _free_orphan(problem: Problem, search: Search, node: Int) -> None:
                 _activate(search, other)
             if search.parent[other] == np.int64(end):
                 _orphan(search, other)
+
+
+@lean_inline
+def _slots(problem: Problem, search: Search, node: Int, stage: int) -> range:
+    """Count once round a node's arcs, from its current one. `_arc` turns a slot into an arc."""
+    start, stop = uintp(problem.starts[node]), uintp(problem.stops[node])
+    skipped = uintp(search.current_arcs[node, stage]) if stop - start > HUB else uintp(0)
+    return range(start + skipped, stop + skipped)
+
+
+@lean_inline
+def _arc(problem: Problem, node: Int, slot: Int) -> Int:
+    stop = uintp(problem.stops[node])
+    return slot if slot < stop else slot - stop + uintp(problem.starts[node])
+
+
+@lean_inline
+def _set_current_arc(problem: Problem, search: Search, node: Int, stage: int, arc: Int) -> bool:
+    """Tell whether a node is a hub, and if so let it look at this arc first next time."""
+    is_hub = problem.stops[node] - problem.starts[node] > HUB
+    if is_hub:
+        search.current_arcs[node, stage] = arc - problem.starts[node]
+    return is_hub
 
 
 @lean_inline
