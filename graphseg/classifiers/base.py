@@ -1,10 +1,9 @@
-# ruff: noqa: RUF009
 """What the classifiers share: the classes, the checks, and prediction in chunks."""
 
 import warnings
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -13,14 +12,10 @@ from ..core.checks import as_integer_array, as_real_array, check_count
 from ..core.errors import InputError, NotFittedError
 from ..core.limits import MAX_LABELS
 from ..core.parallel import each, one_blas_thread
+from ..core.state import learned
 
 # Small enough that a chunk's intermediate values stay in the processor's cache.
 _CHUNK = 4096
-
-
-def learned() -> Any:
-    """Declare a dataclass field that `fit` fills in."""
-    return field(default=None, init=False, repr=False, compare=False)
 
 
 @dataclass

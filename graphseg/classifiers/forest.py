@@ -1,4 +1,3 @@
-# ruff: noqa: RUF009
 """A random forest as flat arrays."""
 
 from dataclasses import dataclass
@@ -10,7 +9,8 @@ from numpy.typing import NDArray
 from ..core.checks import check_count
 from ..core.jit import inline, kernel, lean_kernel
 from ..core.parallel import available
-from .base import ArrayClassifier, learned
+from ..core.state import learned
+from .base import ArrayClassifier
 
 
 @dataclass

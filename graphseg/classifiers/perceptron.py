@@ -1,4 +1,3 @@
-# ruff: noqa: RUF009
 """Logistic regression and a small neural network: layers of matrices, with a softmax on top."""
 
 import math
@@ -11,7 +10,8 @@ from numpy.typing import NDArray
 
 from ..core.checks import check_count, check_positive
 from ..core.errors import InputError
-from .base import ArrayClassifier, learned, standardize
+from ..core.state import learned
+from .base import ArrayClassifier, standardize
 
 _BATCH = 256
 # Shares of the training, and their rates. The slow end settles the weights.

@@ -1,4 +1,3 @@
-# ruff: noqa: RUF009
 """A support vector machine with a Gaussian kernel."""
 
 from dataclasses import dataclass
@@ -8,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.checks import check_positive
-from .base import ArrayClassifier, learned, standardize
+from ..core.state import learned
+from .base import ArrayClassifier, standardize
 from .perceptron import Logistic
 
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from importlib import import_module
 from threading import Lock
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -37,6 +37,16 @@ BLOCK_VALUES = 2**22
 _CACHE_BYTES = 2**30
 
 
+@runtime_checkable
+class LocalFeature(Protocol):
+    """A feature that says how far it looks, and so can be computed in blocks and in tiles."""
+
+    @property
+    def reach(self) -> float:
+        """The distance, in pixels of the finest axis."""
+        ...
+
+
 def as_features(choice: FeatureChoice) -> list[Feature]:
     """Turn one or several names, feature objects and functions into a list of callables."""
     listed = list(choice) if isinstance(choice, list | tuple) else [choice]
@@ -50,6 +60,12 @@ def _as_feature(feature: Any) -> Feature:
         return feature
     check_choice(feature, "feature", NAMES)
     return getattr(import_module("graphseg.features"), NAMES[feature])()
+
+
+def reach_of(choice: FeatureChoice | None) -> float:
+    """Give how far the chosen features look; infinity if one of them does not say."""
+    features = [] if choice is None else as_features(choice)
+    return max((f.reach if isinstance(f, LocalFeature) else math.inf for f in features), default=0)
 
 
 def stack_features(
@@ -81,7 +97,7 @@ def feature_blocks(
     whole = {
         index: _recall(feature, image, keep)
         for index, feature in enumerate(features)
-        if len(boxes) == 1 or not hasattr(feature, "reach")
+        if len(boxes) == 1 or not isinstance(feature, LocalFeature)
     }
     for box in track([box for box in boxes if wanted is None or wanted[box].any()], "Features"):
         parts = [

@@ -14,7 +14,8 @@ from ..learning.labelled import Labelled
 from ..network.edge_costs import SharedTable
 from ..network.terms import Constraint, EdgeTerm, NodeTerm, Term
 from ..network.topology import Topology
-from ..potentials.base import Hints
+from ..potentials.adapter import as_potential
+from ..potentials.base import BasePotential, Hints
 from .folds import Fold, make_folds
 from .training_set import TrainingSet
 
@@ -28,13 +29,8 @@ _ENOUGH_PIXELS = 2**21
 
 def held_out_networks(model: "Model", fitted: "Fitted", data: TrainingSet) -> Iterator[Labelled]:
     """Give training networks, each made by potentials that were fitted without its labels."""
-    given = {**model.nodes, **model.edges}
-    refitted = {
-        name: potential
-        for name, potential in given.items()
-        if getattr(potential, "overfits", True)
-        and (hasattr(potential, "fit") or (data.instances and hasattr(potential, "fit_instances")))
-    }
+    given = {name: as_potential(p) for name, p in {**model.nodes, **model.edges}.items()}
+    refitted = {name: p for name, p in given.items() if p.learns and p.overfits}
     everything = Fold(data, data, np.ones(len(data.classes), bool))
     folds = make_folds(data) if refitted else [everything]
     for fold in track(folds, "Holding out"):
@@ -44,8 +40,7 @@ def held_out_networks(model: "Model", fitted: "Fitted", data: TrainingSet) -> It
             image = fold.held_out.images[index]
             network = stand_in.scene(image).network()
             for name, potential in given.items():
-                # Our costs are −log of a belief: a weight below 0 on one could only fit noise.
-                if type(potential).__module__.startswith("graphseg."):
+                if potential.nonnegative:
                     network.terms[name].nonnegative |= isinstance(network.terms[name], NodeTerm)
             if not fold.present.all():
                 allowed = np.broadcast_to(fold.present, (*image.shape, len(fold.present)))
@@ -73,16 +68,14 @@ def _enough_images(data: TrainingSet, pixels: int, seed: int) -> list[int]:
     return sorted(chosen)
 
 
-@dataclass(frozen=True, eq=False)
-class _Widened:
+@dataclass(eq=False)
+class _Widened(BasePotential):
     """A potential that knows only the ``present`` classes, in a network that has them all."""
 
-    potential: Any
+    potential: BasePotential
     present: NDArray[np.bool_]
 
     def prepare(self, image: Image, hints: Hints) -> Self:
-        if not hasattr(self.potential, "prepare"):
-            return self
         narrow = replace(hints, n_labels=int(self.present.sum()), scribbles=None)
         return replace(self, potential=self.potential.prepare(image, narrow))
 

@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from ..core.cache import caching
 from ..core.display import markup
 from ..core.image import Image, ImageLike
 from ..inference.base import Engine
@@ -223,6 +224,7 @@ class Model:
         """Give each pixel's ``(*shape, K)`` class probabilities. The options are those of `run`."""
         return self.run(image, **options).probabilities
 
+    @caching()
     def network(
         self, image: ImageLike, *, scribbles: ImageLike | None = None, **options: Any
     ) -> MarkovNetwork:

@@ -14,6 +14,7 @@ from ..core.limits import MAX_LABELS
 from ..inference.dispatch import as_engine
 from ..network.grid import CONNECTIVITIES
 from ..network.potential import Potential
+from ..potentials.adapter import as_potential
 from .superpixels import Superpixels
 
 if TYPE_CHECKING:
@@ -126,10 +127,7 @@ def _check_potentials(nodes: Mapping[str, Potential], edges: Mapping[str, Potent
         if not isinstance(group, Mapping):
             raise InputError('nodes and edges are dicts of potentials: {"color": P.ColorGMM()}.')
         for name, potential in group.items():
-            if isinstance(potential, type) or not hasattr(potential, "term"):
-                raise InputError(
-                    f"{name!r} must be a potential, such as P.Potts(), not {potential!r}."
-                )
+            as_potential(potential, repr(name))
     if shared := nodes.keys() & edges.keys():
         raise InputError(f"{min(shared)!r} names both a node and an edge potential. Rename one.")
 

@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..core.cache import caching
 from ..core.errors import NotFittedError
 from ..core.image import Image, ImageLike, as_image
 from ..core.limits import check_memory
 from ..imaging.resample import average_blocks
 from ..objects.labelling import Labelling
+from ..potentials.adapter import as_potential
 from ..potentials.base import Hints
 from ..potentials.scribbles import Scribbles
 from . import sketch
@@ -37,18 +39,20 @@ def whole_image(model: "Model", image: Any, **options: Any) -> Image:
 
 def scene_of(model: "Model", image: Image, scribbles: ImageLike | None) -> Scene:
     """Prepare the model's potentials for one image."""
-    return _prepared(model, image, *_marks(model, image, scribbles))
+    marks = _marks(model, image, scribbles)
+    return _prepared(model, _on_training_scale(model, image), *marks)
 
 
+@caching()
 def run(model: "Model", image: Image, scribbles: ImageLike | None) -> Segmentation:
     """Label an image, and take the model's object steps."""
     scene, network, result, traces = _labelled(model, image, scribbles)
     labelling = Labelling(
-        image,
+        scene.image,
         result.labels,
         classes=scene.classes,
         network=network,
-        potentials=scene.potentials,
+        potentials=scene.given,
         scribbles=scene.scribbles,
         notes=(model.description,) if model.description else (),
     )
@@ -57,9 +61,14 @@ def run(model: "Model", image: Image, scribbles: ImageLike | None) -> Segmentati
     return Segmentation(labelling, result, traces)
 
 
+def _on_training_scale(model: "Model", image: Image) -> Image:
+    return model.fitted_.scale.match(image) if model.fitted_ and model.fitted_.scale else image
+
+
 def _labelled(model: "Model", image: Image, scribbles: ImageLike | None) -> Refined:
     """Refine an image's labels, by way of a sketch if the model has one and it is smaller."""
     marks, classes = _marks(model, image, scribbles)
+    image = _on_training_scale(model, image)
     shape = sketch.sketch_shape(image, marks, model.sketch) if model.sketch else image.shape
     if shape == image.shape:
         return _refined(model, _prepared(model, image, marks, classes), model.rounds)
@@ -83,7 +92,8 @@ def _marks(model: "Model", image: Image, scribbles: ImageLike | None) -> Marks:
     _check_fits(model, image)
     classes = model.fitted_.classes if model.fitted_ else None
     if scribbles is None:
-        scribbles = next((p.marks for p in model.nodes.values() if isinstance(p, Scribbles)), None)
+        given = (as_potential(p).given_scribbles() for p in model.nodes.values())
+        scribbles = next((marks for marks in given if marks is not None), None)
     return (None, classes) if scribbles is None else encode_scribbles(scribbles, image, classes)
 
 
@@ -91,8 +101,9 @@ def _prepared(
     model: "Model", image: Image, marks: NDArray[np.int32] | None, classes: NDArray[Any] | None
 ) -> Scene:
     fitted = model.fitted_
-    potentials = dict(fitted.potentials if fitted else {**model.nodes, **model.edges})
-    if marks is not None and not any(isinstance(p, Scribbles) for p in potentials.values()):
+    given = fitted.potentials if fitted else {**model.nodes, **model.edges}
+    potentials = {name: as_potential(potential) for name, potential in given.items()}
+    if marks is not None and not any(p.holds_scribbles for p in potentials.values()):
         potentials["scribbles'" if "scribbles" in potentials else "scribbles"] = Scribbles()
     hints = Hints(model.n_classes if classes is None else len(classes), marks, model.seed)
     if hints.n_labels is None and model.learner is not None:

@@ -1,7 +1,8 @@
 """One image with a model's potentials prepared for it: all that its network is made from."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -14,9 +15,9 @@ from ..network.costs import weighted
 from ..network.grid import Grid
 from ..network.network import MarkovNetwork
 from ..network.node_costs import node_part
-from ..network.potential import Potential
 from ..network.terms import Constraint, NodeTerm, Term
-from ..potentials.base import Hints
+from ..potentials.adapter import as_given
+from ..potentials.base import BasePotential, Hints
 
 _LARGE_TERM_BYTES = 2**26
 
@@ -31,7 +32,7 @@ class Scene:
 
     image: Image
     grid: Grid
-    potentials: Mapping[str, Any]
+    potentials: Mapping[str, BasePotential]
     weights: Mapping[str, ArrayLike]
     classes: NDArray[Any]
     scribbles: NDArray[np.int32] | None = None
@@ -43,32 +44,30 @@ class Scene:
         cls,
         image: Image,
         grid: Grid,
-        potentials: Mapping[str, Potential],
+        potentials: Mapping[str, BasePotential],
         weights: Mapping[str, ArrayLike],
         classes: NDArray[Any] | None,
         hints: Hints,
     ) -> Self:
         """Let each potential adapt to the image. Without ``classes``, they are numbered from 1."""
-        ready = {}
-        for name, potential in potentials.items():
-            prepare = getattr(potential, "prepare", None)
-            ready[name] = prepare(image, hints) if prepare else potential
-            hints = replace(
-                hints, n_labels=hints.n_labels or getattr(ready[name], "n_labels", None)
-            )
-        if hints.n_labels is None:
-            raise InputError(
-                "The number of classes is not known: fit the model, give it scribbles, or set "
-                "n_classes (--classes on the command line)."
-            )
+        n_labels, ready = hints.n_labels, {}
+        if n_labels is None:
+            n_labels, ready = _count_labels(potentials, image, hints)
+        hints = replace(hints, n_labels=n_labels)
+        ready = {name: ready.get(name) or p.prepare(image, hints) for name, p in potentials.items()}
         if classes is None:
-            classes = np.arange(1, hints.n_labels + 1, dtype=np.min_scalar_type(hints.n_labels))
+            classes = np.arange(1, n_labels + 1, dtype=np.min_scalar_type(n_labels))
         return cls(image, grid, ready, weights, classes, hints.scribbles)
+
+    @property
+    def given(self) -> dict[str, Any]:
+        """The potentials as objects of the classes that the model was given."""
+        return {name: as_given(potential) for name, potential in self.potentials.items()}
 
     def network(self) -> MarkovNetwork:
         """Build the network. A term is made once, and kept until its potential changes."""
         network = MarkovNetwork(self.grid, len(self.classes))
-        for name, potential in self.potentials.items():
+        for name, potential in self.given.items():
             made = self.terms.get(name, potential)
             network.add(name, made, self.image, weight=self.weights.get(name, 1.0))
             self.terms[name] = network.terms[name]
@@ -91,7 +90,7 @@ class Scene:
     def _add_or_sum(self, name: str, network: MarkovNetwork, total: NDArray[np.float32]) -> None:
         weight = self.weights.get(name, 1.0)
         alone = MarkovNetwork(self.grid, network.n_labels)
-        term = alone.add(name, self.potentials[name], self.image, weight=weight).terms[name]
+        term = alone.add(name, self.given[name], self.image, weight=weight).terms[name]
         if isinstance(term, NodeTerm):
             costs, factor = node_part(term, alone.weights)
             # In pieces, so that no weighted copy is held whole.
@@ -102,7 +101,7 @@ class Scene:
 
     def start(self) -> NDArray[np.int32] | None:
         """Give the labels from which a potential would have inference start, if one would."""
-        starts = (p.start(self.image) for p in self.potentials.values() if hasattr(p, "start"))
+        starts = (self.potentials[name].start(self.image) for name in sorted(self.potentials))
         return next((labels for labels in starts if labels is not None), None)
 
     def updated(self, labels: NDArray[np.int32]) -> Self:
@@ -110,10 +109,40 @@ class Scene:
         moved = {
             name: potential.update(self.image, labels.copy())
             for name, potential in self.potentials.items()
-            if hasattr(potential, "update")
         }
         moved = {name: new for name, new in moved.items() if new is not self.potentials[name]}
         if not moved:
             return self
         kept = {name: term for name, term in self.terms.items() if name not in moved}
         return replace(self, potentials={**self.potentials, **moved}, terms=kept)
+
+
+def _count_labels(
+    potentials: Mapping[str, BasePotential], image: Image, hints: Hints
+) -> tuple[int, dict[str, BasePotential]]:
+    """Find the number of labels, whatever the potentials' order, and prepare them for it.
+
+    A number that some potential insists on wins over one that another estimates.
+    """
+    finders = {name: p for name, p in potentials.items() if p.finds_n_labels}
+    counts = _counts(p for name, p in potentials.items() if name not in finders)
+    ready = {} if counts else {name: p.prepare(image, hints) for name, p in finders.items()}
+    if not counts and not finders:
+        for name, potential in potentials.items():
+            with suppress(InputError):  # It may need the number that another finds.
+                ready[name] = potential.prepare(image, hints)
+    if not (counts := counts or _counts(ready.values())):
+        raise InputError(
+            "The number of classes is not known: fit the model, give it scribbles, or set "
+            "n_classes (--classes on the command line)."
+        )
+    count = max(counts)
+    ready = {name: p for name, p in ready.items() if p.n_labels == count}
+    hints = replace(hints, n_labels=count)
+    ready |= {name: p.prepare(image, hints) for name, p in potentials.items() if name not in ready}
+    count = max(_counts(ready.values()) - {count}, default=count)
+    return count, ready if count == hints.n_labels else {}
+
+
+def _counts(potentials: Iterable[BasePotential]) -> set[int]:
+    return {potential.n_labels for potential in potentials if potential.n_labels}

@@ -18,6 +18,7 @@ from ..inference.dispatch import infer
 from ..inference.result import Result, Step
 from ..network.network import MarkovNetwork
 from ..objects.labelling import Labelling
+from ..potentials.adapter import as_potential
 from ..potentials.base import Report
 
 if TYPE_CHECKING:
@@ -120,7 +121,7 @@ class Segmentation:
 
     @cached_property
     def _reports(self) -> list[Report]:
-        return [p.report(self.image) for p in self.potentials.values() if hasattr(p, "report")]
+        return [as_potential(p).report(self.image) for p in self.potentials.values()]
 
     def _repr_html_(self) -> str:
         total = max(1, sum(self.counts.values()))

@@ -14,7 +14,7 @@ from ..core.image import Image
 from ..imaging.resample import coarse_shape, reduce_blocks, repeat_blocks
 from ..network.grid import Grid
 from ..network.terms import Constraint
-from ..potentials.scribbles import Scribbles
+from ..potentials.base import Hints
 from .scene import Scene
 
 # How far, in the sketch's pixels, a boundary may move when it is redrawn.
@@ -64,7 +64,7 @@ def full_size(
         enlarged[~image.mask] = -1
     free = repeat_blocks(_widened(unsure, _BAND - 1), image.shape)
     potentials = {
-        name: Scribbles(marks + 1) if marks is not None and isinstance(p, Scribbles) else p
+        name: p.prepare(image, Hints(len(sketched.classes), marks)) if p.holds_scribbles else p
         for name, p in sketched.potentials.items()
     }
     held = Constraint.fixing(np.where(free, -1, enlarged), len(sketched.classes))

@@ -8,13 +8,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from ..core.cache import caching
 from ..core.errors import InputError
 from ..core.limits import MAX_LABELS
 from ..core.progress import track
+from ..imaging.normalisation import Exposure
 from ..learning.curve import LearningCurve
 from ..learning.learner import Learner
 from ..network.feature_terms import EdgeFeatureTerm
-from ..potentials.amn import AMN
+from ..objects.step import as_step
+from ..potentials.adapter import as_potential
 from .held_out import held_out_networks
 from .training_set import TrainingSet, ignored_values, labelled_images
 
@@ -33,6 +36,7 @@ class Fitted:
     label_kind: str = "classes"
     ignore: tuple[int, ...] = ()
     curve: LearningCurve | None = None
+    scale: Exposure | None = None
 
     def model_like(self, model: "Model") -> "Model":
         """Give a copy of a model that answers with these parts."""
@@ -42,17 +46,21 @@ class Fitted:
 
     def check_fitted_state(self) -> None:
         """Refuse parts of the wrong kind, as a damaged file's may be."""
+        for potential in self.potentials.values():
+            as_potential(potential, "Each of its potentials")
+        for step in self.objects:
+            as_step(step)
         if not (
             self.classes.ndim == 1
             and 0 < len(self.classes) <= MAX_LABELS
             and (self.classes[1:] > self.classes[:-1]).all()
-            and all(hasattr(potential, "term") for potential in self.potentials.values())
-            and all(hasattr(step, "apply") for step in self.objects)
+            and isinstance(self.scale, Exposure | None)
             and self.weights.keys() <= self.potentials.keys()
         ):
             raise InputError("Its classes, potentials and weights contradict one another.")
 
 
+@caching()
 def fit(
     model: "Model",
     images: Any,
@@ -67,23 +75,28 @@ def fit(
     ignored = ignored_values(ignore)
     data = TrainingSet.of(labelled_images(images, labels, ignored, **options), label_kind)
     potentials, steps = deepcopy(({**model.nodes, **model.edges}, list(model.objects)))
-    for part in track([*potentials.values(), *steps], "Fitting"):
+    parts, scale = list(map(as_potential, potentials.values())), None
+    if not all(part.scale_free for part in parts):
+        scale = Exposure.of(data.images)
+        data = replace(data, images=[scale.match(image) for image in data.images])
+    for part in track(parts, "Fitting"):
         data.teach(part)
     fitted = Fitted(data.classes, potentials, dict(model.weights), steps, label_kind, ignored)
+    fitted = replace(fitted, scale=scale)
     if model.learner is not None:
         fitted = _learn_weights(model, fitted, data)
     for index, step in enumerate(steps):
-        if data.instances and hasattr(step, "fit_objects"):
+        if data.instances:
             so_far = replace(fitted, objects=steps[:index]).model_like(model)
             labellings = (so_far.run(image).labelling for image in track(data.images, "Objects"))
-            step.fit_objects(labellings, data.instances)
+            as_step(step).fit_objects(labellings, data.instances)
     return fitted
 
 
 def _check_learner(model: "Model") -> None:
     if model.learner is None:
         for name, potential in model.nodes.items():
-            if isinstance(potential, AMN) and name not in model.weights:
+            if as_potential(potential).needs_weights and name not in model.weights:
                 raise InputError(
                     f"The term {name!r} tells labels apart by its weights alone. Give the model "
                     "a learner, such as learner=gs.MaxMargin(), or give it those weights."

@@ -7,12 +7,12 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import potentials
 from ..core.checks import as_integer_array, check_choice
 from ..core.counts import count_labels
 from ..core.errors import InputError, TooLargeError
 from ..core.image import Image, as_image
 from ..core.limits import MAX_LABELS
+from ..potentials.base import BasePotential
 
 LABEL_KINDS = ("classes", "instances")
 # Outlined objects have a few stray pixels each at most.
@@ -141,18 +141,13 @@ class TrainingSet:
             self, labels=[numbers[a] for a in self.labels], classes=self.classes[present]
         )
 
-    def teach(self, part: Any) -> None:
-        """Fit a potential or an object step in place, if it learns."""
-        if self.instances is not None and hasattr(part, "fit_instances"):
-            part.fit_instances(list(self.images), [array.copy() for array in self.instances])
-        elif hasattr(part, "fit"):
-            if len(self.classes) > 2 and 0 in self.classes and isinstance(part, potentials.Nuclei):
-                raise InputError(
-                    "In marks of nuclei, 1 is the background and 2 upward are types, but these "
-                    "hold 0 too. If 0 is unmarked, pass --ignore 0 (ignore=0 in Python); if it is "
-                    "the background, add 1 to every label."
-                )
-            part.fit(list(self.images), [array.copy() for array in self.labels])
+    def teach(self, potential: BasePotential) -> None:
+        """Fit a potential in place."""
+        if self.instances is None:
+            potential.check_classes(self.classes)
+            potential.fit(list(self.images), [array.copy() for array in self.labels])
+        else:
+            potential.fit_instances(list(self.images), [array.copy() for array in self.instances])
 
 
 def _number(pair: LabelledImage, values: NDArray[Any]) -> NDArray[np.int32]:

@@ -8,6 +8,7 @@ from ..methods.texture.potentials import Epitome as Epitome
 from ..methods.texture.potentials import PatchGMM as PatchGMM
 from .amn import AMN as AMN
 from .amn import AMNEdges as AMNEdges
+from .base import BasePotential as BasePotential
 from .base import Hints as Hints
 from .base import Report as Report
 from .classifier import Classifier as Classifier

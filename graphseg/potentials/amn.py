@@ -1,4 +1,3 @@
-# ruff: noqa: RUF009
 """The potentials of an associative Markov network (Taskar, Chatalbashev and Koller 2004).
 
 Their terms own a weight for each label and feature, which a learner finds.
@@ -11,16 +10,17 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ..classifiers.base import learned, standardize
+from ..classifiers.base import standardize
 from ..core.checks import as_real_array, check_positive
 from ..core.errors import InputError
 from ..core.image import Image, ImageLike
-from ..features.bank import FeatureChoice, as_features, stack_features
+from ..core.state import learned, with_state
+from ..features.bank import FeatureChoice, as_features, reach_of, stack_features
 from ..imaging.color import color_planes
 from ..imaging.normalisation import IntensityScale
 from ..network.feature_terms import EdgeFeatureTerm, NodeFeatureTerm
 from ..network.topology import Topology
-from .base import needs_image, training_pairs
+from .base import BasePotential, needs_image, training_pairs
 from .classifier import like_training
 from .contrast_potts import mean_over_edges, squared_differences
 
@@ -28,7 +28,7 @@ _PIXELS_AN_IMAGE = 20_000
 
 
 @dataclass
-class AMN:
+class AMN(BasePotential):
     """Label ``k`` costs ``−w[k] · x``, where ``x`` is 1 and then the pixel's features.
 
     Parameters
@@ -45,6 +45,7 @@ class AMN:
 
     # It learns nothing from the labels, and its weights mean the same only under one fit.
     overfits = False
+    needs_weights = True
 
     def __post_init__(self) -> None:
         if self.features is not None:
@@ -61,6 +62,13 @@ class AMN:
                 samples.append(rows[rng.permutation(len(rows))[:_PIXELS_AN_IMAGE]])
             _, self.mean_, self.deviation_ = standardize(np.concatenate(samples))
         return self
+
+    @property
+    def local(self) -> bool:
+        return reach_of(self.features) < np.inf
+
+    def reach(self, image: Image) -> float:
+        return reach_of(self.features)
 
     def term(self, graph: Topology, image: Image | None, n_labels: int) -> NodeFeatureTerm:
         ones = np.ones((*graph.shape, 1), np.float32)
@@ -85,7 +93,7 @@ class AMN:
 
 
 @dataclass
-class AMNEdges:
+class AMNEdges(BasePotential):
     """Label ``k`` at both ends of an edge costs ``−w[k] · x``: each class has its own smoothing.
 
     ``x`` is 1, and then ``exp(−d² / 2σ²)`` at each scale, with ``d`` and ``σ`` as for
@@ -101,6 +109,7 @@ class AMNEdges:
 
     scales: Sequence[float] = (1.0,)
     features: FeatureChoice | None = None
+    mean_square_: float | None = learned()
 
     def __post_init__(self) -> None:
         for scale in as_real_array(self.scales, "The scales").ravel().tolist():
@@ -108,12 +117,26 @@ class AMNEdges:
         if self.features is not None:
             as_features(self.features)
 
+    @property
+    def local(self) -> bool:
+        return reach_of(self.features) < np.inf
+
+    def reach(self, image: Image) -> float:
+        return reach_of(self.features)
+
+    def frozen(self, graph: Topology, image: Image) -> Self:
+        if not len(np.ravel(self.scales)):
+            return self
+        squares = squared_differences(graph, self._planes(image))
+        return with_state(self, mean_square_=mean_over_edges(graph, squares))
+
     def term(self, graph: Topology, image: Image | None, n_labels: int) -> EdgeFeatureTerm:
         scales = np.ravel(self.scales)
         blocks = [np.ones((*shape, 1 + len(scales)), np.float32) for shape in graph.block_shapes]
         if len(scales):
             squares = squared_differences(graph, self._planes(needs_image(self, image)))
-            rates = (-0.5 / (scales**2 * mean_over_edges(graph, squares))).astype(np.float32)
+            mean_square = self.mean_square_ or mean_over_edges(graph, squares)
+            rates = (-0.5 / (scales**2 * mean_square)).astype(np.float32)
             for block, square in zip(blocks, squares, strict=True):
                 block[..., 1:] = np.exp(np.maximum(square[..., None] * rates, -30))
         for block, geometry in zip(blocks, graph.boundary_weights, strict=True):

@@ -1,8 +1,9 @@
-"""What passes between a model and its potentials, and the checks that potentials share."""
+"""The contract between a model and its potentials, and the checks that potentials share."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -12,6 +13,7 @@ from ..core.errors import InputError
 from ..core.image import Image, ImageLike, as_image
 from ..core.limits import MAX_LABELS
 from ..network.grid import Grid
+from ..network.terms import Term
 from ..network.topology import Topology
 
 
@@ -36,10 +38,156 @@ class Hints:
 
 @dataclass(frozen=True, eq=False)
 class Report:
-    """What a potential found: lines for the summary, and named arrays such as a bias field."""
+    """What a potential found in one image.
+
+    Attributes
+    ----------
+    notes : sequence of str
+        Lines for the summary.
+    arrays : mapping of str to ndarray
+        Arrays of the image's shape, such as a bias field.
+    settings : mapping of str to number or str
+        What it estimated, such as a radius, for a table with a row for each image.
+    """
 
     notes: Sequence[str] = ()
     arrays: Mapping[str, NDArray[Any]] = field(default_factory=dict)
+    settings: Mapping[str, float | str] = field(default_factory=dict)
+
+
+class BasePotential(ABC):
+    """All that a `Model` asks of a potential. Only `term` must be written; each default is safe.
+
+    Training changes a potential in place. Every other method leaves it as it is, and gives a copy
+    if something changes. An object that does not inherit from this class gets the same defaults.
+
+    Attributes
+    ----------
+    overfits : bool
+        Whether `fit` remembers its labels. If so, a model fits it again without the pixels that
+        the weights are learned on.
+    scale_free : bool
+        Whether its term is the same at any scale of `Image.values`. Unless all of its potentials
+        say so, a trained model puts each image on the scale of the training images.
+    needs_weights : bool
+        Whether its term tells labels apart by its weights alone, so that a learner is needed.
+    nonnegative : bool
+        Whether a learner must keep the weight of its node costs at or above zero.
+    finds_n_labels : bool
+        Whether `prepare` can find the number of labels when the hints lack it.
+    holds_scribbles : bool
+        Whether its term holds the marked pixels at their labels, so that a model need add none.
+    background_first : bool
+        Whether label 0 must be the background.
+    array_names : tuple of str
+        The names of the arrays that `report` gives.
+
+    Examples
+    --------
+    >>> import graphseg as gs
+    >>> class Threshold(BasePotential):
+    ...     def term(self, graph, image, n_labels):
+    ...         return gs.NodeTerm((image.values - 0.5) * [1, -1])
+    ...
+    ...     def reach(self, image):
+    ...         return 0
+    >>> gs.Model({"bright": Threshold()}, n_classes=2).predict([[1, 2, 9]]).tolist()
+    [[1, 1, 2]]
+    """
+
+    overfits = True
+    scale_free = False
+    needs_weights = False
+    nonnegative = True
+    finds_n_labels = False
+    holds_scribbles = False
+    background_first = False
+    array_names: tuple[str, ...] = ()
+
+    @abstractmethod
+    def term(self, graph: Topology, image: Image | None, n_labels: int) -> Term:
+        """Make the term for one image."""
+
+    @property
+    def n_labels(self) -> int | None:
+        """The number of labels, if it has learned or found that."""
+        return None
+
+    # Training.
+
+    @property
+    def learns(self) -> bool:
+        """Whether training changes it: by default, if it has a `fit` or `fit_instances`."""
+        return self._overrides("fit", "fit_instances")
+
+    def check_classes(self, classes: NDArray[Any]) -> None:
+        """Refuse, before `fit`, label values of the user's that it would misread."""
+        return
+
+    def fit(self, images: Sequence[ImageLike], labels: Sequence[ArrayLike]) -> Self:
+        """Learn from labels ``0..K−1``; −1 is unknown."""
+        return self
+
+    def fit_instances(self, images: Sequence[ImageLike], instances: Sequence[ArrayLike]) -> Self:
+        """Learn from objects ``1..N`` on a background of 0: by default, as two classes."""
+        return self.fit(images, [np.minimum(array, 1) for array in instances])
+
+    def check_fitted_state(self) -> None:
+        """Refuse learned values that contradict one another, as a damaged file's may."""
+        return
+
+    # One image.
+
+    def given_scribbles(self) -> ArrayLike | None:
+        """Give any scribbles that it was made with, for a run that is given none."""
+        return None
+
+    def prepare(self, image: Image, hints: Hints) -> Self:
+        """Give a copy that is adapted to one image."""
+        return self
+
+    def start(self, image: Image) -> NDArray[np.int32] | None:
+        """Give labels for the engine to start from."""
+        return None
+
+    def update(self, image: Image, labels: NDArray[np.int32]) -> Self:
+        """Give a copy that follows the labels, for another round; ``self`` if nothing changes."""
+        return self
+
+    def report(self, image: Image) -> Report:
+        """Say what it found in the image."""
+        return Report()
+
+    # Tiles. It is prepared and refined on a sample, frozen, and then asked for each tile's term.
+
+    @property
+    def local(self) -> bool:
+        """Whether it can run in tiles: by default, if it has a `reach`."""
+        return self._overrides("reach")
+
+    @property
+    def stationary(self) -> bool:
+        """Whether it is the same everywhere, so that a small sample will do: if no `within`."""
+        return not self._overrides("within")
+
+    def reach(self, image: Image) -> float:
+        """Give how far from a pixel or edge its cost looks, in pixels of the finest axis."""
+        return np.inf
+
+    def strides(self, image: Image) -> Sequence[int]:
+        """Give the cell of any coarse grid that it works on. Every region starts on that grid."""
+        return (1,) * image.ndim
+
+    def frozen(self, graph: Topology, image: Image) -> Self:
+        """Give a copy in which all that `term` would estimate is fixed from this sample."""
+        return self
+
+    def within(self, region: tuple[slice, ...], shape: tuple[int, ...]) -> Self:
+        """Give a copy for one region of an image of this shape."""
+        return self
+
+    def _overrides(self, *names: str) -> bool:
+        return any(getattr(type(self), name) is not vars(BasePotential)[name] for name in names)
 
 
 def needs_image(potential: object, image: Image | None) -> Image:

@@ -1,4 +1,3 @@
-# ruff: noqa: RUF009
 """Node costs from a classifier of each pixel's features."""
 
 from collections.abc import Sequence
@@ -8,23 +7,24 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ..classifiers.base import ArrayClassifier, learned
+from ..classifiers.base import ArrayClassifier
 from ..classifiers.choice import new_classifier, probabilities_of
 from ..core.checks import check_count, check_positive
 from ..core.counts import count_labels
 from ..core.errors import InputError
 from ..core.image import Image, ImageLike, as_image
-from ..features.bank import FeatureChoice, as_features, feature_blocks
+from ..core.state import learned
+from ..features.bank import FeatureChoice, as_features, feature_blocks, reach_of
 from ..imaging.normalisation import IntensityScale
 from ..imaging.statistics import stratified_sample
 from ..network.terms import NodeTerm
 from ..network.topology import Topology
-from .base import needs_image, training_pairs
+from .base import BasePotential, needs_image, training_pairs
 from .trained import needs_fit
 
 
 @dataclass
-class Classifier:
+class Classifier(BasePotential):
     """A label costs ``−log(p + floor)``, where a classifier gives ``p`` from the pixel's features.
 
     Parameters
@@ -105,6 +105,13 @@ class Classifier:
             odds /= (odds @ np.ones(odds.shape[1], np.float32))[:, None]
             answer[box][inside] = odds.reshape(*values.shape[:-1], -1) if inside is ... else odds
         return answer
+
+    @property
+    def local(self) -> bool:
+        return reach_of(self.features) < np.inf
+
+    def reach(self, image: Image) -> float:
+        return reach_of(self.features)
 
     def term(self, graph: Topology, image: Image | None, n_labels: int) -> NodeTerm:
         costs = self.probabilities(needs_image(self, image))

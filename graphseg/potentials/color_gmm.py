@@ -17,7 +17,7 @@ from ..imaging.mixture import Mixture, fit_mixture, improve_mixture, mixture_cos
 from ..imaging.normalisation import IntensityScale
 from ..network.terms import NodeTerm
 from ..network.topology import Topology
-from .base import Hints, needs_image, training_pairs
+from .base import BasePotential, Hints, needs_image, training_pairs
 from .trained import check_enough_labels
 
 _PIXELS_A_CLASS = 2000
@@ -32,7 +32,7 @@ _last_refit: WeakKeyDictionary[Image, tuple[Any, list[Mixture | None]]] = WeakKe
 
 
 @dataclass
-class ColorGMM:
+class ColorGMM(BasePotential):
     """A label costs ``−log`` of the pixel's density under that class's colour mixture.
 
     The mixtures come from training labels if `fit` was called, else from the image's scribbles,
@@ -121,6 +121,9 @@ class ColorGMM:
         if self.clustered_:
             mixtures = _dark_to_bright(mixtures, image.rgb)
         return replace(self, mixtures_=mixtures.copy())
+
+    def reach(self, image: Image) -> float:
+        return 0
 
     def term(self, graph: Topology, image: Image | None, n_labels: int) -> NodeTerm:
         image = needs_image(self, image)

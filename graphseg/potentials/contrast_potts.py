@@ -12,11 +12,11 @@ from ..core.parallel import each
 from ..imaging.color import color_planes
 from ..network.terms import EdgeTerm
 from ..network.topology import EdgeArrays, Topology
-from .base import needs_image
+from .base import BasePotential, needs_image
 
 
 @dataclass
-class ContrastPotts:
+class ContrastPotts(BasePotential):
     """Neighbours with different labels cost ``floor + (1 − floor) · exp(−d² / 2σ²)``.
 
     ``d`` is the difference of their colours, and ``σ²`` is ``scale²`` times the mean of ``d²``
@@ -34,6 +34,8 @@ class ContrastPotts:
     floor: float = 0.05
     mean_square_: float | None = field(default=None, repr=False)
 
+    scale_free = True
+
     def __post_init__(self) -> None:
         check_positive(self.scale, "scale")
         check_number(self.floor, "floor", 0, 1)
@@ -42,6 +44,9 @@ class ContrastPotts:
         """Give a copy that keeps this image's contrast, so that all tiles of a volume agree."""
         squares = squared_differences(graph, color_planes(image))
         return replace(self, mean_square_=mean_over_edges(graph, squares))
+
+    def reach(self, image: Image) -> float:
+        return 0
 
     def term(self, graph: Topology, image: Image | None, n_labels: int) -> EdgeTerm:
         squares = squared_differences(graph, color_planes(needs_image(self, image)))

@@ -1,7 +1,7 @@
 """Node costs from the distance to each class's scribbles (Bai and Sapiro 2007)."""
 
 from dataclasses import dataclass, field, replace
-from typing import ClassVar, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +16,7 @@ from ..imaging.resample import repeat_blocks
 from ..network.grid import Grid
 from ..network.terms import NodeTerm
 from ..network.topology import Topology
-from .base import Hints
+from .base import BasePotential, Hints
 from .color_gmm import ColorGMM
 from .contrast_potts import mean_over_edges, squared_differences
 
@@ -31,7 +31,7 @@ class _Terrain(NamedTuple):
 
 
 @dataclass
-class Geodesic:
+class Geodesic(BasePotential):
     """A label costs its share, from 0 to 1, of a pixel's distances to all classes' scribbles.
 
     A path is long where it crosses a change in the classes' colour probabilities, or in the colour
@@ -46,12 +46,12 @@ class Geodesic:
         How much a step counts where nothing changes, beside the mean step.
     """
 
-    local: ClassVar[bool] = False
-
     contrast: float = 2.0
     flat: float = 0.03
     terrain_: _Terrain | None = field(default=None, repr=False)
     colors_: ColorGMM = field(default_factory=lambda: ColorGMM(doubt=0.04), repr=False)
+
+    scale_free = True
 
     def __post_init__(self) -> None:
         check_number(self.contrast, "contrast", least=0)

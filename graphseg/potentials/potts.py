@@ -6,14 +6,20 @@ from ..core.errors import InputError
 from ..core.image import Image
 from ..network.terms import EdgeTerm
 from ..network.topology import Topology
+from .base import BasePotential
 
 
 @dataclass
-class Potts:
+class Potts(BasePotential):
     """Neighbours with different labels cost 1, times the boundary that their edge stands for.
 
     The term's weight is the β of the Potts model.
     """
+
+    scale_free = True
+
+    def reach(self, image: Image) -> float:
+        return 0
 
     def term(self, graph: Topology, image: Image | None, n_labels: int) -> EdgeTerm:
         return EdgeTerm(strength=graph.boundary_weights)

@@ -11,16 +11,17 @@ from ..core.checks import as_real_array, check_number, first_place
 from ..core.errors import InputError
 from ..core.image import Image
 from ..core.parallel import each
+from ..core.state import learned, with_state
 from ..network.costs import zero_outside
 from ..network.terms import NodeTerm
 from ..network.topology import Topology
-from .base import Hints, needs_image
+from .base import BasePotential, Hints, needs_image
 
 _CHUNK_VALUES = 32_768
 
 
 @dataclass
-class Probabilities:
+class Probabilities(BasePotential):
     """A label costs ``−log p``.
 
     Parameters
@@ -34,15 +35,23 @@ class Probabilities:
     floor : float
         The least probability that counts. Without a floor, one overconfident pixel outvotes any
         amount of smoothing.
+    radius : float, optional
+        How many pixels around a pixel a function looks. Without it, one cannot run in tiles.
     """
 
     source: ArrayLike | Callable[[NDArray[Any]], ArrayLike] | None = field(default=None, repr=False)
     logits: bool = False
     floor: float = 1e-6
-    scores_: NDArray[Any] | None = field(default=None, repr=False)
+    radius: float | None = None
+    scores_: NDArray[Any] | None = learned()
+
+    scale_free = True
+    finds_n_labels = True
 
     def __post_init__(self) -> None:
         check_number(self.floor, "floor", 0, 1)
+        if self.radius is not None:
+            check_number(self.radius, "radius", least=0)
 
     @property
     def n_labels(self) -> int | None:
@@ -51,13 +60,20 @@ class Probabilities:
 
     def prepare(self, image: Image, hints: Hints) -> Self:
         """Run the source once, for all rounds of refinement."""
-        return replace(self, scores_=replace(self, scores_=None)._scores(image, image.shape))
+        return with_state(self, scores_=replace(self)._scores(image, image.shape))
 
     def within(self, region: tuple[slice, ...], shape: tuple[int, ...]) -> Self:
         """Give a copy for one tile of a volume."""
         source: Any = self.source
         part = source if source is None or callable(source) else source[region]
-        return replace(self, source=part, scores_=None)
+        return replace(self, source=part)
+
+    @property
+    def local(self) -> bool:
+        return not callable(self.source) or self.radius is not None
+
+    def reach(self, image: Image) -> float:
+        return self.radius or 0
 
     def term(self, graph: Topology, image: Image | None, n_labels: int) -> NodeTerm:
         scores = zero_outside(self._scores(image, graph.shape), graph.mask)

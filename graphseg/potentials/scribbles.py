@@ -12,11 +12,11 @@ from ..core.image import Image
 from ..network.costs import zero_outside
 from ..network.terms import Constraint
 from ..network.topology import Topology
-from .base import Hints
+from .base import BasePotential, Hints
 
 
 @dataclass
-class Scribbles:
+class Scribbles(BasePotential):
     """Hold each marked pixel at its label. A `Model` adds this whenever it is given scribbles.
 
     Parameters
@@ -27,10 +27,23 @@ class Scribbles:
 
     marks: ArrayLike | None = field(default=None, repr=False)
 
+    scale_free = True
+    holds_scribbles = True
+
     def prepare(self, image: Image, hints: Hints) -> Self:
         """Take the marks that the model was given, if any."""
         marks = np.zeros(image.shape, np.uint8) if hints.scribbles is None else hints.scribbles + 1
         return replace(self, marks=marks)
+
+    def given_scribbles(self) -> ArrayLike | None:
+        return self.marks
+
+    @property
+    def local(self) -> bool:
+        return self.marks is None
+
+    def reach(self, image: Image) -> float:
+        return 0
 
     def term(self, graph: Topology, image: Image | None, n_labels: int) -> Constraint:
         if self.marks is None:

@@ -14,7 +14,7 @@ from ...core.parallel import each
 from ...imaging.resample import enlarge
 from ...network.terms import NodeTerm
 from ...network.topology import Topology
-from ...potentials.base import needs_grid, needs_image, training_pairs
+from ...potentials.base import BasePotential, needs_grid, needs_image, training_pairs
 from ...potentials.trained import needs_fit, with_absent_labels
 from .label_fusion import Atlas, class_shares, fuse_labels
 
@@ -23,7 +23,7 @@ _LEAST_SHARE = 1e-3
 
 
 @dataclass
-class Position:
+class Position(BasePotential):
     """A label costs little where the training images had it. The images may differ in size.
 
     Parameters
@@ -68,8 +68,7 @@ class Position:
     atlases_: list[Atlas] | None = field(default=None, repr=False)
     shares_: NDArray[np.float32] | None = field(default=None, repr=False)
 
-    # A tile does not show where in the image it lies.
-    local = False
+    scale_free = True
 
     def __post_init__(self) -> None:
         check_choice(self.method, "method", ("fuse", "register", "share"))

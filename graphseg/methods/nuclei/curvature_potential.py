@@ -11,12 +11,12 @@ from ...imaging.binary import otsu_foreground
 from ...imaging.filters import gaussian
 from ...network.terms import EdgeTerm
 from ...network.topology import Topology
-from ...potentials.base import needs_grid, needs_image
+from ...potentials.base import BasePotential, needs_grid, needs_image
 from .necks import neck_cuts
 
 
 @dataclass
-class Curvature:
+class Curvature(BasePotential):
     """`Potts`, but cheap to cut across a concave neck.
 
     Parameters
@@ -34,8 +34,7 @@ class Curvature:
     floor: float = 0.05
     foreground: ArrayLike | None = None
 
-    # Its threshold and its radius are those of the whole image.
-    local = False
+    scale_free = True
 
     def __post_init__(self) -> None:
         check_number(self.floor, "floor", 0, 1)

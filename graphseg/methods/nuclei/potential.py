@@ -1,4 +1,3 @@
-# ruff: noqa: RUF009
 """Node costs for nuclei against their background, with or without training."""
 
 import math
@@ -10,16 +9,16 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ...classifiers.base import learned
 from ...core.checks import check_choice, check_count, check_number
 from ...core.errors import InputError
 from ...core.image import Image, ImageLike, as_image
+from ...core.state import learned
 from ...features.bank import FeatureChoice
 from ...imaging.filters import gaussian
 from ...imaging.hessian import gradient_and_hessian
 from ...network.terms import NodeTerm
 from ...network.topology import Topology
-from ...potentials.base import Hints, Report, needs_image, training_pairs
+from ...potentials.base import BasePotential, Hints, Report, needs_image, training_pairs
 from .contrast import coarse_strides
 from .estimation import survey_nuclei
 from .parameters import Survey
@@ -51,7 +50,7 @@ class Cues(NamedTuple):
 
 
 @dataclass
-class Nuclei:
+class Nuclei(BasePotential):
     """Label 0 is the background, and the labels from 1 are types of nuclei.
 
     Untrained, it finds the nuclei's channel, polarity and size, and outlines each at a share of
@@ -84,6 +83,9 @@ class Nuclei:
     trained_: NucleusClassifier | None = learned()
     survey_: Survey | None = learned()
 
+    scale_free = True
+    background_first = True
+
     def __post_init__(self) -> None:
         check_choice(self.polarity, "polarity", _SIGNS)
         if self.radius is not None:
@@ -96,6 +98,14 @@ class Nuclei:
     def n_labels(self) -> int:
         """The background, and each type of nucleus."""
         return self.trained_.n_labels if self.trained_ else 2
+
+    def check_classes(self, classes: NDArray[Any]) -> None:
+        if len(classes) > 2 and 0 in classes:
+            raise InputError(
+                "In marks of nuclei, 1 is the background and 2 upward are types, but these "
+                "hold 0 too. If 0 is unmarked, pass --ignore 0 (ignore=0 in Python); if it is "
+                "the background, add 1 to every label."
+            )
 
     def fit(self, images: Sequence[ImageLike], labels: Sequence[ArrayLike]) -> Self:
         """Learn from marks: 0 is the background, ``1..K−1`` are types, and −1 is unknown."""

@@ -1,4 +1,3 @@
-# ruff: noqa: RUF009
 """Part a foreground into round objects, by inference in a network over its pieces."""
 
 import math
@@ -10,11 +9,11 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ...classifiers.base import learned
 from ...core.checks import check_number
 from ...core.errors import InputError
 from ...core.image import Image, ImageLike
 from ...core.overlap import overlaps
+from ...core.state import learned
 from ...imaging.binary import as_foreground
 from ...objects.fragments import Fragments
 from ...objects.labelling import Labelling, with_instances

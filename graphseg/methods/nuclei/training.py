@@ -1,4 +1,3 @@
-# ruff: noqa: RUF009
 """What `Nuclei` learns from outlined nuclei or from marks."""
 
 import math
@@ -9,12 +8,13 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ...classifiers.base import ArrayClassifier, learned
+from ...classifiers.base import ArrayClassifier
 from ...classifiers.choice import new_classifier, probabilities_of
 from ...classifiers.perceptron import NeuralNetwork
 from ...core.errors import InputError
 from ...core.image import Image
 from ...core.progress import track
+from ...core.state import learned
 from ...features.bank import Feature, FeatureChoice, as_features, feature_blocks
 from ...imaging.distance import distance_transform
 from ...imaging.filters import gaussian

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from ...core.image import Image
 from ...network.terms import EdgeTerm
 from ...network.topology import Topology
-from ...potentials.base import Hints, Report, needs_image
+from ...potentials.base import BasePotential, Hints, Report, needs_image
 from .sample import Sample
 
 _PER_LOG_ODDS = 0.45
@@ -17,7 +17,7 @@ _RAREST_BOUNDARY = 0.01
 
 
 @dataclass
-class AdaptivePotts:
+class AdaptivePotts(BasePotential):
     """`Potts`, stronger the noisier the image and the larger its regions.
 
     The strength is ``0.45 · sqrt(noise) · log((1 − boundary) / boundary)``, for node costs in nats.
@@ -30,6 +30,8 @@ class AdaptivePotts:
     noise_: float | None = field(default=None, repr=False)
     boundary_: float = field(default=0.1, repr=False)
     seed_: int = field(default=0, repr=False)
+
+    scale_free = True
 
     @property
     def strength(self) -> float:
@@ -51,6 +53,9 @@ class AdaptivePotts:
             return self
         patches = Sample.of(image, self.seed_).fine
         return replace(self, boundary_=patches.boundary(labels.take(patches.sites.flat)))
+
+    def reach(self, image: Image) -> float:
+        return 0
 
     def term(self, graph: Topology, image: Image | None, n_labels: int) -> EdgeTerm:
         own = self if self.noise_ is not None else self.prepare(needs_image(self, image), Hints())

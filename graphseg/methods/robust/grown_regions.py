@@ -10,14 +10,14 @@ from ...core.image import Image
 from ...imaging.statistics import Estimate
 from ...network.terms import NodeTerm
 from ...network.topology import Topology
-from ...potentials.base import Hints, Report, needs_image
+from ...potentials.base import BasePotential, Hints, Report, needs_image
 from ...potentials.trained import check_enough_labels
 from .modes import estimate_classes
 from .region_growing import grow_regions
 
 
 @dataclass
-class GrownRegions:
+class GrownRegions(BasePotential):
     """A label costs 0 where region growing from the histogram's modes gives it, and 1 elsewhere.
 
     Alone in a model, it is the method of Martínez Pérez (1996). `Robust` is the better choice for
@@ -26,8 +26,7 @@ class GrownRegions:
 
     classes_: list[Estimate] = field(default_factory=list, repr=False)
 
-    # Growth can cross a whole image, so no tile can be labelled alone.
-    local = False
+    finds_n_labels = True
 
     @property
     def n_labels(self) -> int:

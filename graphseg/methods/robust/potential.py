@@ -13,7 +13,7 @@ from ...core.image import Image, ImageLike, as_image
 from ...core.parallel import one_blas_thread
 from ...network.terms import NodeTerm
 from ...network.topology import Topology
-from ...potentials.base import Hints, Report, needs_image
+from ...potentials.base import BasePotential, Hints, Report, needs_image
 from ...potentials.trained import check_enough_labels
 from .appearance import Appearance
 from .region_growing import grow
@@ -23,7 +23,7 @@ _MOST_CLASSES = 256
 
 
 @dataclass
-class Robust:
+class Robust(BasePotential):
     """A label costs ``−log`` of its probability among Student's t-distributions.
 
     The classes come from the image, with no labels: their number too, unless the model or the
@@ -43,6 +43,9 @@ class Robust:
     appearance_: Appearance | None = field(default=None, repr=False)
     n_labels_: int | None = field(default=None, repr=False)
     seed_: int = field(default=0, repr=False)
+
+    finds_n_labels = True
+    array_names = ("bias",)
 
     @property
     def n_labels(self) -> int | None:
@@ -77,6 +80,9 @@ class Robust:
         with one_blas_thread():
             refitted = self.appearance_.following(Sample.of(image, self.seed_), labels)
         return replace(self, appearance_=refitted)
+
+    def reach(self, image: Image) -> float:
+        return 0
 
     def term(self, graph: Topology, image: Image | None, n_labels: int) -> NodeTerm:
         image = needs_image(self, image)

@@ -16,7 +16,7 @@ from ...imaging.mixture import Mixture, fit_mixture, mixture_costs
 from ...imaging.normalisation import IntensityScale
 from ...network.terms import NodeTerm
 from ...network.topology import Topology
-from ...potentials.base import needs_image, training_pairs
+from ...potentials.base import BasePotential, needs_image, training_pairs
 from ...potentials.classifier import like_training
 from ...potentials.trained import needs_fit, with_absent_labels
 from .epitome import ImageEpitome, check_options, learn_epitome
@@ -34,7 +34,7 @@ _PIXELS_AT_ONCE = 2**15
 
 
 @dataclass
-class Epitome:
+class Epitome(BasePotential):
     """A label costs ``−log`` of its probability where the pixel's patches fit the epitome.
 
     With ``q_k`` the posterior over places ``T`` of patch ``k``, and ``ρ`` the epitome's classes::
@@ -132,7 +132,7 @@ class Epitome:
 
 
 @dataclass
-class PatchGMM:
+class PatchGMM(BasePotential):
     """A label costs ``−log`` of the density of the pixel's patch under that class's mixture.
 
     That is ``−log Σ_c π_c N(patch; μ_c, Σ_c)``, or `ColorGMM` for a pixel and its neighbours

@@ -1,24 +1,24 @@
 """A model fitted once for the whole volume, which then gives the network of any box."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ...core.cache import caching
 from ...core.errors import InputError
 from ...core.image import Image
 from ...objects.labelling import Labelling
+from ...objects.step import as_step
+from ...potentials.adapter import as_potential
 from ...potentials.scribbles import Scribbles
 from ..marks import encode_scribbles
 from ..model import Model
 from ..refinement import refine
 from ..scene import Scene
-from ..superpixels import Superpixels
 from .layout import Box
-
-# How far around an object a step may look, unless it says.
-_OBJECT_REACH = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,26 +45,27 @@ class FrozenModel:
     strides: tuple[int, ...]
 
     @classmethod
+    @caching()
     def fitted_to(cls, model: Model, sample: Image, marks: Any) -> tuple[Self, Labelling]:
         """Prepare and refine the model on the sample. Also give the sample's labelling."""
         scene, network, result, _ = refine(model.scene(sample, marks), model.solve, model.rounds)
+        sample = scene.image
         potentials = {
             name: potential.frozen(scene.grid, sample)
-            if hasattr(potential, "frozen")
-            else potential
             for name, potential in scene.potentials.items()
-            if not isinstance(potential, Scribbles)
+            if not potential.holds_scribbles
         }
+        given = replace(scene, potentials=potentials).given
         labelling = Labelling(
-            sample, result.labels, classes=scene.classes, network=network, potentials=potentials
+            sample, result.labels, classes=scene.classes, network=network, potentials=given
         )
         steps = []
         for step in object_steps(model):
-            steps.append(step.prepare(labelling) if hasattr(step, "prepare") else step)
+            steps.append(as_step(step).prepare(labelling))
             labelling = steps[-1].apply(labelling)
-        reach = max(_reach(potential, sample, 0) for potential in potentials.values())
-        object_reach = sum(_reach(step, sample, _OBJECT_REACH) for step in steps)
-        grids = [p.strides(sample) for p in potentials.values() if hasattr(p, "strides")]
+        reach = math.ceil(max(potential.reach(sample) for potential in potentials.values()))
+        object_reach = sum(math.ceil(step.reach(sample)) for step in steps)
+        grids = [potential.strides(sample) for potential in potentials.values()]
         strides = tuple(np.lcm.reduce([(1,) * sample.ndim, *grids]).tolist())
         exposure = sample.white, sample.typical_values
         fixed = potentials, dict(scene.weights), scene.classes, steps
@@ -74,8 +75,7 @@ class FrozenModel:
         """Give the scene of the image, and any scribbles, read from a box of the volume."""
         image = replace(image, full_scale=self.white, whole=self.typical)
         potentials = {
-            name: potential.within(box, shape) if hasattr(potential, "within") else potential
-            for name, potential in self.potentials.items()
+            name: potential.within(box, shape) for name, potential in self.potentials.items()
         }
         if marks is not None:
             marks = encode_scribbles(marks, image, self.classes)[0]
@@ -85,25 +85,17 @@ class FrozenModel:
 
 def check_local(model: Model) -> None:
     """Refuse a model in which a pixel's label depends on more than what is near it."""
-    for part in [
-        *model.nodes.values(),
-        *model.edges.values(),
-        *object_steps(model),
-        model.superpixels,
-    ]:
-        has_marks = isinstance(part, Scribbles) and part.marks is not None
-        if has_marks or isinstance(part, Superpixels) or not getattr(part, "local", True):
+    parts = [(p, as_potential(p).local) for p in (*model.nodes.values(), *model.edges.values())]
+    parts += [(step, as_step(step).local) for step in object_steps(model)]
+    for part, local in [*parts, (model.superpixels, model.superpixels is None)]:
+        if not local:
             raise InputError(
-                f"{type(part).__name__} looks at the whole image at once, so this model cannot "
+                f"{type(part).__name__} may look at the whole image at once, so this model cannot "
                 "run in tiles. Crop or shrink the image, or choose another model: for scribbles, "
-                "'lookalikes'."
+                "'lookalikes'. A potential or feature of your own must state its reach."
             )
 
 
 def object_steps(model: Model) -> list[Any]:
     """Give the steps that a model takes after inference."""
     return list(model.fitted_.objects if model.fitted_ else model.objects)
-
-
-def _reach(part: Any, image: Image, default: int) -> int:
-    return int(np.ceil(part.reach(image))) if hasattr(part, "reach") else default

@@ -80,7 +80,7 @@ def _apply_steps(job: Job, window: Box) -> tuple[NDArray[np.int32], NDArray[np.i
         labels,
         classes=scene.classes,
         network=scene.network(),
-        potentials=scene.potentials,
+        potentials=scene.given,
         scribbles=scene.scribbles,
     )
     for step in job.frozen.steps:

@@ -19,6 +19,7 @@ from ...io.formats import omezarr
 from ...io.registry import ZARR, named_format
 from ...io.writing import label_dtype, set_aside, write_labels
 from ...objects.labelling import Labelling
+from ...potentials.adapter import as_potential
 from ..model import Model
 from .fitting import FrozenModel, check_local
 from .job import Job
@@ -164,7 +165,7 @@ def _publish(job: Job, outline: Image, output: Path) -> None:
 
 
 def _notes(example: Labelling) -> list[str]:
-    reporting = (p for p in example.potentials.values() if hasattr(p, "report"))
+    reporting = map(as_potential, example.potentials.values())
     return [note for potential in reporting for note in potential.report(example.image).notes]
 
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from ...core.checks import as_integer_array
 from ...core.errors import InputError
 from ...core.image import Image
+from ...potentials.adapter import as_potential
 from ..model import Model
 from .fitting import object_steps
 from .layout import Box, Layout, corner
@@ -75,7 +76,9 @@ def _needs(model: Model, shape: tuple[int, ...]) -> tuple[int, int]:
     if object_steps(model):
         return 4 * SAMPLE_PIXELS, _OBJECT_BLOCK
     # What is the same everywhere, unlike a field of uneven light, is known well from fewer pixels.
-    varies = any(hasattr(part, "within") for part in (*model.nodes.values(), *model.edges.values()))
+    varies = any(
+        not as_potential(p).stationary for p in (*model.nodes.values(), *model.edges.values())
+    )
     return SAMPLE_PIXELS // (1 if varies or math.prod(shape) <= SAMPLE_PIXELS else 4), 1
 
 
