@@ -12,7 +12,7 @@ from ..core.cache import caching
 from ..core.errors import InputError
 from ..core.limits import MAX_LABELS
 from ..core.progress import track
-from ..imaging.normalisation import Exposure
+from ..imaging.normalisation import IntensityScale
 from ..learning.curve import LearningCurve
 from ..learning.learner import Learner
 from ..network.feature_terms import EdgeFeatureTerm
@@ -36,7 +36,7 @@ class Fitted:
     label_kind: str = "classes"
     ignore: tuple[int, ...] = ()
     curve: LearningCurve | None = None
-    scale: Exposure | None = None
+    scale: IntensityScale | None = None
 
     def model_like(self, model: "Model") -> "Model":
         """Give a copy of a model that answers with these parts."""
@@ -54,7 +54,7 @@ class Fitted:
             self.classes.ndim == 1
             and 0 < len(self.classes) <= MAX_LABELS
             and (self.classes[1:] > self.classes[:-1]).all()
-            and isinstance(self.scale, Exposure | None)
+            and isinstance(self.scale, IntensityScale | None)
             and self.weights.keys() <= self.potentials.keys()
         ):
             raise InputError("Its classes, potentials and weights contradict one another.")
@@ -77,7 +77,7 @@ def fit(
     potentials, steps = deepcopy(({**model.nodes, **model.edges}, list(model.objects)))
     parts, scale = list(map(as_potential, potentials.values())), None
     if not all(part.scale_free for part in parts):
-        scale = Exposure.of(data.images)
+        scale = IntensityScale.of(data.images)
         data = replace(data, images=[scale.match(image) for image in data.images])
     for part in track(parts, "Fitting"):
         data.teach(part)

@@ -38,6 +38,9 @@ class Threshold:
         gain = np.round(2 * (image.data - 3.5))
         return gs.NodeTerm(np.stack([gain, np.zeros_like(gain)], axis=-1))
 
+    def reach(self, image):
+        return 0
+
 
 @dataclass
 class Components:
@@ -245,5 +248,5 @@ def test_the_input_store_is_never_the_output(tmp_path, wrap):
 
 
 def test_a_model_that_is_not_local_is_refused():
-    with pytest.raises(gs.InputError, match="Position looks at the whole image"):
+    with pytest.raises(gs.InputError, match="Position may look at the whole image"):
         predict_in_tiles(gs.Model({"place": Position()}), np.ones((8, 8)), tile=4)
