@@ -25,6 +25,9 @@ def test_a_worker_that_dies_in_mid_run_changes_nothing(tmp_path, rng):
                 os._exit(1)
             return self
 
+        def reach(self, image):
+            return 0
+
         def term(self, graph, image, n_labels):
             return gs.NodeTerm(np.stack([image.data, -image.data], axis=-1))
 
