@@ -98,7 +98,7 @@ def _robust_columns(
     suffixes = [f"_{n}" for n in range(image.n_channels)] if image.n_channels > 1 else [""]
     densities = {}
     for suffix, channel in zip(suffixes, values.T, strict=True):
-        row, value, count = _tallied(rows, channel)
+        row, value, count = _histogram(rows, channel)
         median = _medians(row, value, count, pixels)
         yield f"intensity_median{suffix}", median
         deviation = _medians(row, abs(value - median[row]), count, pixels)
@@ -111,7 +111,7 @@ def _robust_columns(
         yield f"optical_density{suffix}", total / pixels
 
 
-def _tallied(rows: NDArray[np.integer], values: NDArray[Any]) -> tuple[NDArray[Any], ...]:
+def _histogram(rows: NDArray[np.integer], values: NDArray[Any]) -> tuple[NDArray[Any], ...]:
     """Give rows, values and how often each pair occurs. Whole numbers leave few pairs to sort."""
     counts = np.ones(len(rows), np.int64)
     if values.dtype.kind in "iu" and values.itemsize <= 2:

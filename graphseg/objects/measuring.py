@@ -12,7 +12,7 @@ from ..core.image import Image, ImageLike, as_image
 from ..core.jit import lean_inline, lean_kernel
 from ..core.overlap import overlaps, ranks
 from ..imaging.watershed import neighbour_offsets
-from .fragments import ball_volume
+from .region_graph import ball_volume
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -101,7 +101,7 @@ def _geometry(
     strides = np.array(padded.strides) // padded.itemsize
     sums, touches = np.zeros((n_objects, 2 + ndim)), np.zeros(n_objects, bool)
     areas = _crossing_areas(tuple(lengths)) * lengths.prod()
-    _tally(padded.ravel(), strides, jumps, areas, sums, touches)
+    _accumulate(padded.ravel(), strides, jumps, areas, sums, touches)
     pixels, surface = sums[:, 0], sums[:, 1]
     volume = pixels * lengths.prod()
     centroids = (sums[:, 2:] / pixels[:, None] - 1) * lengths
@@ -136,7 +136,7 @@ def _crossing_areas(spacing: tuple[float, ...]) -> NDArray[np.float64]:
 
 
 @lean_kernel
-def _tally(
+def _accumulate(
     rows: NDArray[np.int32],
     strides: NDArray[np.int64],
     jumps: NDArray[np.int64],

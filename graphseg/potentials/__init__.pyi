@@ -1,5 +1,5 @@
 from ..methods.atlas.position import Position as Position
-from ..methods.nuclei.curvature_potential import Curvature as Curvature
+from ..methods.nuclei.necks import Curvature as Curvature
 from ..methods.nuclei.potential import Nuclei as Nuclei
 from ..methods.robust.adaptive_potts import AdaptivePotts as AdaptivePotts
 from ..methods.robust.grown_regions import GrownRegions as GrownRegions

@@ -54,7 +54,12 @@ def integral_curvature(
     *,
     spacing: Sequence[float] | None = None,
 ) -> Curvatures:
-    """Measure curvature by the moments of the object inside balls (after Pottmann et al. 2007).
+    """Measure curvature by the moments of the object inside balls (integral invariants).
+
+    The first and second moments, under a smooth window, are the gradient g and the Hessian H of the
+    smoothed object. The principal curvatures are the eigenvalues, within the tangent plane, of::
+
+        −(I − n nᵀ) H (I − n nᵀ) / |g|,    n = g / |g|
 
     Parameters
     ----------
@@ -65,6 +70,16 @@ def integral_curvature(
         much larger than the bend there. Larger ones stand more noise.
     spacing : sequence of float, optional
         As for `Image`.
+
+    Returns
+    -------
+    curvatures : Curvatures
+        The ``contour``, and on it the ``principal``, ``mean`` and ``gaussian`` curvature.
+
+    References
+    ----------
+    .. [1] H. Pottmann, J. Wallner, Y.-L. Yang, Y.-K. Lai and S.-M. Hu, "Principal curvatures from
+       the integral invariant viewpoint", Computer Aided Geometric Design 24, 2007.
 
     Examples
     --------
@@ -103,13 +118,38 @@ def circle_curvature(
 ) -> NDArray[np.float32]:
     """Give ±1 over the radius of the circle or sphere that best fits the outline (Wicklein 2006).
 
-    Circles of each radius are laid everywhere. Those that run along the outline for over
+    It is a Hough transform with back-projection. Circles that run along the outline for over
     ``threshold`` of their length vote for the pixels that they pass: as convex if their centre is
     in the object, and as concave if not. Each pixel of the outline takes the radius whose votes are
-    best on average; all others, and any without a vote, are 0.
+    best on average.
 
-    It is slower than `integral_curvature`, and spheres cannot tell a saddle from a plane. The other
-    arguments are the same.
+    It is slower than `integral_curvature`, and spheres cannot tell a saddle from a plane.
+
+    Parameters
+    ----------
+    binary, spacing
+        As for `integral_curvature`.
+    radii : sequence of float, optional
+        The radii to try, in pixels of the finest axis.
+    threshold : float, optional
+        The share of a circle that must follow the outline.
+
+    Returns
+    -------
+    curvature : ndarray of float32
+        0 off the outline, and where no circle voted.
+
+    References
+    ----------
+    .. [1] J. Wicklein, "Segmentation of Biological Structures in 3D Volumetric Data using
+       associative Markov Networks", diploma thesis, University of Freiburg, 2006.
+
+    Examples
+    --------
+    >>> y, x = np.ogrid[-20:21, -20:21]
+    >>> curvature = circle_curvature(np.hypot(y, x) < 10, radii=(5, 10, 20))
+    >>> round(float(curvature[20, 11]), 2)
+    0.1
     """
     noisy, steps = as_foreground(binary, spacing)
     lengths = as_radii(radii)
@@ -142,6 +182,11 @@ class CurvatureFeatures:
     ----------
     radii : sequence of float
         In pixels of the finest axis.
+
+    Examples
+    --------
+    >>> CurvatureFeatures(radii=(3, 5))(Image(np.eye(12))).shape
+    (12, 12, 2)
     """
 
     radii: Sequence[float] = (4.0, 8.0)

@@ -30,6 +30,12 @@ def two_point_invariant(
 ) -> NDArray[np.float32]:
     """Give ``f_a(X)`` times the mean of ``f_b(X)`` on a circle or sphere around each pixel.
 
+    This is the Haar integral over all rotations R of a product at two points::
+
+        T(p) = f_a(X(p)) · mean_R f_b(X(p + R q)),    |q| = radius
+
+    It is one convolution with a spherical shell, by FFT.
+
     Parameters
     ----------
     image : Image or array_like
@@ -42,6 +48,16 @@ def two_point_invariant(
         ``f`` for each point, such as ``np.sqrt``; ``None`` leaves the values as they are.
     spacing, channel_axis : optional
         As for `Image`.
+
+    Returns
+    -------
+    invariant : ndarray of float32
+        One value for each pixel.
+
+    References
+    ----------
+    .. [1] J. Wicklein, "Segmentation of Biological Structures in 3D Volumetric Data using
+       associative Markov Networks", diploma thesis, University of Freiburg, 2006.
 
     Examples
     --------
@@ -68,7 +84,13 @@ def three_point_invariant(
     """Give ``f_a(X)`` times the mean of ``f_b(X) · f_c(X)`` at two points that turn together.
 
     Unlike the two-point kind, it notices how the values on a sphere are arranged. In 2D it averages
-    over mirror images too, as turning over does in 3D.
+    over mirror images too, as turning over does in 3D::
+
+        T(p) = f_a(X(p)) · mean_R f_b(X(p + R q₁)) · f_c(X(p + R q₂))
+             ≈ f_a(X(p)) · Σ_l P_l(cos angle) Σ_m b_lm(p) · c_lm(p)
+
+    Here b and c are the spherical harmonic coefficients of the two shells, and P_l is Legendre's
+    polynomial; in 2D it is ``cos(l · angle)``.
 
     Parameters
     ----------
@@ -80,6 +102,21 @@ def three_point_invariant(
         The highest spherical or circular harmonic. Any gives an invariant; more give finer detail.
     image, channels, functions, spacing, channel_axis
         As for `two_point_invariant`.
+
+    Returns
+    -------
+    invariant : ndarray of float32
+        One value for each pixel.
+
+    References
+    ----------
+    .. [1] J. Wicklein, "Segmentation of Biological Structures in 3D Volumetric Data using
+       associative Markov Networks", diploma thesis, University of Freiburg, 2006.
+
+    Examples
+    --------
+    >>> round(float(three_point_invariant(np.ones((15, 15)), (3, 4), 1.0, degree=1)[7, 7]), 2)
+    1.0
     """
     checked = as_image(image, spacing=spacing, channel_axis=channel_axis)
     lengths = as_radii(radii)
@@ -117,6 +154,16 @@ class Invariants:
         In pixels of the finest axis.
     degree : int
         The highest harmonic; 0 leaves the three-point kind out.
+
+    References
+    ----------
+    .. [1] J. Wicklein, "Segmentation of Biological Structures in 3D Volumetric Data using
+       associative Markov Networks", diploma thesis, University of Freiburg, 2006.
+
+    Examples
+    --------
+    >>> Invariants(radii=(2, 4), degree=1)(Image(np.eye(12))).shape
+    (12, 12, 8)
     """
 
     radii: Sequence[float] = (2.0, 4.0, 8.0)

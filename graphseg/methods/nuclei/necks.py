@@ -1,18 +1,22 @@
-"""Find the necks at which round objects touch, and the cuts across them (Wicklein 2006)."""
+"""Concave points, the cuts between them (Wicklein 2006), and a Potts term that follows them."""
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from ...core.checks import check_number
-from ...core.image import ImageLike
-from ...imaging.binary import as_foreground, denoised
+from ...core.checks import as_mask, check_number
+from ...core.image import Image, ImageLike
+from ...imaging.binary import as_foreground, denoised, otsu_foreground
 from ...imaging.distance import distance_transform
 from ...imaging.filters import gaussian
 from ...imaging.watershed import typical_radius
+from ...network.terms import EdgeTerm
+from ...network.topology import Topology
+from ...potentials.base import BasePotential, needs_grid, needs_image
 from .curvature import integral_curvature
 
 # The least bend of a neck, in its ball's radii; and the sine of the least turn of its contour.
@@ -28,6 +32,25 @@ def convexity(
     It is divided by ``distance²``, and so runs from −1 in a concave corner to 1 on a convex one. It
     is 0 off the contour. It follows one object's own contour, so a neighbour cannot mislead it. A
     volume is read in slices along each axis, and a voxel takes its most concave answer.
+
+    Parameters
+    ----------
+    binary : Image or array_like
+        A 2D or 3D image whose objects are not zero.
+    distance : float, optional
+        Along the contour, in pixels of the finest axis.
+    spacing : sequence of float, optional
+        As for `Image`.
+
+    Returns
+    -------
+    convexity : ndarray of float32
+        ``det(before − p, after − p) / distance²`` at each contour point p.
+
+    References
+    ----------
+    .. [1] J. Wicklein, "Segmentation of Biological Structures in 3D Volumetric Data using
+       associative Markov Networks", diploma thesis, University of Freiburg, 2006.
 
     Examples
     --------
@@ -83,6 +106,23 @@ def concave_points(
         The scale of both tests, in pixels of the finest axis; by default 0.6 of an object's.
     spacing : sequence of float, optional
         As for `Image`.
+
+    Returns
+    -------
+    points : ndarray of bool
+        The local minima of the least principal curvature, on the contour.
+
+    References
+    ----------
+    .. [1] J. Wicklein, "Segmentation of Biological Structures in 3D Volumetric Data using
+       associative Markov Networks", diploma thesis, University of Freiburg, 2006.
+
+    Examples
+    --------
+    >>> y, x = np.ogrid[-15:16, -25:26]
+    >>> rows, columns = np.nonzero(concave_points(np.hypot(y, abs(x) - 9) < 11))
+    >>> round(float(columns.mean()))
+    25
     """
     return _necks(*_shape_and_scale(binary, radius, spacing))
 
@@ -90,10 +130,25 @@ def concave_points(
 def neck_cuts(
     binary: ImageLike, radius: float | None = None, *, spacing: Sequence[float] | None = None
 ) -> NDArray[np.bool_]:
-    """Mark the cuts that part touching objects. The arguments are those of `concave_points`.
+    """Mark the cuts that part touching objects.
 
-    From each of those points a cut climbs the distance transform to its ridge, and descends the
-    other side. It is two pixels wide, and is made only if it comes out at such a point too.
+    From each of the `concave_points` a cut climbs the distance transform to its ridge, and descends
+    the other side. It is made only if it comes out at a concave point too.
+
+    Parameters
+    ----------
+    binary, radius, spacing
+        As for `concave_points`.
+
+    Returns
+    -------
+    cuts : ndarray of bool
+        Lines, or surfaces in 3D, two pixels wide.
+
+    References
+    ----------
+    .. [1] J. Wicklein, "Segmentation of Biological Structures in 3D Volumetric Data using
+       associative Markov Networks", diploma thesis, University of Freiburg, 2006.
 
     Examples
     --------
@@ -186,3 +241,56 @@ def _uphill(
     slopes = rises / np.array(steps)[:, None]
     lengths = np.linalg.norm(slopes, axis=0)
     return np.divide(slopes, lengths, out=np.zeros_like(slopes), where=lengths > 0)
+
+
+@dataclass
+class Curvature(BasePotential):
+    """`Potts`, but cheap to cut across a concave neck.
+
+    Unequal neighbours cost ``floor`` times their usual cost on the `neck_cuts`, and all of it
+    elsewhere.
+
+    Parameters
+    ----------
+    radius : float, optional
+        The scale at which necks are found, as for `concave_points`.
+    floor : float
+        The share of the cost that a neck keeps, from 0 to 1.
+    foreground : array_like of bool, optional
+        The objects whose necks count. By default Otsu's threshold finds them in the image; without
+        an image, they are the grid's mask.
+
+    Examples
+    --------
+    >>> import graphseg as gs
+    >>> y, x = np.ogrid[-15:16, -25:26]
+    >>> pair = np.hypot(y, abs(x) - 9) < 11
+    >>> net = gs.MarkovNetwork(gs.Grid(pair.shape, mask=pair), n_labels=2)
+    >>> _ = net.add("necks", Curvature())
+    >>> net.energy(np.int32(pair & (x > 0))) < 0.2 * net.energy(np.int32(pair & (x > 9)))
+    True
+    """
+
+    radius: float | None = None
+    floor: float = 0.05
+    foreground: ArrayLike | None = None
+
+    scale_free = True
+
+    def __post_init__(self) -> None:
+        check_number(self.floor, "floor", 0, 1)
+        if self.radius is not None:
+            check_number(self.radius, "The radius", 1, 500)
+
+    def term(self, graph: Topology, image: Image | None, n_labels: int) -> EdgeTerm:
+        grid = needs_grid(self, graph)
+        inside = as_mask(self.foreground, grid.shape, "the grid")
+        if inside is None and image is None:
+            inside = grid.mask
+        if inside is None:
+            inside = otsu_foreground(needs_image(self, image))
+        objects = Image(inside, spacing=grid.spacing, mask=grid.mask)
+        neck = np.minimum(1.5 * gaussian(neck_cuts(objects, self.radius), 0.7, objects.steps), 1)
+        kept = 1 - np.float32(1 - self.floor) * neck
+        ends = zip(grid.boundary_weights, grid.ends, strict=True)
+        return EdgeTerm(strength=tuple(w * np.maximum(kept[a], kept[b]) for w, (a, b) in ends))

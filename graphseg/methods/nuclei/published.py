@@ -10,13 +10,16 @@ from ...network.grid import Grid
 from ...network.network import MarkovNetwork
 from ...network.terms import NodeTerm
 from ...objects.labelling import Labelling, with_instances
+from ...objects.step import BaseStep
 from ...potentials.potts import Potts
 from .necks import neck_cuts
 
 
 @dataclass
-class Smooth:
+class Smooth(BaseStep):
     """Smooth the labels with an Ising model, or with Potts's if there are more than two.
+
+    It minimises ``Σ_i [y_i ≠ x_i] + beta · Σ_ij [y_i ≠ y_j]`` over y, where x are the given labels.
 
     Parameters
     ----------
@@ -25,6 +28,11 @@ class Smooth:
         than ``2 · beta`` pixels vanish.
     engine : str
         What finds the labels. The paper's is ``"gibbs"``.
+
+    References
+    ----------
+    .. [1] J. Wicklein, "Segmentation of Biological Structures in 3D Volumetric Data using
+       associative Markov Networks", diploma thesis, University of Freiburg, 2006.
     """
 
     beta: float = 0.9
@@ -44,13 +52,18 @@ class Smooth:
 
 
 @dataclass
-class CutNecks:
+class CutNecks(BaseStep):
     """Cut the foreground, which is every label but the first, along its `neck_cuts`.
 
     Parameters
     ----------
     radius : float, optional
         The scale at which necks are found, as for `concave_points`.
+
+    References
+    ----------
+    .. [1] J. Wicklein, "Segmentation of Biological Structures in 3D Volumetric Data using
+       associative Markov Networks", diploma thesis, University of Freiburg, 2006.
     """
 
     radius: float | None = None
@@ -60,7 +73,7 @@ class CutNecks:
             check_number(self.radius, "The radius", 1, 500)
 
     @property
-    def local(self) -> bool:
+    def local(self) -> bool:  # type: ignore[override]
         """Whether it can work tile by tile, which it cannot while each would find its own scale."""
         return self.radius is not None
 
@@ -70,8 +83,8 @@ class CutNecks:
 
 
 @dataclass
-class Components:
-    """Number the parts of the foreground that are joined by faces. Each takes its commonest class.
+class Components(BaseStep):
+    """Number the foreground's face-connected components. Each takes its commonest class.
 
     Parameters
     ----------

@@ -7,7 +7,7 @@ from scipy.ndimage import gaussian_filter
 import graphseg as gs
 from graphseg.core.errors import InputError
 from graphseg.core.parallel import limit_threads
-from graphseg.methods.nuclei.features import NucleusFeatures
+from graphseg.methods.nuclei.potential import NucleusFeatures
 from graphseg.metrics import instance_scores
 from graphseg.testing.phantoms import synthetic_nuclei
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import graphseg as gs
-from graphseg.methods.nuclei.curvature_potential import Curvature
+from graphseg.methods.nuclei.necks import Curvature
 
 
 @pytest.mark.parametrize("given", ["mask", "bright", "dark"])

@@ -3,16 +3,16 @@ import pytest
 
 import graphseg as gs
 from graphseg.imaging.hessian import gradient_and_hessian, sampled_hessian
-from graphseg.methods.nuclei.contrast import Surroundings
-from graphseg.methods.nuclei.features import NucleusFeatures
+from graphseg.methods.nuclei.estimation import TopHat
+from graphseg.methods.nuclei.potential import NucleusFeatures
 
 
 def test_the_coarse_grid_is_enlarged_linearly():
     y, x = np.indices((13, 17), np.float32)
     ramp = 3 * y - x
-    around = Surroundings(ramp, (0.13, 0.1))
-    assert around.strides == [3, 4]
-    assert around.enlarged(ramp[::3, ::4]) == pytest.approx(ramp, abs=1e-4)
+    top_hat = TopHat(ramp, (0.13, 0.1))
+    assert top_hat.strides == [3, 4]
+    assert top_hat.upsampled(ramp[::3, ::4]) == pytest.approx(ramp, abs=1e-4)
 
 
 def test_the_profile_reads_above_and_below_in_radii():

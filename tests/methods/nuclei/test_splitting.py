@@ -9,10 +9,9 @@ from scipy.ndimage import distance_transform_edt
 
 from graphseg.imaging.distance import distance_transform
 from graphseg.imaging.watershed import watershed
-from graphseg.methods.nuclei import merging as joining
-from graphseg.methods.nuclei.splitting import split_touching
+from graphseg.methods.nuclei.splitting import best_merges, split_touching
 from graphseg.metrics import instance_scores
-from graphseg.objects.fragments import Fragments, axes_of
+from graphseg.objects.region_graph import RegionGraph, axes_of
 from graphseg.testing.phantoms import synthetic_nuclei
 
 
@@ -34,10 +33,13 @@ def test_every_pixel_lies_on_a_hill_whose_peak_is_its_highest(heights):
 def test_joined_fragments_are_those_of_the_joined_image(rng):
     numbers = rng.integers(0, 5, (6, 7), np.int32)
     depth, groups = rng.random((6, 7), np.float32), np.array([0, 1, 0, 2])
-    joined = Fragments.of(numbers, depth, {"height": depth}, (2, 1)).joined(groups)
-    direct = Fragments.of(np.pad(groups + 1, (1, 0))[numbers], depth, {"height": depth}, (2, 1))
-    assert joined.ends.tolist() == direct.ends.tolist()
-    for ours, theirs in ((joined.pieces, direct.pieces), (joined.seams, direct.seams)):
+    merged = RegionGraph.of(numbers, depth, {"height": depth}, (2, 1)).merged(groups)
+    direct = RegionGraph.of(np.pad(groups + 1, (1, 0))[numbers], depth, {"height": depth}, (2, 1))
+    assert merged.edges.tolist() == direct.edges.tolist()
+    for ours, theirs in (
+        (merged.fragments, direct.fragments),
+        (merged.boundaries, direct.boundaries),
+    ):
         for name, column in theirs.sums.items():
             assert ours.sums[name] == pytest.approx(column)
         assert ours.maxima["depth"] == pytest.approx(theirs.maxima["depth"])
@@ -46,7 +48,7 @@ def test_joined_fragments_are_those_of_the_joined_image(rng):
 def test_moments_give_an_ellipses_axes():
     y, x = np.ogrid[-30:30:2, -50:50]
     ellipse = np.int32(np.hypot(y / 20, x / 40) < 1)
-    axes = axes_of(Fragments.of(ellipse, ellipse, {}, (2, 1)).pieces, 2)
+    axes = axes_of(RegionGraph.of(ellipse, ellipse, {}, (2, 1)).fragments, 2)
     assert axes[0] == pytest.approx([20, 40], rel=0.02)
 
 
@@ -55,7 +57,7 @@ def test_the_network_finds_the_best_set_of_joins(rng):
     needs = [(2, 0), (3, 1), (3, 2), (4, 3)]
     sets = [s for s in product((0, 1), repeat=5) if all(s[a] <= s[b] for a, b in needs)]
     for odds in rng.normal(size=(20, 5)):
-        made = joining.best_joins(children - 6, odds)
+        made = best_merges(children - 6, odds)
         assert tuple(made) == max(sets, key=odds.__matmul__)
 
 
