@@ -24,7 +24,9 @@ _PRIVATE_TYPES = {
 }
 
 # For a stable type name: the fields of version 1 that have another name now, or are gone (None).
-_RENAMED_FIELDS: dict[str, dict[str, str | None]] = {}
+_RENAMED_FIELDS: dict[str, dict[str, str | None]] = {
+    "potentials.Nuclei": {"survey_": "parameters_"},
+}
 
 
 def from_version_1(entry: Any) -> Any:
