@@ -19,7 +19,7 @@ from .inference.base import Engine as Engine
 from .inference.comparison import Comparison as Comparison
 from .inference.comparison import compare as compare
 from .inference.dispatch import infer as infer
-from .inference.mcmc.drawing import draw_samples as draw_samples
+from .inference.mcmc.sampler import draw_samples as draw_samples
 from .inference.result import Result as Result
 from .io.meshes import write_meshes as write_meshes
 from .io.reading import read_image as read_image

@@ -1,12 +1,12 @@
 from .auto import Auto as Auto
 from .base import BaseEngine as BaseEngine
 from .base import Engine as Engine
-from .exact.exact import Exact as Exact
+from .exact.variable_elimination import Exact as Exact
 from .lp.ilp import ILP as ILP
 from .lp.lp import LP as LP
 from .maxflow.graphcut import GraphCut as GraphCut
 from .mcmc.gibbs import Gibbs as Gibbs
-from .mcmc.gibbs import Metropolis as Metropolis
+from .mcmc.metropolis import Metropolis as Metropolis
 from .mcmc.sampler import Sampler as Sampler
 from .mcmc.swendsen_wang import SwendsenWang as SwendsenWang
 from .message_passing.bp import BP as BP

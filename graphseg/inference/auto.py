@@ -9,8 +9,8 @@ from ..core.errors import TooLargeError
 from ..network.flat import FlatNetwork
 from .base import TASKS, BaseEngine, Solution
 from .incumbent import Incumbent
-from .linked import LinkedNetwork
 from .monitor import Monitor
+from .pairwise import PairwiseNetwork
 from .registry import engine_class
 
 # Networks this small get more than a local minimum, because the best costs next to nothing.
@@ -30,15 +30,28 @@ _SECONDS_TO_LIST_AN_EDGE = 3e-7
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Auto(BaseEngine):
-    """Use the engine that suits the network and the task. ``result.engine`` says which it was.
+    """Use the engine that suits the network and the task.
 
     Given a ``time_limit``, it goes on to lower the energy and raise the bound with other engines,
-    until the two meet or the time is up. ``details["engines"]`` then lists those that helped.
+    until the two meet or the time is up.
 
     Parameters
     ----------
     edge_marginals : bool
         Whether to give the edges' marginals too, under the tasks ``"mar"`` and ``"pr"``.
+
+    Returns
+    -------
+    Result
+        From `run`. Its ``engine`` is the one that found the answer, and ``details["engines"]``
+        also lists any that polished it or raised the bound.
+
+    Examples
+    --------
+    >>> import graphseg as gs
+    >>> net = gs.MarkovNetwork.from_arrays([[0, 4], [1, 0], [0, 4]])
+    >>> Auto().run(net).engine, Auto(task="mar").run(net).engine
+    ('graphcut', 'bp')
     """
 
     name = "auto"
@@ -69,10 +82,10 @@ class Auto(BaseEngine):
         return engine_class(name)(task=self.task, seed=self.seed, init=self.init, **options)
 
     def _search(self, flat: FlatNetwork, monitor: Monitor, first: Solution, name: str) -> Solution:
-        from .portfolio import Search
+        from .portfolio import Portfolio
 
-        best = Incumbent(LinkedNetwork(flat), first.labels, rounds_up=True)
-        return Search(best, monitor, self.seed, name).run()
+        best = Incumbent(PairwiseNetwork(flat), first.labels, rounds_up=True)
+        return Portfolio(best, monitor, self.seed, name).run()
 
     def _for_marginals(self, flat: FlatNetwork, monitor: Monitor) -> BaseEngine:
         graph, wanted = flat.graph, {"edge_marginals": self.edge_marginals}
@@ -99,4 +112,4 @@ def _named(engine: BaseEngine, flat: FlatNetwork, monitor: Monitor) -> Solution:
 def _is_forest(flat: FlatNetwork) -> bool:
     # Counting comes first, and spares an image the list of its edges.
     graph = flat.graph
-    return graph.n_edges < graph.n_nodes and LinkedNetwork(flat).tree_order is not None
+    return graph.n_edges < graph.n_nodes and PairwiseNetwork(flat).tree_order is not None

@@ -1,4 +1,4 @@
-"""The best labelling and the best bound that a run has found so far."""
+"""The incumbent: the best labelling and the best lower bound that a run has found so far."""
 
 from functools import cached_property
 from typing import Any
@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..core.jit import lean_inline, lean_kernel
 from ..network.flat import FlatNetwork
+from .adjacency import Adjacency, arc_cost
 from .base import Solution
-from .incumbent_kernels import fuse
-from .linked import LinkedNetwork
 from .monitor import Monitor
+from .pairwise import PairwiseNetwork
 from .result import Status
 
 # A gap that is this small a share of the energy proves a labelling optimal.
@@ -25,9 +26,9 @@ class Incumbent:
     """
 
     def __init__(
-        self, network: LinkedNetwork, start: NDArray[np.int32], rounds_up: bool = False
+        self, network: PairwiseNetwork, start: NDArray[np.int32], rounds_up: bool = False
     ) -> None:
-        self._rounds_up = rounds_up and network.has_whole_costs
+        self._rounds_up = rounds_up and network.has_integer_costs
         self.network = network
         self.labels = network.source.graph.pack(start)
         self.energy = network.flat.energy(self.labels)
@@ -39,16 +40,16 @@ class Incumbent:
         """The gap that counts as none."""
         if self.energy == np.inf:
             return 0.0
-        sizes, here = self.network.sizes, abs(self.energy)
+        scale, here = self.network.scale, abs(self.energy)
         # The constant must neither loosen a proof, nor hide the energy that it cancels.
         size = min(here, abs(self.energy + self.network.constant))
         # Costs of both signs can leave an energy of 0, with nothing to compare the gap to.
-        floor = min(sizes.modest, max(-sizes.plain_bound, 1e-4 * here))
+        floor = min(scale.small, max(-scale.trivial_bound, 1e-4 * here))
         return min(_CLOSED * max(size, floor), self._loosest)
 
     def on(self, part: FlatNetwork, labels: NDArray[np.int32]) -> "Incumbent":
         """Give the incumbent of a part of this problem, whose proofs are at least as strict."""
-        best = Incumbent(LinkedNetwork(part), labels)
+        best = Incumbent(PairwiseNetwork(part), labels)
         best._loosest = self.tolerance or np.inf
         return best
 
@@ -62,7 +63,7 @@ class Incumbent:
         flat, n_nodes = self.network.flat, len(labels)
         spare = np.empty(n_nodes, np.int64), np.zeros(n_nodes, bool)
         other = labels.astype(np.int32, copy=False)
-        improved = fuse(flat.costs, self.network.links, self.labels, other, *spare)
+        improved = fuse(flat.costs, self.network.adjacency, self.labels, other, *spare)
         if improved:
             self.energy = flat.energy(self.labels)
             vars(self).pop("tolerance", None)
@@ -92,7 +93,54 @@ class Incumbent:
         bound, constant = min(self.bound, self.energy), self.network.constant
         if bound == np.inf:
             return bound
-        return bound + constant - self.network.sizes.rounding(abs(bound) + abs(constant))
+        return bound + constant - self.network.scale.rounding(abs(bound) + abs(constant))
 
     def _known_bound(self) -> float | None:
         return None if self.bound == -np.inf else self.whole_bound
+
+
+@lean_kernel
+def fuse(
+    costs: NDArray[np.float64],
+    adjacency: Adjacency,
+    best: NDArray[np.int32],
+    other: NDArray[np.int32],
+    region: NDArray[np.int64],
+    seen: NDArray[np.bool_],
+) -> bool:
+    """Copy into ``best`` each region in which ``other`` is better, and tell whether any was.
+
+    No edge joins two such regions, so each is decided alone. Fewer forbidden states count before
+    a lower cost. ``region`` is scratch space for every node, and ``seen`` starts out false.
+    """
+    improved = False
+    for root in range(len(best)):
+        if best[root] == other[root] or seen[root]:
+            continue
+        region[0], seen[root] = root, True
+        done, size, change = 0, 1, (0, 0.0)
+        while done < size:
+            node, done = region[done], done + 1
+            change = _replace(change, costs[node, best[node]], costs[node, other[node]])
+            for arc in range(adjacency.starts[node], adjacency.starts[node + 1]):
+                neighbour = adjacency.neighbours[arc]
+                inside = best[neighbour] != other[neighbour]
+                if inside and not seen[neighbour]:
+                    region[size], seen[neighbour] = neighbour, True
+                    size += 1
+                if not inside or node < neighbour:
+                    old = arc_cost(adjacency, arc, best[node], best[neighbour])
+                    new = arc_cost(adjacency, arc, other[node], other[neighbour])
+                    change = _replace(change, old, new)
+        if change[0] < 0 or (change[0] == 0 and change[1] < 0):
+            improved = True
+            for index in range(size):
+                best[region[index]] = other[region[index]]
+    return improved
+
+
+@lean_inline
+def _replace(change: tuple[int, float], old: float, new: float) -> tuple[int, float]:
+    """Add to the change in the number of forbidden states, and to that in the finite cost."""
+    finite = (new if new < np.inf else 0.0) - (old if old < np.inf else 0.0)
+    return change[0] + int(new == np.inf) - int(old == np.inf), change[1] + finite

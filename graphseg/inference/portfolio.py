@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.errors import TooLargeError
+from .adjacency import GENERAL
 from .base import Solution
 from .incumbent import Incumbent
-from .links import GENERAL
 from .lp.effort import Effort, eliminate
 from .mcmc.gibbs import Gibbs
 from .message_passing.trws import DualAscent
@@ -25,7 +25,7 @@ from .stage import Stage
 _MESSAGE_STEPS = 3e9
 _ANNEALING_STEPS = 1e8
 _ELIMINATION_ENTRIES = 5e7
-_MOST_STEPS_TO_CLOSE = 100_000
+_MOST_STEPS_FOR_COMBILP = 100_000
 _BRIEF_EFFORT = Effort(pairs=15_000, pairs_to_branch=500, pivots=10_000, entries=1e6)
 
 # What one second buys, roughly.
@@ -36,10 +36,12 @@ _SECONDS_TO_LOAD_SOLVERS = 0.5
 _MOST_LABELS_TO_SWAP = 32
 
 
-class Search:
+class Portfolio:
     """Each stage improves the labels or the bound, and all stop once the two meet.
 
-    The answer is credited to the last engine that improved the labels, or else to ``credit``.
+    The answer is credited to ``credit``, the engine that goes first. Later stages start from its
+    labels, and mostly polish them. One takes the credit only with better labels of its own: those
+    that it proves optimal, the first that are allowed, or a whole annealed labelling.
     """
 
     def __init__(self, best: Incumbent, monitor: Monitor, seed: int, credit: str) -> None:
@@ -62,11 +64,13 @@ class Search:
 
     def _briefly(self) -> None:
         network = self._best.network
-        steps = self._sweep_steps * (network.n_labels / 4 if network.links.form == GENERAL else 1)
+        steps = self._sweep_steps * (
+            network.n_labels / 4 if network.adjacency.form == GENERAL else 1
+        )
         self._ascend(1, int(np.clip(_MESSAGE_STEPS / steps, 10, 500)), tolerance=2.5e-5)
         self._move(1)
-        if self._sweep_steps <= _MOST_STEPS_TO_CLOSE:
-            self._close(1, _BRIEF_EFFORT)
+        if self._sweep_steps <= _MOST_STEPS_FOR_COMBILP:
+            self._combilp(1, _BRIEF_EFFORT)
         self._eliminate(1, _ELIMINATION_ENTRIES)
         for _ in range(min(24, int(_ANNEALING_STEPS / (250 * self._sweep_steps)))):
             self._anneal(1, sweeps=250)
@@ -76,10 +80,10 @@ class Search:
         self._ascend(0.5, 2000, tolerance=7.5e-6)
         self._move(0.5)
         self._anneal_for(Stage(monitor, 0.1), patience=10)
-        if self._sweep_steps <= _MOST_STEPS_TO_CLOSE:
-            self._close(0.3, _BRIEF_EFFORT)
+        if self._sweep_steps <= _MOST_STEPS_FOR_COMBILP:
+            self._combilp(0.3, _BRIEF_EFFORT)
         self._eliminate(0.8, _ENTRIES_A_SECOND * min(monitor.seconds_left / 2, 15))
-        self._close(0.7, Effort(pairs=_PAIRS_A_SECOND * monitor.seconds_left, entries=1e7))
+        self._combilp(0.7, Effort(pairs=_PAIRS_A_SECOND * monitor.seconds_left, entries=1e7))
         while not self._is_over:
             self._anneal_for(Stage(monitor, 0.5), patience=30)
             self._ascend(0.5, 200, tolerance=0)
@@ -97,7 +101,8 @@ class Search:
         energy, bound = best.energy, best.bound
         with suppress(TooLargeError):
             work()
-        if best.energy < energy:
+        proved = best.is_optimal and best.bound > bound
+        if best.energy < energy and (proved or energy == np.inf):
             self._credit = name
         if best.energy < energy or best.bound > bound:
             self._useful.append(name)
@@ -136,8 +141,8 @@ class Search:
         if self._is_over:
             return False
         network = self._best.network
-        sizes, crowding = network.sizes, math.sqrt(network.n_edges / (2 * network.n_nodes))
-        typical = float(np.clip(min(sizes.typical, 100 * sizes.modest), 1e-10, 1e10))
+        scale, crowding = network.scale, math.sqrt(network.n_edges / (2 * network.n_nodes))
+        typical = float(np.clip(min(scale.typical, 100 * scale.small), 1e-10, 1e10))
         hot = typical * max(crowding, 1) * math.exp(self._rng.uniform(-1.2, 1.2))
         annealer = Gibbs(
             init=self._best.unpacked(),
@@ -146,7 +151,14 @@ class Search:
             burn_in=0,
             sweeps=sweeps,
         )
-        return self._stage("gibbs", lambda: self._offer(self._last_state(annealer, share)))
+
+        def work() -> None:
+            labels = self._last_state(annealer, share)
+            if network.flat.energy(network.source.graph.pack(labels)) < self._best.energy:
+                self._credit = annealer.name
+            self._offer(labels)
+
+        return self._stage(annealer.name, work)
 
     def _last_state(self, annealer: Gibbs, share: float) -> NDArray[np.int32]:
         sweeper = annealer.sweeper(self._best.network.source)
@@ -155,11 +167,11 @@ class Search:
             pass
         return sweeper.labels(chains[0].states[-1])
 
-    def _close(self, share: float, effort: Effort) -> None:
+    def _combilp(self, share: float, effort: Effort) -> None:
         def work() -> None:
-            from .lp.combilp import close_gap
+            from .lp.combilp import combilp
 
-            close_gap(self._ascent, Stage(self._monitor, share, heard=True), effort)
+            combilp(self._ascent, Stage(self._monitor, share, heard=True), effort)
 
         if self._monitor.seconds_left > _SECONDS_TO_LOAD_SOLVERS:
             self._stage("ilp", work)

@@ -7,7 +7,7 @@ import pytest
 
 import graphseg as gs
 from graphseg.inference.incumbent import Incumbent
-from graphseg.inference.linked import LinkedNetwork
+from graphseg.inference.pairwise import PairwiseNetwork
 from graphseg.testing import brute_force, small_networks
 
 network = gs.MarkovNetwork.from_arrays
@@ -55,18 +55,27 @@ def test_a_spin_glass_too_wide_to_eliminate_is_solved_with_no_time_limit(rng):
     assert result.status == "optimal" and "ilp" in result.details["engines"]
 
 
+def test_a_polish_does_not_take_the_credit(rng):
+    levels = np.arange(40)
+    costs = np.square(rng.normal(20, 12, (40, 40, 1)) - levels) / 50
+    net = network(costs, np.subtract.outer(levels, levels) ** 2, 0.03)
+    result = gs.infer(net)
+    assert "icm" in result.details["engines"] and result.engine == "trws"
+    assert result.energy < gs.infer(net, "icm").energy
+
+
 def test_the_incumbent_takes_only_the_regions_that_are_better():
     costs = np.eye(2)[[1, 1, 1, 1, 0, 0]]
-    linked = LinkedNetwork(network(costs, strength=0.1).flatten())
-    best = Incumbent(linked, np.zeros(6, np.int32))
+    pairwise = PairwiseNetwork(network(costs, strength=0.1).flatten())
+    best = Incumbent(pairwise, np.zeros(6, np.int32))
     assert best.offer(np.array([1, 1, 0, 0, 1, 1]))
     assert best.labels.tolist() == [0, 0, 0, 0, 1, 1] and best.energy == pytest.approx(0.1)
 
 
 @pytest.mark.parametrize(("strength", "proved"), [(1, True), (1.01, False)])
 def test_a_gap_under_one_is_a_proof_only_if_costs_are_whole(strength, proved):
-    linked = LinkedNetwork(network(np.eye(2), strength=strength).flatten())
-    best = Incumbent(linked, np.array([1, 0], np.int32), rounds_up=True)
+    pairwise = PairwiseNetwork(network(np.eye(2), strength=strength).flatten())
+    best = Incumbent(pairwise, np.array([1, 0], np.int32), rounds_up=True)
     best.raise_bound(0.5)
     assert best.is_optimal == proved
 

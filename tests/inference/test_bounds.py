@@ -10,13 +10,13 @@ from hypothesis import strategies as st
 
 import graphseg as gs
 from graphseg.core.errors import InputError, TooLargeError
-from graphseg.inference import links
+from graphseg.inference import adjacency
 from graphseg.inference.incumbent import Incumbent
-from graphseg.inference.linked import LinkedNetwork
-from graphseg.inference.lp import combilp as closing
+from graphseg.inference.lp import combilp
 from graphseg.inference.lp.local_polytope import Relaxation
 from graphseg.inference.message_passing.trws import DualAscent
 from graphseg.inference.monitor import Monitor
+from graphseg.inference.pairwise import PairwiseNetwork
 from graphseg.testing import brute_force
 
 network = gs.MarkovNetwork.from_arrays
@@ -75,15 +75,15 @@ def test_bounds_and_proofs_are_true(engine, seed):
 @pytest.mark.parametrize(
     ("form", "power", "cap", "sign"),
     [
-        (links.POTTS, 1, 1, 1),
-        (links.AGREEMENT, 1, 1, -1),
-        (links.BANDED, 2, 7, 1),
-        (links.BANDED, 0.5, np.inf, 1),
-        (links.LINEAR, 1, 4.5, 1),
-        (links.LINEAR, 1, np.inf, 1),
-        (links.QUADRATIC, 2, 70, 1),
-        (links.QUADRATIC, 2, np.inf, 1),
-        (links.GENERAL, 1, 4, -1),
+        (adjacency.POTTS, 1, 1, 1),
+        (adjacency.AGREEMENT, 1, 1, -1),
+        (adjacency.BANDED, 2, 7, 1),
+        (adjacency.BANDED, 0.5, np.inf, 1),
+        (adjacency.LINEAR, 1, 4.5, 1),
+        (adjacency.LINEAR, 1, np.inf, 1),
+        (adjacency.QUADRATIC, 2, 70, 1),
+        (adjacency.QUADRATIC, 2, np.inf, 1),
+        (adjacency.GENERAL, 1, 4, -1),
     ],
 )
 def test_quick_messages_equal_those_of_the_whole_table(rng, form, power, cap, sign):
@@ -92,7 +92,7 @@ def test_quick_messages_equal_those_of_the_whole_table(rng, form, power, cap, si
     costs = np.where(rng.random((5, 6, 12)) < 0.2, np.inf, 20 * rng.random((5, 6, 12)))
     strength = [sign * rng.integers(3, size=shape) for shape in [(4, 6), (5, 5)]]
     net = network(costs, table, strength)
-    assert LinkedNetwork(net.flatten()).links.form == form
+    assert PairwiseNetwork(net.flatten()).adjacency.form == form
     quick, plain = (gs.infer(n, "trws", max_iterations=2) for n in (net, as_tables(net)))
     assert quick.trace[0].lower_bound == pytest.approx(plain.trace[0].lower_bound)
     assert quick.lower_bound == pytest.approx(plain.lower_bound)
@@ -146,17 +146,17 @@ def test_the_compact_program_has_the_bound_of_the_local_polytope(rng, solver):
     edges = list(combinations(range(6), 2))
     net = network(4 * np.eye(3)[[0, 1, 2] * 2] + rng.random((6, 3)) / 9, strength=0.2, edges=edges)
     net.add("rewards", gs.EdgeFeatureTerm(np.ones((15, 1))), weight=[0.3, 0.31, 0.32])
-    compact, full = (Relaxation(LinkedNetwork(n.flatten())) for n in (net, as_tables(net)))
+    compact, full = (Relaxation(PairwiseNetwork(n.flatten())) for n in (net, as_tables(net)))
     assert compact.compact and len(compact.costs) <= 3 * (6 + 15) and not full.compact
     bound = gs.infer(as_tables(net), "lp", solver=solver).lower_bound + net.flatten().offset
     assert gs.infer(net, "lp", solver=solver).lower_bound == pytest.approx(bound, rel=1e-6)
     assert bound < brute_force(net).energy - 0.1
 
 
-def test_any_prices_prove_a_true_bound(rng):
+def test_any_dual_variables_prove_a_true_bound(rng):
     net = network(rng.normal(size=(3, 3, 3)), strength=0.5)
-    linked = LinkedNetwork(net.flatten())
-    program, best = Relaxation(linked), brute_force(net).energy - linked.constant
+    pairwise = PairwiseNetwork(net.flatten())
+    program, best = Relaxation(pairwise), brute_force(net).energy - pairwise.constant
     assert all(program.bound(rng.normal(size=len(program.limits))) <= best for _ in range(50))
 
 
@@ -175,13 +175,13 @@ def test_the_integer_program_works_only_where_the_gap_is(seed, monkeypatch):
         for patch in block[1:4, 10:14], block[1:4, 60:64]:
             patch[:] = 2 * rng.normal(size=patch.shape)
     net = network(rng.normal(size=(6, 90, 3)), strength=strength)
-    sizes, solve = [], closing.branch_and_cut
+    sizes, solve = [], combilp.branch_and_cut
 
     def spy(best, *rest):
         sizes.append(best.network.n_nodes)
         solve(best, *rest)
 
-    monkeypatch.setattr(closing, "branch_and_cut", spy)
+    monkeypatch.setattr(combilp, "branch_and_cut", spy)
     result = gs.infer(net, "ilp")
     assert (result.status, result.energy) == (
         "optimal",
@@ -267,11 +267,11 @@ def test_a_bound_is_true_to_the_last_bit(engine, rng):
         assert min(energies) - 1e-12 <= Fraction(result.lower_bound) <= min(energies)
 
 
-def test_trws_allows_for_the_news_that_it_holds_back(rng, monkeypatch):
+def test_trws_allows_for_the_residuals_that_it_holds_back(rng, monkeypatch):
     monkeypatch.setattr(DualAscent, "_threshold", lambda _: 0.02)
     for _ in range(20):
         net = network(rng.random((3, 3, 3)), strength=0.5)
-        best = Incumbent(LinkedNetwork(net.flatten()), np.zeros((3, 3), np.int32))
+        best = Incumbent(PairwiseNetwork(net.flatten()), np.zeros((3, 3), np.int32))
         ascent = DualAscent(best)
         for _ in range(10):  # A result's bound is capped by its energy, which would hide the fault.
             ascent.run(Monitor(), 1, 0)

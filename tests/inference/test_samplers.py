@@ -5,7 +5,7 @@ import graphseg as gs
 from graphseg import draw_samples
 from graphseg.core.parallel import limit_threads
 from graphseg.inference import Gibbs, Metropolis, SwendsenWang
-from graphseg.inference.mcmc import grid_sweeper, sweeper
+from graphseg.inference.mcmc import checkerboard, single_site
 from graphseg.testing import brute_force, small_networks
 
 SAMPLERS = [Gibbs, Metropolis, SwendsenWang]
@@ -77,10 +77,10 @@ def test_samples_are_the_same_for_any_thread_count(sampler, chains, rng):
     ("shape", "connectivity"), [((400, 400), 4), ((500, 500), 8), ((150, 40, 40), 6)]
 )
 def test_threads_that_share_one_grid_draw_the_same(shape, connectivity, rng, monkeypatch):
-    monkeypatch.setattr(grid_sweeper, "_WORTH_A_THREAD", 1)
+    monkeypatch.setattr(checkerboard, "_WORTH_A_THREAD", 1)
     network = from_arrays(rng.random((*shape, 2)), strength=0.4, connectivity=connectivity)
     with limit_threads(3):
-        _, slabs, seams = Gibbs().sweeper(network.flatten())._wedges(1)
+        _, slabs, seams = Gibbs().sweeper(network.flatten())._trapezoids(1)
     assert (len(slabs), len(seams)) == (3, 4)
     one, three = (Gibbs(sweeps=20, burn_in=0, threads=n).run(network) for n in (1, 3))
     assert np.array_equal(one.marginals, three.marginals)
@@ -90,7 +90,7 @@ def test_threads_that_share_one_grid_draw_the_same(shape, connectivity, rng, mon
 def test_a_sweep_cut_into_parts_is_the_same_sweep(monkeypatch):
     network = NETWORKS["any tables, K=3"]
     whole = draw_samples(network, 20)
-    monkeypatch.setattr(sweeper, "BATCH_WORK", 40)
+    monkeypatch.setattr(single_site, "BATCH_WORK", 40)
     monkeypatch.setattr("graphseg.inference.mcmc.chain.BATCH_WORK", 40)
     assert np.array_equal(draw_samples(network, 20), whole)
 

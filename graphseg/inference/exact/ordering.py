@@ -69,11 +69,11 @@ class _Neighbours:
 
 
 def _search(graph: dict[int, set[int]], sizes: Sequence[int], limit: float) -> Plan | None:
-    """Least fill suits irregular graphs, and a sweep from one side to the other suits lattices."""
+    """Min-fill suits irregular graphs, and a sweep from one side to the other suits lattices."""
     outward = list(_breadth_first(graph, graph))
     inward = list(_breadth_first(graph, reversed(outward)))
     best = None
-    for order in (inward[::-1], list(graph), _least_fill(graph, sizes)):
+    for order in (inward[::-1], list(graph), _min_fill(graph, sizes)):
         if best and best.entries < 1000 * len(graph):
             break
         best = _plan(list(order), graph, sizes, best.entries if best else limit) or best
@@ -112,7 +112,7 @@ def _breadth_first(graph: _Neighbours | dict[int, set[int]], roots: Iterable[int
             seen.update(graph[node])
 
 
-def _least_fill(original: dict[int, set[int]], sizes: Sequence[int]) -> Iterator[int]:
+def _min_fill(original: dict[int, set[int]], sizes: Sequence[int]) -> Iterator[int]:
     """Eliminate whichever node joins the fewest new pairs, until all that are left are too wide."""
     graph = {node: set(near) for node, near in original.items()}
 

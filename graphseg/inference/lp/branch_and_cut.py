@@ -13,9 +13,8 @@ from scipy import sparse
 
 from ..incumbent import Incumbent
 from ..monitor import Monitor
-from .background import wait_for
 from .cycle_inequalities import violated_cycles
-from .effort import Effort
+from .effort import Effort, wait_for
 from .local_polytope import Relaxation
 
 _Status = highspy.HighsModelStatus
@@ -34,19 +33,19 @@ def branch_and_cut(best: Incumbent, monitor: Monitor, effort: Effort) -> None:
     pairs = choices[network.flat.graph.edges].prod(axis=1).sum()
     if pairs > effort.pairs or (pairs > effort.pairs_to_branch and network.n_labels > 2):
         return
-    program, whole_range = Relaxation(network), False
+    program, full_range = Relaxation(network), False
     while not (best.is_optimal or monitor.interruption):
-        solver = _Solver(program, best, monitor, whole_range)
+        solver = _Solver(program, best, monitor, full_range)
         solved = program.flipped is not None and solver.cut_cycles(effort.pivots)
         if not (solved or monitor.interruption) and pairs <= effort.pairs_to_branch:
             solved = solver.branch()
         # Beside a far worse start, the costs that matter were below the solver's tolerance.
-        if program.scaled_costs(best.energy, whole_range)[1] < solver.unit / 100:
+        if program.scaled_costs(best.energy, full_range)[1] < solver.unit / 100:
             continue
         if solved:
             best.raise_bound(best.energy)
-        elif solver.was_misled and not whole_range:
-            whole_range = True
+        elif solver.was_misled and not full_range:
+            full_range = True
             continue
         return
 
@@ -55,10 +54,10 @@ class _Solver:
     """One HiGHS instance, which holds the program and the cuts found for it."""
 
     def __init__(
-        self, program: Relaxation, best: Incumbent, monitor: Monitor, whole_range: bool
+        self, program: Relaxation, best: Incumbent, monitor: Monitor, full_range: bool
     ) -> None:
         self._program, self._best, self._monitor = program, best, monitor
-        costs, self.unit = program.scaled_costs(best.energy, whole_range)
+        costs, self.unit = program.scaled_costs(best.energy, full_range)
         self.was_misled = False  # Whether its optimum pays a cost that was lowered for it.
         # Whatever costs more than the best labelling so far is out of the question either way.
         costs = np.minimum(costs, 2 * (best.energy - program.constant) / self.unit + 1)
@@ -88,10 +87,10 @@ class _Solver:
         return False
 
     def branch(self) -> bool:
-        """Search among whole-numbered shares. Tell whether the search was complete."""
-        program, highs, count = self._program, self._highs, self._program.n_shares
+        """Search among the integer points. Tell whether the search was complete."""
+        program, highs, count = self._program, self._highs, self._program.n_indicators
         highs.changeColsIntegrality(count, np.arange(count), np.ones(count, np.uint8))
-        chosen = program.shares[np.arange(len(program.shares)), self._best.labels]
+        chosen = program.indicators[np.arange(len(program.indicators)), self._best.labels]
         if self._best.energy < np.inf and (chosen >= 0).all():
             start = np.bincount(chosen, minlength=count).astype(np.float64)
             highs.setSolution(count, np.arange(count), start)
@@ -110,11 +109,11 @@ class _Solver:
         """Keep a point's labels and a bound. Tell whether they meet, as far as HiGHS can tell."""
         best = self._best
         if point is not None:
-            best.offer(self._program.fractions(point).argmax(axis=1))
+            best.offer(self._program.pseudo_marginals(point).argmax(axis=1))
         if not np.isfinite(bound):
             return False
         energy = self._program.constant + self.unit * bound
-        rounding = self._program.network.sizes.rounding(abs(energy))
+        rounding = self._program.network.scale.rounding(abs(energy))
         best.raise_bound(energy - self.unit * _SOLVER_TOLERANCE * (abs(bound) + 1) - rounding)
         return best.energy <= energy + self.unit * _SOLVER_TOLERANCE + rounding + best.tolerance
 

@@ -1,7 +1,7 @@
-"""Close the gap that TRW-S leaves, by integer programs on just the regions where it lies.
+"""CombiLP: close the duality gap of TRW-S by integer programs on just the regions where it lies.
 
 Each region is solved with a free border, which can only lower its optimum, so the bound stays
-true. If the answer keeps the border's labels, the region is settled. If not, it grows. The idea
+true. If the answer keeps the border's labels, the region is solved. If not, it grows. The method
 is that of Savchynskyy, Kappes, Swoboda and Schnörr (2013).
 """
 
@@ -18,7 +18,7 @@ from ...network.edge_costs import EdgeCosts, EdgeTables, LabelRewards, SharedTab
 from ...network.flat import FlatNetwork
 from ...network.graph import Graph
 from ..incumbent import Incumbent
-from ..message_passing.reparametrisation import Slack
+from ..message_passing.reparametrisation import Reparametrisation
 from ..message_passing.trws import DualAscent
 from ..monitor import Monitor
 from ..stage import OutOfTime, Stage
@@ -44,56 +44,58 @@ class _Answer:
     proved: bool
 
 
-def close_gap(ascent: DualAscent, monitor: Monitor, effort: Effort) -> None:
+def combilp(ascent: DualAscent, monitor: Monitor, effort: Effort) -> None:
     """Improve the labels and the bound of a run of TRW-S, until they meet or time runs out.
 
     A region that needs more than ``effort`` is passed over.
     """
     with suppress(OutOfTime):
-        _settle_regions(ascent.best, Slack(ascent, monitor), monitor, effort)
+        _solve_regions(ascent.best, Reparametrisation(ascent, monitor), monitor, effort)
 
 
-def _settle_regions(best: Incumbent, slack: Slack, monitor: Monitor, effort: Effort) -> None:
+def _solve_regions(
+    best: Incumbent, dual: Reparametrisation, monitor: Monitor, effort: Effort
+) -> None:
     ends = best.network.flat.graph.edges
-    inside, reach = _grown(slack.in_doubt, ends, 1), 1
+    inside, reach = _dilated(dual.inconsistent, ends, 1), 1
     known: dict[bytes, _Answer] = {}
     while 0 < inside.mean() <= 0.5 and not (best.is_optimal or monitor.interruption):
-        border = inside & _grown(~inside, ends, 1)
-        labels, bound, unsettled = best.labels.copy(), slack.bound, np.zeros_like(inside)
+        border = inside & _dilated(~inside, ends, 1)
+        labels, bound, mismatched = best.labels.copy(), dual.bound, np.zeros_like(inside)
         for region in _regions(inside, ends):
             key = region.nodes.tobytes()
             if key not in known:
                 if monitor.interruption:
                     break
-                known[key] = _solve_region(region, slack, best, Stage(monitor), effort)
+                known[key] = _solve_region(region, dual, best, Stage(monitor), effort)
             answer = known[key]
             moved = (answer.labels != labels[region.nodes]) & border[region.nodes]
-            unsettled[region.nodes] = answer.proved and moved.any()
+            mismatched[region.nodes] = answer.proved and moved.any()
             labels[region.nodes], bound = answer.labels, bound + answer.gain
         best.offer(labels)
         best.raise_bound(bound)
         best.report(monitor)
-        if not unsettled.any():
+        if not mismatched.any():
             if all(answer.proved for answer in known.values()):
                 break
             return
-        inside, reach = inside | _grown(unsettled, ends, reach), reach + 1
+        inside, reach = inside | _dilated(mismatched, ends, reach), reach + 1
     if not (best.is_optimal or monitor.interruption):
-        _solve_whole(best, slack, monitor, effort)
+        _solve_whole(best, dual, monitor, effort)
         best.report(monitor)
 
 
 def _solve_region(
-    region: _Region, slack: Slack, best: Incumbent, monitor: Monitor, effort: Effort
+    region: _Region, dual: Reparametrisation, best: Incumbent, monitor: Monitor, effort: Effort
 ) -> _Answer:
     network, (nodes, edges) = best.network, region
-    starts, slots = network.links.adjacency.starts, network.links.adjacency.arcs
-    costs = slack.costs[nodes]
+    starts, slots = network.adjacency.starts, network.adjacency.arcs
+    costs = dual.costs[nodes]
     degrees = starts[nodes + 1] - starts[nodes]
     arcs = np.repeat(starts[nodes + 1] - degrees.cumsum(), degrees) + np.arange(degrees.sum())
     leaving = ~np.isin(slots[arcs] >> 1, edges)
     owners = np.repeat(np.arange(len(nodes)), degrees)
-    np.add.at(costs, owners[leaving], slack.taken[slots[arcs[leaving]]])
+    np.add.at(costs, owners[leaving], dual.shifts[slots[arcs[leaving]]])
 
     graph = Graph(len(nodes), np.searchsorted(nodes, network.flat.graph.edges[edges]))
     flat = FlatNetwork(graph, costs, _on_edges(network.flat.pairs, graph, edges))
@@ -102,17 +104,19 @@ def _solve_region(
     ascent.run(monitor, _ITERATIONS_IN_A_REGION, tolerance=2.5e-4)
     if not (part.is_optimal or monitor.interruption):
         with suppress(OutOfTime):
-            _solve_whole(part, Slack(ascent, monitor), monitor, effort)
-    floor = slack.node_floors[nodes].sum() + slack.edge_floors[edges].sum()
+            _solve_whole(part, Reparametrisation(ascent, monitor), monitor, effort)
+    floor = dual.node_minima[nodes].sum() + dual.edge_minima[edges].sum()
     return _Answer(part.labels, max(part.whole_bound - floor, 0.0), part.is_optimal)
 
 
-def _solve_whole(best: Incumbent, slack: Slack, monitor: Monitor, effort: Effort) -> None:
+def _solve_whole(
+    best: Incumbent, dual: Reparametrisation, monitor: Monitor, effort: Effort
+) -> None:
     """Solve exactly, without the labels that cannot be part of a better labelling."""
     flat = best.network.flat
-    hopeless = slack.of_labels > best.energy - slack.bound + best.tolerance
-    hopeless[np.arange(len(hopeless)), best.labels] = False
-    pruned = replace(flat, costs=np.where(hopeless, np.inf, flat.costs))
+    dominated = dual.reduced_costs > best.energy - dual.bound + best.tolerance
+    dominated[np.arange(len(dominated)), best.labels] = False
+    pruned = replace(flat, costs=np.where(dominated, np.inf, flat.costs))
     rest = best.on(pruned, best.labels.copy())
     eliminate(rest, monitor, effort.entries)
     if not (rest.is_optimal or monitor.interruption):
@@ -121,11 +125,11 @@ def _solve_whole(best: Incumbent, slack: Slack, monitor: Monitor, effort: Effort
     best.raise_bound(best.energy if rest.bound == rest.energy else rest.whole_bound)
 
 
-def _grown(nodes: NDArray[np.bool_], ends: NDArray[np.intp], steps: int) -> NDArray[np.bool_]:
-    grown = nodes.copy()
+def _dilated(nodes: NDArray[np.bool_], ends: NDArray[np.intp], steps: int) -> NDArray[np.bool_]:
+    dilated = nodes.copy()
     for _ in range(steps):
-        grown[ends[grown[ends[:, 0]] | grown[ends[:, 1]]]] = True
-    return grown
+        dilated[ends[dilated[ends[:, 0]] | dilated[ends[:, 1]]]] = True
+    return dilated
 
 
 def _regions(inside: NDArray[np.bool_], ends: NDArray[np.intp]) -> list[_Region]:

@@ -1,16 +1,24 @@
-"""How much work an exact method may spend on a network, and the cheapest such method."""
+"""Limits on the exact methods: how much work they may do, and how long to wait for a solver."""
 
+import atexit
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from concurrent.futures import Future
+from threading import Thread
+from typing import NamedTuple, TypeVar
 
-from ..exact.exact import Exact
-from ..exact.variable_elimination import Buckets
+from ..exact.variable_elimination import Buckets, Exact
 from ..incumbent import Incumbent
 from ..monitor import Monitor
 from ..stage import OutOfTime
 
 # Planning an elimination takes a noticeable time on more nodes than this.
 _MOST_NODES = 2000
+
+Answer = TypeVar("Answer")
+
+# A solver that has the same time limit gets this long to notice it, and hand over what it found.
+_GRACE = 0.15
 
 
 class Effort(NamedTuple):
@@ -45,3 +53,23 @@ def eliminate(best: Incumbent, monitor: Monitor, entries: float) -> None:
     except OutOfTime:
         return
     best.raise_bound(best.energy)
+
+
+def wait_for(work: Callable[[], Answer], monitor: Monitor) -> Answer | None:
+    """Do ``work`` on a thread of its own. Give its answer, or ``None`` if it comes too late."""
+    answer: Future[Answer] = Future()
+
+    def run() -> None:
+        try:
+            answer.set_result(work())
+        except Exception as error:
+            answer.set_exception(error)
+
+    thread = Thread(target=run, name="graphseg-solver", daemon=True)
+    thread.start()
+    while thread.is_alive():
+        if monitor.seconds_left < -_GRACE:
+            atexit.register(thread.join)  # Python must not be torn down under a running solver.
+            return None
+        thread.join(0.02)
+    return answer.result()

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from ...network.flat import FlatNetwork
 from ..base import BaseEngine, Solution
 from ..incumbent import Incumbent
-from ..linked import LinkedNetwork
 from ..message_passing.trws import DualAscent
 from ..monitor import Monitor
+from ..pairwise import PairwiseNetwork
 from ..stage import Stage
 from .effort import Effort
 
@@ -17,23 +17,45 @@ _PAIRS_A_SECOND = 100_000
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ILP(BaseEngine):
-    """Find the best labelling of any network, and prove it. That may take exponential time.
+    """Integer linear programming: the best labelling, with a proof. It may take exponential time.
 
-    TRW-S goes first. HiGHS then branches on the regions and labels that it leaves in doubt, with
-    cycle inequalities if there are two labels. Under a ``time_limit``, the answer is the best
-    labelling and the best bound so far.
+    The program is that of `LP`, with every ``μ_i(y_i)`` either 0 or 1. TRW-S goes first. HiGHS then
+    branches on just the regions and labels where a duality gap remains (CombiLP), with cycle
+    inequalities if there are two labels. It has no options of its own.
+
+    Returns
+    -------
+    Result
+        From `run`: optimal ``labels`` or, under a ``time_limit``, the best labels and
+        ``lower_bound`` so far.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import graphseg as gs
+    >>> edges = [(0, 1), (1, 2), (2, 0)]  # Three nodes that all want to differ.
+    >>> net = gs.MarkovNetwork.from_arrays(np.zeros((3, 2)), np.eye(2), edges=edges)
+    >>> result = ILP().run(net)
+    >>> result.energy, result.status
+    (1.0, 'optimal')
+
+    References
+    ----------
+    .. [1] B. Savchynskyy, J. Kappes, P. Swoboda and C. Schnörr, "Global MAP-optimality by shrinking
+           the combinatorial search area with convex relaxation", NIPS 2013.
+    .. [2] F. Barahona and A. Mahjoub, "On the cut polytope", Mathematical Programming 36, 1986.
     """
 
     name = "ilp"
 
     def solve(self, flat: FlatNetwork, monitor: Monitor) -> Solution:
-        best = Incumbent(LinkedNetwork(flat), self.start(flat), rounds_up=True)
+        best = Incumbent(PairwiseNetwork(flat), self.start(flat), rounds_up=True)
         ascent = DualAscent(best)
         ascent.run(Stage(monitor, share=0.5, heard=True), max_iterations=1000, tolerance=2.5e-6)
         if not (best.is_optimal or monitor.interruption):
-            from .combilp import close_gap
+            from .combilp import combilp
 
-            close_gap(ascent, monitor, Effort(pairs=_PAIRS_A_SECOND * monitor.seconds_left))
+            combilp(ascent, monitor, Effort(pairs=_PAIRS_A_SECOND * monitor.seconds_left))
         if self.time_limit is not None and not (best.is_optimal or monitor.interruption):
             ascent.run(monitor, max_iterations=10_000, tolerance=0)
         return best.solution(monitor.interruption or "not_converged")

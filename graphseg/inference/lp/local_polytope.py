@@ -1,4 +1,4 @@
-"""A network's energy as a linear program, whose whole-numbered points are the labellings."""
+"""A network's energy as a linear program, whose integer points are the labellings."""
 
 from typing import Any
 
@@ -8,8 +8,8 @@ from scipy import sparse
 
 from ...core.limits import check_memory
 from ...network.costs import times
-from ..linked import LinkedNetwork
-from ..links import AGREEMENT, Links
+from ..adjacency import AGREEMENT, Adjacency
+from ..pairwise import PairwiseNetwork
 
 # Solvers work to a fixed tolerance. They get costs that are typically this large, and at most that.
 _TYPICAL, _LARGEST = 16.0, 1e9
@@ -19,33 +19,34 @@ _BYTES_PER_VARIABLE = 2000
 class Relaxation:
     """Minimise ``constant + costs @ v``, with ``matrix @ v`` equal to, or at most, ``limits``.
 
-    Every variable lies from 0 to 1, and no cost is negative. The first variables are the nodes'
-    shares of their labels. Associative and binary networks then have at most K more for each edge,
-    and are called `compact`. The rest have one for each pair of labels: the local polytope.
+    Every variable lies from 0 to 1, and no cost is negative. The first variables are the
+    indicators of the nodes' labels: relaxed, their pseudo-marginals. Associative and binary
+    networks then have at most K more for each edge, and are called `compact`. The rest have one
+    for each pair of labels: the local polytope.
 
     Attributes
     ----------
-    shares : (n_nodes, K) ndarray
+    indicators : (n_nodes, K) ndarray
         The variable of each label at each node; −1 where there is none.
     n_equalities : int
         How many of the first rows are equalities.
     """
 
-    def __init__(self, network: LinkedNetwork) -> None:
+    def __init__(self, network: PairwiseNetwork) -> None:
         self.network = network
         self.constant = 0.0
         self._first, self._second = network.flat.graph.edges.T
         self._node_costs = network.flat.costs.copy()
-        allowed = _worth_trying(network)
-        self.n_shares = int(allowed.sum())
-        self.shares = np.where(allowed, allowed.cumsum().reshape(allowed.shape) - 1, -1)
+        allowed = _undominated(network)
+        self.n_indicators = int(allowed.sum())
+        self.indicators = np.where(allowed, allowed.cumsum().reshape(allowed.shape) - 1, -1)
         self.flipped: NDArray[np.bool_] | None = None
 
-        # Rows, columns and a coefficient; the first rows make each node's shares add up to 1.
-        self._entries = [(allowed.nonzero()[0], np.arange(self.n_shares), 1.0)]
+        # Rows, columns and a coefficient; the first rows make each node's indicators add up to 1.
+        self._entries = [(allowed.nonzero()[0], np.arange(self.n_indicators), 1.0)]
         self.compact = True
-        if (pull := _pull(network)) is not None:
-            edge_costs, n_rows = self._associative(pull)
+        if (savings := _savings(network)) is not None:
+            edge_costs, n_rows = self._associative(savings)
         elif _is_plainly_binary(network):
             edge_costs, n_rows = self._binary()
         else:
@@ -60,46 +61,46 @@ class Relaxation:
         self.matrix = _matrix(self._entries, (len(self.limits), len(self.costs)))
 
     def scaled_costs(
-        self, energy: float, whole_range: bool = False
+        self, energy: float, full_range: bool = False
     ) -> tuple[NDArray[np.float64], float]:
         """Give costs that suit a solver's tolerances, and their unit, given a known energy.
 
-        Huge costs are lowered, which keeps a bound true. With ``whole_range``, the unit grows
+        Huge costs are lowered, which keeps a bound true. With ``full_range``, the unit grows
         instead, until it covers every cost that a better labelling could pay.
         """
         positive = self.costs[self.costs > 0]
         typical = float(np.median(positive)) if positive.size else 1.0
         excess = energy - self.constant
         unit = (min(typical, excess) if excess > 0 else typical) / _TYPICAL
-        if whole_range:
+        if full_range:
             unit = max(unit, min(excess, self.costs.max()) / _LARGEST)
         return np.minimum(self.costs, _LARGEST * unit) / unit, unit
 
-    def bound(self, prices: NDArray[np.float64]) -> float:
-        """Give the lower bound that a price for each row proves. It holds for any prices."""
-        prices = np.where(np.isfinite(prices), prices, 0.0)
-        prices[self.n_equalities :] = prices[self.n_equalities :].clip(min=0)
-        reduced = self.costs + self.matrix.T @ prices
-        value = self.constant + reduced.clip(max=0).sum() - prices @ self.limits
-        size = abs(self.constant) + np.abs(prices).sum()
-        size += 0 if self.flipped is None else self.network.sizes.total
-        return float(value - self.network.sizes.rounding(size))
+    def bound(self, duals: NDArray[np.float64]) -> float:
+        """Give the lower bound that a dual variable for each row proves, whatever their values."""
+        duals = np.where(np.isfinite(duals), duals, 0.0)
+        duals[self.n_equalities :] = duals[self.n_equalities :].clip(min=0)
+        reduced = self.costs + self.matrix.T @ duals
+        value = self.constant + reduced.clip(max=0).sum() - duals @ self.limits
+        size = abs(self.constant) + np.abs(duals).sum()
+        size += 0 if self.flipped is None else self.network.scale.total
+        return float(value - self.network.scale.rounding(size))
 
-    def fractions(self, point: NDArray[np.float64]) -> NDArray[np.float64]:
-        """Give each node's ``(n_nodes, K)`` shares of its labels at a point."""
-        shares = np.where(self.shares >= 0, point[self.shares].clip(0, 1), 0.0)
-        return shares / shares.sum(axis=1, keepdims=True)
+    def pseudo_marginals(self, point: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Give each node's ``(n_nodes, K)`` pseudo-marginals at a point."""
+        values = np.where(self.indicators >= 0, point[self.indicators].clip(0, 1), 0.0)
+        return values / values.sum(axis=1, keepdims=True)
 
-    def _associative(self, pull: NDArray[np.float64]) -> tuple[NDArray[np.float64], int]:
+    def _associative(self, savings: NDArray[np.float64]) -> tuple[NDArray[np.float64], int]:
         """Reward ``y = min(x_i, x_j)`` for each label (Taskar, Chatalbashev and Koller 2004).
 
         The variable is ``x_i − y``, which needs one row where ``y`` needs two.
         """
-        rewards = np.broadcast_to(self.network.links.rewards, pull.shape)
+        rewards = np.broadcast_to(self.network.adjacency.rewards, savings.shape)
         np.subtract.at(self._node_costs, self._first, rewards)
-        own, other = self.shares[self._first], self.shares[self._second]
-        used = (pull > 0) & (own >= 0)
-        return self._excesses(own[used], other[used], pull[used])
+        own, other = self.indicators[self._first], self.indicators[self._second]
+        used = (savings > 0) & (own >= 0)
+        return self._excesses(own[used], other[used], savings[used])
 
     def _binary(self) -> tuple[NDArray[np.float64], int]:
         """Write each table as node costs and a penalty on one pair of labels, (1, 0) or (1, 1)."""
@@ -109,58 +110,61 @@ class Relaxation:
         self.flipped = penalty < 0
         np.add.at(self._node_costs[:, 1], self._first, np.where(self.flipped, t10 - t00, t11 - t01))
         np.add.at(self._node_costs, self._second, tables[:, 0])
-        own, other = self.shares[self._first, 1], self.shares[self._second, 1 - self.flipped]
+        own, other = (
+            self.indicators[self._first, 1],
+            self.indicators[self._second, 1 - self.flipped],
+        )
         return self._excesses(own, other, np.abs(penalty))
 
     def _excesses(
         self, own: NDArray[np.intp], other: NDArray[np.intp], costs: NDArray[np.float64]
     ) -> tuple[NDArray[np.float64], int]:
-        """Charge for the amount by which each share ``own`` exceeds its ``other``."""
+        """Charge for the amount by which each indicator ``own`` exceeds its ``other``."""
         _check_fits(len(costs))
         rows, finite = self.network.n_nodes + np.arange(len(costs)), costs < np.inf
-        excess = np.where(finite, self.n_shares + finite.cumsum() - 1, -1)
+        excess = np.where(finite, self.n_indicators + finite.cumsum() - 1, -1)
         self._entries += [(rows, own, 1.0), (rows, other, -1.0), (rows, excess, -1.0)]
         return costs[finite], len(costs)
 
     def _local_polytope(self) -> tuple[NDArray[np.float64], int]:
-        """Give each edge a distribution over pairs, which adds up to the shares of both ends."""
-        ends = self.shares[self.network.flat.graph.edges]
+        """Give each edge a distribution over pairs, whose marginals are those of its ends."""
+        ends = self.indicators[self.network.flat.graph.edges]
         allowed = ends >= 0
         edge, a, b = _all_pairs(allowed)
-        costs = _pair_costs(self.network.links, edge, a, b)
+        costs = _pair_costs(self.network.adjacency, edge, a, b)
         kept = costs < np.inf
         edge, a, b, costs = edge[kept], a[kept], b[kept], costs[kept]
         floor = np.full(self.network.n_edges, np.inf)
         np.minimum.at(floor, edge, costs)
         self.constant += float(floor[floor < np.inf].sum())
         rows = self.network.n_nodes + allowed.cumsum().reshape(allowed.shape) - 1
-        pairs = self.n_shares + np.arange(len(edge))
+        pairs = self.n_indicators + np.arange(len(edge))
         self._entries += [(rows[edge, 0, a], pairs, 1.0), (rows[edge, 1, b], pairs, 1.0)]
         self._entries.append((rows[allowed], ends[allowed], -1.0))
         return costs - floor[edge], int(allowed.sum())
 
 
-def _worth_trying(network: LinkedNetwork) -> NDArray[np.bool_]:
+def _undominated(network: PairwiseNetwork) -> NDArray[np.bool_]:
     """Leave out each label that costs more than all of its node's edges could repay."""
     if network.forbids_pairs:
         return network.flat.costs < np.inf
-    return network.flat.costs <= 2 * network.at_stake()[:, None]
+    return network.flat.costs <= 2 * network.incident_costs()[:, None]
 
 
-def _pull(network: LinkedNetwork) -> NDArray[np.float64] | None:
+def _savings(network: PairwiseNetwork) -> NDArray[np.float64] | None:
     """Give what each edge saves by agreeing on each label, if the network is associative."""
-    adjacency, rewards, form, _ = network.links
-    if form > AGREEMENT:
+    adjacency = network.adjacency
+    if adjacency.form > AGREEMENT:
         return None
-    pull = times(adjacency.strength, adjacency.tables[:, 0, -1])[:, None] + rewards
-    return pull if (pull >= 0).all() else None
+    savings = times(adjacency.strength, adjacency.tables[:, 0, -1])[:, None] + adjacency.rewards
+    return savings if (savings >= 0).all() else None
 
 
-def _is_plainly_binary(network: LinkedNetwork) -> bool:
+def _is_plainly_binary(network: PairwiseNetwork) -> bool:
     """Tell whether there are two labels, and no edge cost that would drown the others."""
     if network.n_labels != 2 or network.forbids_pairs:
         return False
-    return bool(network.sizes.largest.max(initial=0) <= 1e5 * network.sizes.modest)
+    return bool(network.scale.largest.max(initial=0) <= 1e5 * network.scale.small)
 
 
 def _all_pairs(allowed: NDArray[np.bool_]) -> tuple[NDArray[np.intp], ...]:
@@ -173,10 +177,10 @@ def _all_pairs(allowed: NDArray[np.bool_]) -> tuple[NDArray[np.intp], ...]:
 
 
 def _pair_costs(
-    links: Links, edge: NDArray[np.intp], a: NDArray[np.intp], b: NDArray[np.intp]
+    adjacency: Adjacency, edge: NDArray[np.intp], a: NDArray[np.intp], b: NDArray[np.intp]
 ) -> NDArray[np.float64]:
-    tables, rewards = links.adjacency.tables, links.rewards
-    costs = times(links.adjacency.strength[edge], tables[edge % max(len(tables), 1), a, b])
+    tables, rewards = adjacency.tables, adjacency.rewards
+    costs = times(adjacency.strength[edge], tables[edge % max(len(tables), 1), a, b])
     return costs - (a == b) * rewards[edge % max(len(rewards), 1), a]
 
 

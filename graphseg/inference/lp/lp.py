@@ -10,11 +10,11 @@ from ...core.checks import check_choice
 from ...network.flat import FlatNetwork
 from ..base import BaseEngine, Solution
 from ..incumbent import Incumbent
-from ..linked import LinkedNetwork
 from ..monitor import Monitor
 from ..moves.icm import ICM
+from ..pairwise import PairwiseNetwork
 from ..stage import Stage
-from .background import wait_for
+from .effort import wait_for
 
 if TYPE_CHECKING:
     from .local_polytope import Relaxation
@@ -24,25 +24,47 @@ _SIMPLEX_VARIABLES, _FEW_LABELS = 30_000, 4
 
 
 class _Optimum(NamedTuple):
-    """The bound, and the shares that reach it. There are none if nothing is allowed."""
+    """The bound, and the pseudo-marginals that reach it. There are none if nothing is allowed."""
 
     bound: float
-    fractions: NDArray[np.float64] | None
+    pseudo_marginals: NDArray[np.float64] | None
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class LP(BaseEngine):
-    """Let nodes take fractions of labels, and find the least energy that this allows.
+    """The linear programming relaxation over the local polytope: a lower bound, and its rounding.
 
-    That is the lower bound. The fractions are the result's ``marginals``, though they are not
-    probabilities under the network. The labels are the largest fractions, mended by ICM. A run that
-    meets its time limit has no fractions to give.
+    It minimises ``Σ_i θ_i · μ_i + Σ_ij θ_ij · μ_ij`` over pseudo-marginals: distributions ``μ_i``
+    and ``μ_ij``, where each ``μ_ij`` has the marginals ``μ_i`` and ``μ_j``.
 
     Parameters
     ----------
     solver : {"auto", "highs", "clarabel"}
         The simplex method of HiGHS ends on a vertex. Clarabel's interior point only comes near
         one, but is quicker on large networks with few labels that are not associative.
+
+    Returns
+    -------
+    Result
+        From `run`: the ``lower_bound``; the pseudo-marginals as ``marginals``, though they are not
+        probabilities under the network; and as ``labels`` their argmax, improved by ICM. A run that
+        meets its time limit has no pseudo-marginals.
+
+    Examples
+    --------
+    >>> import graphseg as gs
+    >>> edges = [(0, 1), (1, 2), (2, 0)]  # Three nodes that all want to differ.
+    >>> net = gs.MarkovNetwork.from_arrays(np.zeros((3, 2)), np.eye(2), edges=edges)
+    >>> result = LP().run(net)
+    >>> result.marginals[0].round(2), round(result.gap, 2)
+    (array([0.5, 0.5]), 1.0)
+
+    References
+    ----------
+    .. [1] T. Werner, "A linear programming approach to max-sum problem: a review", IEEE TPAMI
+           29(7), 2007.
+    .. [2] B. Taskar, V. Chatalbashev and D. Koller, "Learning associative Markov networks", ICML
+           2004.
     """
 
     name = "lp"
@@ -54,20 +76,20 @@ class LP(BaseEngine):
         check_choice(self.solver, "solver", ("auto", "highs", "clarabel"))
 
     def solve(self, flat: FlatNetwork, monitor: Monitor) -> Solution:
-        best = Incumbent(LinkedNetwork(flat), self.start(flat))
-        best.raise_bound(best.network.sizes.plain_bound)
+        best = Incumbent(PairwiseNetwork(flat), self.start(flat))
+        best.raise_bound(best.network.scale.trivial_bound)
         if best.network.n_nodes == 0:
             return best.solution("optimal", marginals=np.zeros(flat.costs.shape))
         optimum = wait_for(lambda: self._optimum(best, monitor), monitor)
         if optimum is None:
             return best.solution(monitor.interruption or "not_converged")
         best.raise_bound(optimum.bound)
-        if optimum.fractions is None:
+        if optimum.pseudo_marginals is None:
             return best.solution("optimal")
-        rounded = flat.graph.unpack(optimum.fractions.argmax(axis=1))
+        rounded = flat.graph.unpack(optimum.pseudo_marginals.argmax(axis=1))
         best.offer(flat.graph.pack(ICM(init=rounded).solve(flat, Stage(monitor)).labels))
         best.report(monitor)
-        return best.solution("converged", marginals=flat.graph.unpack(optimum.fractions, 0))
+        return best.solution("converged", marginals=flat.graph.unpack(optimum.pseudo_marginals, 0))
 
     def _optimum(self, best: Incumbent, monitor: Monitor) -> _Optimum | None:
         from .local_polytope import Relaxation
@@ -101,6 +123,8 @@ def _solve(program: "Relaxation", solver: str, energy: float, monitor: Monitor) 
         return _Optimum(np.inf, None)
     if found.status not in (cvxpy.OPTIMAL, cvxpy.OPTIMAL_INACCURATE):
         return None
-    # A solver's own objective can lie above the optimum. Its prices prove a bound that cannot.
-    prices = np.hstack([found.dual_vars[row.id] for row in rows])
-    return _Optimum(program.bound(unit * prices), program.fractions(found.primal_vars[point.id]))
+    # A solver's own objective can lie above the optimum. The dual's value cannot.
+    duals = np.hstack([found.dual_vars[row.id] for row in rows])
+    return _Optimum(
+        program.bound(unit * duals), program.pseudo_marginals(found.primal_vars[point.id])
+    )

@@ -1,18 +1,20 @@
-"""One Markov chain, and what is gathered from it."""
+"""One Markov chain, and the counts of its labels."""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ...core.jit import kernel, lean_kernel
 from ...core.parallel import each, spans
 from ...network.costs import has_infinity
 from ...network.flat import FlatNetwork
-from .counting import count_labels, count_pairs, share_out
 from .sweeper import BATCH_WORK, Sweeper, by_nodes
 
 _BATCH_PLACES = 2**23
 _WORTH_A_THREAD = 2**20
+
+_BLOCK = 4096
 
 
 def batch_size(sweeper: Sweeper) -> int:
@@ -94,13 +96,54 @@ class Counts:
         """Count a batch of states."""
         self.total += len(states)
         parts = spans(states.shape[1], _WORTH_A_THREAD // len(states))
-        each(lambda part: count_labels(states, self._nodes, part.start, part.stop), parts)
+        each(lambda part: _count_labels(states, self._nodes, part.start, part.stop), parts)
         if self._edges is not None:
-            count_pairs(states, self._edges, self.pairs)
+            _count_pairs(states, self._edges, self.pairs)
 
     def marginals(self) -> NDArray[np.float64]:
-        """Give the ``(n_nodes, K)`` shares of the labels."""
-        shares = np.empty((len(self._places), len(self._nodes)))
+        """Give the ``(n_nodes, K)`` frequencies of the labels."""
+        marginals = np.empty((len(self._places), len(self._nodes)))
         counts, places, total = self._nodes, self._places, self.total
-        by_nodes(lambda part: share_out(counts, places[part], total, shares[part]), len(places))
-        return shares
+        by_nodes(
+            lambda part: _frequencies(counts, places[part], total, marginals[part]), len(places)
+        )
+        return marginals
+
+
+@kernel
+def _count_labels(states: NDArray[Any], counts: NDArray[np.uint32], first: int, last: int) -> None:
+    """Add to ``(K, n_places)`` counts all labels but 0 at ``first:last``, in at most 255 rows."""
+    seen = np.empty(_BLOCK, np.uint8)
+    for start in range(first, last, _BLOCK):
+        size = min(_BLOCK, last - start)
+        for label in range(1, len(counts)):
+            wanted, totals = states.dtype.type(label), counts[label, start:]
+            for i in range(size):
+                seen[i] = 0
+            for row in range(len(states)):
+                labels = states[row, start:]
+                for i in range(size):
+                    seen[i] += labels[i] == wanted
+            for i in range(size):
+                totals[i] += seen[i]
+
+
+@lean_kernel
+def _frequencies(
+    counts: NDArray[np.uint32], places: NDArray[np.intp], total: int, marginals: NDArray[np.float64]
+) -> None:
+    """Turn counts by place into ``(n_nodes, K)`` marginals. Label 0 has what the others leave."""
+    for node in range(len(places)):
+        left, place = total, np.uint64(places[node])
+        for label in range(1, len(counts)):
+            marginals[node, label] = counts[label, place] / total
+            left -= counts[label, place]
+        marginals[node, 0] = left / total
+
+
+@lean_kernel
+def _count_pairs(states: NDArray[Any], edges: NDArray[np.intp], counts: NDArray[np.uint32]) -> None:
+    """Add to ``(E, K, K)`` counts the pair of labels on each edge, in each row of ``states``."""
+    for edge in range(len(edges)):
+        for row in range(len(states)):
+            counts[edge, states[row, edges[edge, 0]], states[row, edges[edge, 1]]] += 1

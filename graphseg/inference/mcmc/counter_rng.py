@@ -1,4 +1,4 @@
-"""Random numbers that depend only on a key and a counter, and so not on who draws them when."""
+"""Counter-based random numbers: each depends only on a key and a counter, not on who draws it."""
 
 from typing import Any
 
@@ -53,7 +53,7 @@ def exp2(x: np.float32) -> np.float32:
 
 
 @lean_inline
-def draw(costs: Row, beta: float, chance: np.float32, sums: Row) -> int:
+def draw(costs: Row, beta: float, variate: np.float32, sums: Row) -> int:
     """Pick an index with odds ``exp(−beta · cost)``, or −1 if none is finite. ``sums`` is spare."""
     lowest, total, rate = least(costs), 0.0, beta * LOG2_E
     for index in range(len(costs)):
@@ -61,5 +61,5 @@ def draw(costs: Row, beta: float, chance: np.float32, sums: Row) -> int:
         sums[index] = total
     picked = 0
     for index in range(len(costs) - 1):
-        picked += sums[index] < chance * total
+        picked += sums[index] < variate * total
     return picked if lowest < np.inf else -1

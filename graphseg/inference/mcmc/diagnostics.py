@@ -35,8 +35,10 @@ def r_hat(energies: NDArray[np.float64], marginals: Sequence[NDArray[np.float64]
 
 def _of_labels(marginals: Sequence[NDArray[np.float64]]) -> float:
     mean = sum(marginals) / len(marginals)
-    between = sum(_square(shares - mean) for shares in marginals) / (len(marginals) - 1)
-    within = sum(len(shares) - _square(shares) for shares in marginals) / len(marginals)
+    between = sum(_square(frequencies - mean) for frequencies in marginals) / (len(marginals) - 1)
+    within = sum(len(frequencies) - _square(frequencies) for frequencies in marginals) / len(
+        marginals
+    )
     return float(np.sqrt(1 + between / (max(within, 0) + 1e-9)))
 
 
@@ -44,7 +46,7 @@ def _square(values: NDArray[np.float64]) -> float:
     return float(np.einsum("ik,ik->", values, values))
 
 
-def r_hat_of_scouts(
+def r_hat_of_dispersed(
     sweeper: Sweeper,
     marginals: NDArray[np.float64],
     beta: float,
@@ -54,8 +56,8 @@ def r_hat_of_scouts(
 ) -> float:
     """Check one chain's marginals: alone, it cannot tell that it is stuck in one mode.
 
-    Scouts start far from it: at its rarest label everywhere, at its commonest, and at random. Each
-    runs until it agrees, or for ``most`` sweeps. Give the highest R̂ of the chain with a scout.
+    Dispersed chains start at its rarest label everywhere, at its commonest, and at random. Each
+    runs until it agrees, or for ``most`` sweeps. Give the highest R̂ of the chain with one of them.
     """
     n_nodes, n_labels = marginals.shape
     rngs, usage = np.random.default_rng([seed, 1]).spawn(3), np.einsum("ik->k", marginals)
@@ -63,7 +65,7 @@ def r_hat_of_scouts(
     # A short trial can agree by chance, so the first is as long as is cheap.
     first = max(_FIRST_TRIAL, min(most // 3, BATCH_WORK // max(sweeper.work, 1)))
 
-    def scout(number: int) -> float:
+    def dispersed(number: int) -> float:
         start = sweeper.flat.graph.unpack(np.full(n_nodes, starts[number], np.int32))
         chain, left, length, figure = Chain(sweeper, start, rngs[number]), most, first, np.inf
         while figure > MIXED and left > 0 and not clock.interruption:
@@ -72,7 +74,7 @@ def r_hat_of_scouts(
             left, length = left - length, 2 * length
         return figure if chain.energy < np.inf else 1.0  # Else it never found an allowed state.
 
-    return max(each(scout, range(len(starts))))
+    return max(each(dispersed, range(len(starts))))
 
 
 def _trial(

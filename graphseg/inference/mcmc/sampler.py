@@ -1,24 +1,27 @@
-"""What the samplers share: temperature, burn-in, chains, and the answer made from them."""
+"""What the samplers share: temperature, burn-in and chains, for marginals or for samples."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ...core.checks import as_real_array, check_count
-from ...core.errors import InputError
+from ...core.errors import InputError, UnsupportedNetworkError
 from ...core.limits import check_memory
-from ...core.parallel import each
+from ...core.parallel import each, limit_threads
 from ...core.progress import track
 from ...network.flat import FlatNetwork
 from ..base import BaseEngine, Solution
+from ..dispatch import as_engine, as_network
 from ..monitor import Monitor
 from ..result import Status
 from .chain import Chain, Counts, batch_size
-from .diagnostics import MIXED, r_hat, r_hat_of_scouts
+from .diagnostics import MIXED, r_hat, r_hat_of_dispersed
 from .sweeper import Sweeper
 
 MAX_SWEEPS = 10**9
@@ -89,15 +92,16 @@ class Sampler(BaseEngine):
         if not kept:
             for count, chain in zip(counts, chains, strict=True):
                 count.add(chain.states[-1:])
-        shares = [count.marginals() for count in counts]
+        frequencies = [count.marginals() for count in counts]
         pairs = (count.pairs / (count.total * self.chains) for count in counts)
         energies = np.array([np.concatenate([[], *chain.energies]) for chain in chains])
-        figure = r_hat(energies[:, energies.shape[1] - kept :], shares)
+        figure = r_hat(energies[:, energies.shape[1] - kept :], frequencies)
         complete = kept == self.sweeps
-        if complete and self._needs_scouts(figure):
+        if complete and self._needs_dispersed(figure):
             beta, most = self._betas(range(1))[0], self.burn_in + kept
             figure = max(
-                figure or 1, r_hat_of_scouts(sweeper, shares[0], beta, most, self.seed, monitor)
+                figure or 1,
+                r_hat_of_dispersed(sweeper, frequencies[0], beta, most, self.seed, monitor),
             )
             complete = figure <= MIXED or not monitor.interruption
         best = min(chains, key=lambda chain: chain.best_energy)
@@ -105,7 +109,9 @@ class Sampler(BaseEngine):
         return Solution(
             sweeper.labels(best.best_state),
             self._status(figure) if complete else monitor.interruption or "time_limit",
-            marginals=graph.unpack(np.mean(shares, axis=0) if shares[1:] else shares[0], 0),
+            marginals=graph.unpack(
+                np.mean(frequencies, axis=0) if frequencies[1:] else frequencies[0], 0
+            ),
             edge_marginals=np.asarray(sum(pairs)) if self.edge_marginals else None,
             details={"sweeps": kept, "energies": energies, "r_hat": figure, "last": last},
         )
@@ -159,7 +165,7 @@ class Sampler(BaseEngine):
     def _anneals(self) -> bool:
         return bool(np.ptp(self.temperature))
 
-    def _needs_scouts(self, figure: float | None) -> bool:
+    def _needs_dispersed(self, figure: float | None) -> bool:
         alone = self.chains == 1 or self.init is not None
         return self.task == "mar" and alone and not self._anneals and (figure or 1) <= MIXED
 
@@ -168,3 +174,79 @@ class Sampler(BaseEngine):
         judged = (self.chains > 1 or self.task == "mar") and not self._anneals
         unmixed = judged and figure is not None and figure > MIXED
         return "not_converged" if unmixed or figure == np.inf else "finished"
+
+
+def draw_samples(
+    network: Any,
+    n_samples: int = 1,
+    engine: str | Sampler = "gibbs",
+    *,
+    thin: int = 10,
+    prior: bool = False,
+    **options: Any,
+) -> NDArray[np.int32]:
+    """Draw labellings from a network's distribution.
+
+    Parameters
+    ----------
+    network : MarkovNetwork, or a pgmpy DiscreteMarkovNetwork
+        The distribution.
+    n_samples : int, optional
+        How many to draw. Several chains take turns to give them.
+    engine : {"gibbs", "metropolis", "swendsen-wang"} or Sampler, optional
+        What draws them.
+    thin : int, optional
+        The sweeps from one sample of a chain to its next.
+    prior : bool, optional
+        Leave out the node costs, and draw from the edges alone. Forbidden labels stay so.
+    **options
+        The sampler's own, such as ``burn_in``, ``temperature``, ``chains`` and ``seed``.
+
+    Returns
+    -------
+    samples : (n_samples, *shape) ndarray of int32
+        −1 outside the mask. There are fewer if a time limit or the callback ends the run.
+
+    Examples
+    --------
+    >>> from graphseg import MarkovNetwork
+    >>> ising = MarkovNetwork.from_arrays(np.zeros((32, 32, 2)), strength=0.8)
+    >>> draw_samples(ising, 5).shape
+    (5, 32, 32)
+    """
+    network, sampler = as_network(network), as_engine(engine, **options)
+    check_count(n_samples, "The number of samples")
+    check_count(thin, "thin")
+    if not isinstance(sampler, Sampler):
+        raise InputError(
+            f"Engine {sampler.name!r} draws no samples. Use gibbs, metropolis or swendsen-wang."
+        )
+    if "sweeps" in options:
+        raise InputError("n_samples and thin set the number of sweeps here: leave out sweeps.")
+    check_memory(4 * n_samples * math.prod(network.graph.shape), "The samples", "Draw fewer.")
+    sampler = replace(sampler, sweeps=thin * math.ceil(n_samples / sampler.chains))
+    monitor, flat = Monitor(sampler.time_limit, sampler.callback), network.flatten()
+    if prior:
+        flat = replace(flat, costs=np.where(flat.costs == np.inf, np.inf, 0.0))
+    if reason := sampler.objection(flat):
+        raise UnsupportedNetworkError(f"Engine {sampler.name!r} {reason}. Use 'gibbs'.")
+    samples = np.empty((n_samples, *network.graph.shape), np.int32)
+    drawn = swept = 0
+    with limit_threads(sampler.threads):
+        sweeper = sampler.sweeper(flat)
+        chains = sampler.start_chains(sweeper)
+        for _ in sampler.kept_batches(sweeper, chains, monitor):
+            for row in range((-swept - 1) % thin, len(chains[0].states), thin):
+                for chain in chains[: n_samples - drawn]:
+                    _check_allowed(chain.energies[-1][row])
+                    samples[drawn], drawn = sweeper.labels(chain.states[row]), drawn + 1
+            swept += len(chains[0].states)
+    return samples[:drawn]
+
+
+def _check_allowed(energy: float) -> None:
+    if energy == np.inf:
+        raise InputError(
+            "The sampler has found no labelling that avoids every forbidden pair. Give it one as "
+            "init, such as the labels of gs.infer(network), or a longer burn_in."
+        )

@@ -2,19 +2,35 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ...core.errors import InputError
 from ...core.parallel import each, spans
+from ...network.costs import has_infinity
+from ...network.edge_costs import EdgeTables, SharedTable
 from ...network.flat import FlatNetwork
-from ..links import links_of
-from .single_site import Batch
-from .ties import merge_ties
+from ...network.merging import merge_nodes
 
 # Python runs after this much work, about a twentieth of a second, and so can notice Ctrl-C.
 BATCH_WORK = 20_000_000
+
+
+Labels = NDArray[np.uint16]
+
+
+class Batch(NamedTuple):
+    """Sweeps that make each row of ``states`` from the one before, and add up their ``changes``.
+
+    A change in energy means nothing if the energy before it was infinite.
+    """
+
+    states: Labels
+    keys: NDArray[np.uint64]
+    betas: NDArray[np.float64]
+    changes: NDArray[np.float64]
 
 
 class Sweeper(ABC):
@@ -75,21 +91,40 @@ class GraphSweeper(Sweeper):
         self.work = flat.n_labels * (4 * graph.n_nodes + 2 * graph.n_edges)
 
 
-class SingleSiteSweeper(GraphSweeper):
-    """Sweeps in which a kernel of `kernels.single_site` visits each node in turn."""
+def off_diagonal(tables: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Give the costs of unequal labels in ``(..., K, K)`` tables, along one last axis."""
+    return tables[..., ~np.eye(tables.shape[-1], dtype=bool)]
 
-    def __init__(self, flat: FlatNetwork, kernel: Callable[..., None]) -> None:
-        super().__init__(flat)
-        self._kernel, self._links = kernel, links_of(self.packed)
 
-    def sweep(
-        self, states: NDArray[Any], keys: NDArray[np.uint64], betas: NDArray[Any]
-    ) -> NDArray[np.float64]:
-        n_nodes, changes = len(self.blank), np.zeros(len(keys))
-        batch, scratch = Batch(states, keys, betas, changes), np.empty((2, self.flat.n_labels))
-        # A sweep is cut up only if it exceeds a batch, and then it comes alone.
-        step = max(1, n_nodes * BATCH_WORK // max(self.work, 1))
-        for first in range(0, n_nodes, step):
-            last = min(first + step, n_nodes)
-            self._kernel(self.packed.costs, self._links, batch, first, last, scratch)
-        return changes
+def merge_ties(packed: FlatNetwork) -> tuple[FlatNetwork, NDArray[np.intp]]:
+    """Give a network with one node for each group of tied nodes, and each node's group.
+
+    Nodes that forbidden pairs tie to one label must move together, or they would never move.
+    """
+    n_nodes, ties = packed.graph.n_nodes, packed.graph.edges[_ties(packed)]
+    if not len(ties):
+        return packed, np.arange(n_nodes)
+    from scipy.sparse import coo_array, csgraph
+
+    links = coo_array((np.ones(len(ties), bool), tuple(ties.T)), shape=(n_nodes, n_nodes))
+    groups = csgraph.connected_components(links, directed=False)[1].astype(np.intp)
+    merged = merge_nodes(packed, groups)
+    if (merged.costs == np.inf).all(axis=1).any():
+        raise InputError(
+            "Every labelling of this network is forbidden: infinite edge costs tie together nodes "
+            "that have no label in common. Make some of them finite."
+        )
+    return merged, groups
+
+
+def _ties(packed: FlatNetwork) -> NDArray[np.bool_]:
+    """Tell which edges forbid every pair of unequal labels."""
+    pairs = packed.pairs
+    if isinstance(pairs, SharedTable) and packed.n_labels > 1:
+        least = off_diagonal(pairs.table).min()
+        return (
+            pairs.strength[0] > 0 if least == np.inf else np.isinf(pairs.strength[0]) & (least > 0)
+        )
+    if isinstance(pairs, EdgeTables) and has_infinity(pairs.tables[0]):
+        return off_diagonal(pairs.tables[0]).min(axis=-1, initial=np.inf) == np.inf
+    return np.zeros(packed.graph.n_edges, bool)

@@ -1,30 +1,52 @@
-"""The cluster sampler of Swendsen and Wang (1987), with node costs."""
+"""The Swendsen-Wang sampler: bond agreeing neighbours at random, and relabel each cluster."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ...core.jit import lean_inline, lean_kernel
 from ...network.bins import sum_by_bin
 from ...network.costs import finite_part, has_infinity, times, zero_outside
 from ...network.edge_costs import EdgeTables, LabelRewards
 from ...network.flat import FlatNetwork
 from ..adjacency import strength_and_tables
-from .clusters import Bonds, cluster_sweeps
+from ..rows import Index, Row
+from .counter_rng import draw, uniform
 from .sampler import Sampler
-from .single_site import Batch
-from .sweeper import GraphSweeper, Sweeper
-from .ties import off_diagonal
+from .sweeper import Batch, GraphSweeper, Labels, Sweeper, off_diagonal
 
 _ROUNDING = 1e-12
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class SwendsenWang(Sampler):
-    """Relabel whole clusters at once, on an associative network. See `Sampler` for the options.
+    """The Swendsen-Wang sampler: relabel whole clusters at once, on an associative network.
 
-    It mixes far faster than Gibbs where the edges are strong and the node costs are weak.
+    An edge whose ends agree, and so earn the reward ``r``, becomes a bond with probability
+    ``1 − exp(−r / T)``. Each cluster of bonded nodes then draws one label from its summed costs. It
+    mixes far faster than Gibbs where the edges are strong and the node costs are weak.
+
+    Its parameters are those of `Sampler`.
+
+    Returns
+    -------
+    Result
+        From `run`: the ``marginals``, and the best ``labels`` seen.
+
+    Examples
+    --------
+    >>> import graphseg as gs
+    >>> net = gs.MarkovNetwork.from_arrays([[0, 4], [1, 0], [0, 4]])
+    >>> SwendsenWang(task="mar", sweeps=20_000).run(net).marginals[1].round(1)
+    array([0.7, 0.3])
+
+    References
+    ----------
+    .. [1] R. Swendsen and J.-S. Wang, "Nonuniversal critical dynamics in Monte Carlo simulations",
+           Physical Review Letters 58(2), 1987.
     """
 
     name = "swendsen-wang"
@@ -111,11 +133,107 @@ class _ClusterSweeper(GraphSweeper):
     ) -> NDArray[np.float64]:
         n_nodes, n_labels = self._bonds.costs.shape
         batch = Batch(states, keys, betas, np.empty(len(keys)))
-        room = np.empty(n_nodes, np.uint64), np.empty((n_nodes + 1, n_labels))
-        cluster_sweeps(self._bonds, batch, *room)
+        scratch = np.empty(n_nodes, np.uint64), np.empty((n_nodes + 1, n_labels))
+        _cluster_sweeps(self._bonds, batch, *scratch)
         return batch.changes
 
 
 def _narrowed(rewards: NDArray[np.float64]) -> NDArray[np.float64]:
     """Keep one column of rewards, if they are the same for all labels."""
     return rewards[:, :1] if (rewards == rewards[:, :1]).all() else rewards
+
+
+class Bonds(NamedTuple):
+    """An energy as node costs, less a reward for each edge whose ends agree.
+
+    ``rewards`` has a row for each edge, with one column, or one for each label.
+    """
+
+    costs: NDArray[np.float64]
+    edges: NDArray[np.intp]
+    rewards: NDArray[np.float64]
+
+
+@lean_kernel
+def _cluster_sweeps(bonds: Bonds, batch: Batch, roots: NDArray[np.uint64], field: Row) -> None:
+    """Make a batch of sweeps. ``roots`` is scratch for each node, and ``field`` for one more."""
+    n_nodes, n_labels = bonds.costs.shape
+    for sweep in range(len(batch.keys)):
+        old, new, beta = batch.states[sweep], batch.states[sweep + 1], batch.betas[sweep]
+        for node in range(n_nodes):
+            roots[node] = node
+            for label in range(n_labels):
+                field[node, label] = beta * bonds.costs[node, label]
+        _bind(bonds, old, batch.keys[sweep], beta, roots, field)
+        _relabel(roots, field, batch.keys[sweep], old, new)
+        batch.changes[sweep] = _change(bonds, old, new)
+
+
+@lean_inline
+def _bind(
+    bonds: Bonds, labels: Labels, key: np.uint64, beta: float, roots: NDArray[np.uint64], field: Row
+) -> None:
+    """As ``exp(reward) = 1 + expm1(reward)``, an edge is free, or a bond of the second weight."""
+    by_label, reward, free = bonds.rewards.shape[1] > 1, 0.0, 1.0
+    for edge in range(len(bonds.edges)):
+        a, b = Index(bonds.edges[edge, 0]), Index(bonds.edges[edge, 1])
+        own, variate = _reward(bonds, edge, labels[a]), uniform(key, len(roots) + edge)
+        if own != reward:
+            reward, free = own, math.exp(-beta * own)
+        if (labels[a] == labels[b]) & (variate > free):
+            _join(roots, a, b)
+            for label in range(field.shape[1] if by_label else 0):
+                field[a, label] -= _log_expm1(beta * bonds.rewards[edge, label])
+
+
+@lean_inline
+def _reward(bonds: Bonds, edge: int, label: np.uint16) -> float:
+    return bonds.rewards[edge, int(label) if bonds.rewards.shape[1] > 1 else 0]
+
+
+@lean_inline
+def _change(bonds: Bonds, old: Labels, new: Labels) -> float:
+    change = 0.0
+    for node in range(len(old)):
+        change += bonds.costs[node, new[node]] - bonds.costs[node, old[node]]
+    for edge in range(len(bonds.edges)):
+        a, b = Index(bonds.edges[edge, 0]), Index(bonds.edges[edge, 1])
+        lost = _reward(bonds, edge, old[a]) * (old[a] == old[b])
+        change += lost - _reward(bonds, edge, new[a]) * (new[a] == new[b])
+    return change
+
+
+@lean_inline
+def _log_expm1(x: float) -> float:
+    return x + np.log(-math.expm1(-x))
+
+
+@lean_inline
+def _root(roots: NDArray[np.uint64], node: np.uint64) -> np.uint64:
+    while roots[node] != node:
+        roots[node] = roots[roots[node]]
+        node = roots[node]
+    return node
+
+
+@lean_inline
+def _join(roots: NDArray[np.uint64], a: np.uint64, b: np.uint64) -> None:
+    """Merge two clusters. A cluster's root is always its first node."""
+    first, second = _root(roots, a), _root(roots, b)
+    roots[max(first, second)] = min(first, second)
+
+
+@lean_inline
+def _relabel(
+    roots: NDArray[np.uint64], field: Row, key: np.uint64, old: Labels, new: Labels
+) -> None:
+    """Draw each cluster's label from its nodes' summed field."""
+    for node in range(Index(len(roots))):
+        roots[node] = root = roots[roots[node]]
+        for label in range(field.shape[1] if root != node else 0):
+            field[root, label] += field[node, label]
+    for node in range(Index(len(roots))):
+        if roots[node] == node:
+            picked = draw(field[node], 1.0, uniform(key, node), field[-1])
+            new[node] = picked if picked >= 0 else int(old[node])
+        new[node] = new[roots[node]]

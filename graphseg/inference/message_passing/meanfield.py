@@ -1,40 +1,60 @@
 """The mean-field approximation: the nearest distribution in which all nodes are independent."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ...core.jit import float_kernel, lean_inline, lean_kernel
 from ...core.limits import check_memory
 from ...core.progress import track
 from ...network.flat import FlatNetwork
+from ..adjacency import AGREEMENT, Adjacency, arc_cost, reward_row
 from ..base import TASKS, Solution
 from ..incumbent import Incumbent
-from ..linked import LinkedNetwork
-from ..links import AGREEMENT
 from ..monitor import Monitor
+from ..pairwise import PairwiseNetwork
 from ..result import Status
-from ..row_reductions import probabilities
+from ..rows import Index, Row, least, probabilities
 from ..stage import Stage
 from .iterative import IterativeEngine
-from .meanfield_kernels import free_energy, sweep
 from .trws import DualAscent
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class MeanField(IterativeEngine):
-    """Fit independent nodes to the network. It always settles, and is too sure of itself.
+    """Mean field: fit independent nodes to the network. It always converges, and is overconfident.
 
-    Its ``log_partition`` is never above the true ``ln Z``.
+    Each update lowers the variational free energy ``E_q[E(y)] − H(q)``::
+
+        q_i(y_i) ∝ exp(−θ_i(y_i) − Σ_j Σ over y_j of q_j(y_j) θ_ij(y_i, y_j))
 
     Parameters
     ----------
     max_iterations : int
         The most sweeps over the nodes.
     tolerance : float
-        It has settled once no probability changes by more than this.
+        It has converged once no probability changes by more than this.
     edge_marginals : bool
         Whether to give the edges' marginals too: the products of their ends'.
+
+    Returns
+    -------
+    Result
+        From `run`: ``labels``, ``marginals``, and a ``log_partition`` that is never above ``ln Z``.
+
+    Examples
+    --------
+    >>> import graphseg as gs
+    >>> net = gs.MarkovNetwork.from_arrays([[0, 4], [1, 0], [0, 4]])
+    >>> MeanField(task="mar").run(net).marginals[1].round(2)
+    array([0.72, 0.28])
+
+    References
+    ----------
+    .. [1] M. Wainwright and M. Jordan, "Graphical models, exponential families, and variational
+           inference", Foundations and Trends in Machine Learning 1(1–2), 2008, section 5.
     """
 
     name = "meanfield"
@@ -46,14 +66,14 @@ class MeanField(IterativeEngine):
         graph, n_labels = flat.graph, flat.n_labels
         tables = graph.n_edges * n_labels if self.edge_marginals else 0
         check_memory(8 * n_labels * (4 * graph.n_nodes + tables), "The marginals")
-        network = LinkedNetwork(flat)
+        network = PairwiseNetwork(flat)
         best = Incumbent(network, self.start(flat))
         if network.forbids_pairs and best.energy == np.inf:
             DualAscent(best).run(Stage(monitor), max_iterations=20, tolerance=0)
             if best.bound == np.inf:
                 return best.solution("optimal")
-        fit = _Fit(network, self._first_beliefs(best))
-        status = self._settle(fit, best, monitor)
+        fit = _Factorised(network, self._first_beliefs(best))
+        status = self._iterate(fit, best, monitor)
         edge_marginals = None
         if self.edge_marginals:
             first, second = fit.beliefs[graph.edges.T]
@@ -68,38 +88,160 @@ class MeanField(IterativeEngine):
 
     def _first_beliefs(self, best: Incumbent) -> NDArray[np.float64]:
         costs = best.network.flat.costs
-        # Any doubt at both ends of a forbidden pair would make the mean energy infinite.
+        # Any uncertainty at both ends of a forbidden pair would make the mean energy infinite.
         if best.energy < np.inf and (self.init is not None or best.network.forbids_pairs):
             return (best.labels[:, None] == np.arange(costs.shape[1])).astype(np.float64)
         return probabilities(costs)
 
-    def _settle(self, fit: "_Fit", best: Incumbent, monitor: Monitor) -> Status:
+    def _iterate(self, fit: "_Factorised", best: Incumbent, monitor: Monitor) -> Status:
         for _ in track(range(self.max_iterations), "Mean field"):
             fit.sweep(self.tolerance, monitor)
             best.offer(fit.beliefs.argmax(axis=1))
             monitor.report(best.energy + best.network.constant, best.unpacked)
-            if monitor.interruption or not fit.unsettled.any():
+            if monitor.interruption or not fit.active.any():
                 return monitor.interruption or "converged"
         return "not_converged"
 
 
-class _Fit:
+class _Factorised:
     """A distribution for each node, as it is being fitted."""
 
-    def __init__(self, network: LinkedNetwork, beliefs: NDArray[np.float64]) -> None:
+    def __init__(self, network: PairwiseNetwork, beliefs: NDArray[np.float64]) -> None:
         self.beliefs = beliefs
-        self.unsettled = np.ones(network.n_nodes, bool)
+        self.active = np.ones(network.n_nodes, bool)
         self._constant = network.constant
-        self._arrays = network.flat.costs, network.links, beliefs
-        self._batches = network.batches(every_pair=network.links.form > AGREEMENT)
+        self._arrays = network.flat.costs, network.adjacency, beliefs
+        self._batches = network.batches(every_pair=network.adjacency.form > AGREEMENT)
         self._scratch = np.empty((2, network.n_labels))
 
     def sweep(self, tolerance: float, monitor: Monitor) -> None:
         for first, last in self._batches:
-            sweep(*self._arrays, self.unsettled, first, last, float(tolerance), self._scratch)
+            _sweep(*self._arrays, self.active, first, last, float(tolerance), self._scratch)
             if monitor.interruption:
                 break
 
     def log_partition(self) -> float:
-        parts = (free_energy(*self._arrays, *batch, self._scratch) for batch in self._batches)
+        parts = (_free_energy(*self._arrays, *batch, self._scratch) for batch in self._batches)
         return -self._constant - sum(parts)
+
+
+@lean_kernel
+def _sweep(
+    costs: NDArray[np.float64],
+    adjacency: Adjacency,
+    beliefs: NDArray[np.float64],
+    active: NDArray[np.bool_],
+    first: int,
+    last: int,
+    tolerance: float,
+    scratch: NDArray[np.float64],
+) -> None:
+    """Give each active node of ``first:last`` its best distribution, given its neighbours'.
+
+    A change above ``tolerance`` activates them. ``scratch`` is two spare rows.
+    """
+    field, conflicts = scratch[0], scratch[1]
+    for node in range(first, last):
+        if not active[node]:
+            continue
+        active[node] = False
+        _expected_costs(costs, adjacency, beliefs, node, field, conflicts)
+        _to_probabilities(field, conflicts)
+        change = 0.0
+        for label in range(len(field)):
+            change = max(change, abs(field[label] - beliefs[node, label]))
+        if change > tolerance:
+            for arc in range(adjacency.starts[node], adjacency.starts[node + 1]):
+                active[adjacency.neighbours[arc]] = True
+        for label in range(len(field)):
+            beliefs[node, label] = field[label]
+
+
+@lean_kernel
+def _free_energy(
+    costs: NDArray[np.float64],
+    adjacency: Adjacency,
+    beliefs: NDArray[np.float64],
+    first: int,
+    last: int,
+    scratch: NDArray[np.float64],
+) -> float:
+    """Give the mean energy less the entropy, for these nodes and half of each of their edges."""
+    field, conflicts, total = scratch[0], scratch[1], 0.0
+    for node in range(first, last):
+        _expected_costs(costs, adjacency, beliefs, node, field, conflicts)
+        for label in range(len(field)):
+            probability = beliefs[node, label]
+            if probability > 0:
+                if conflicts[label] > 0:
+                    return np.inf
+                total += probability * (
+                    (field[label] + costs[node, label]) / 2 + math.log(probability)
+                )
+    return total
+
+
+@lean_inline
+def _expected_costs(
+    costs: NDArray[np.float64],
+    adjacency: Adjacency,
+    beliefs: NDArray[np.float64],
+    node: int,
+    field: Row,
+    conflicts: Row,
+) -> None:
+    """Find each label's mean finite cost, and its mean number of forbidden states."""
+    n_labels = len(field)
+    for label in range(n_labels):
+        field[label] = costs[node, label]
+        conflicts[label] = np.inf if costs[node, label] == np.inf else 0.0
+    for arc in range(adjacency.starts[node], adjacency.starts[node + 1]):
+        theirs = beliefs[Index(adjacency.neighbours[Index(arc)])]
+        slot = Index(adjacency.arcs[Index(arc)])
+        edge = slot >> Index(1)
+        table = adjacency.tables[edge if len(adjacency.tables) > 1 else Index(0)]
+        strength = adjacency.strength[edge]
+        apart = strength * table[0, n_labels - 1]
+        if adjacency.form <= AGREEMENT and apart < np.inf:
+            rewards = adjacency.rewards[reward_row(adjacency, arc)]
+            for label in range(n_labels):
+                field[label] += (1 - theirs[label]) * apart - theirs[label] * rewards[label]
+        elif not adjacency.forbids_pairs:
+            _add_mean(field, table, strength, theirs, slot & Index(1))
+        else:
+            for other in range(n_labels):
+                for label in range(n_labels if theirs[other] > 0 else 0):
+                    cost = arc_cost(adjacency, arc, label, other)
+                    if cost == np.inf:
+                        conflicts[label] += theirs[other]
+                    else:
+                        field[label] += theirs[other] * cost
+
+
+@float_kernel
+def _add_mean(field: Row, table: Row, strength: float, theirs: Row, turned: np.uint64) -> None:
+    """Add a finite table's mean over its columns or, if ``turned``, over its rows."""
+    for row in range(len(field)):
+        if turned:
+            weight = strength * theirs[row]
+            for column in range(len(field)):
+                field[column] += weight * table[row, column]
+        else:
+            mean = 0.0
+            for column in range(len(field)):
+                mean += theirs[column] * table[row, column]
+            field[row] += strength * mean
+
+
+@lean_inline
+def _to_probabilities(field: Row, conflicts: Row) -> None:
+    """Take the softmin of the labels with the fewest conflicts: the limit of ever higher costs."""
+    fewest, total = least(conflicts), 0.0
+    for label in range(len(field)):
+        field[label] = np.inf if conflicts[label] > fewest else field[label]
+    lowest = least(field)
+    for label in range(len(field)):
+        field[label] = math.exp(lowest - field[label])
+        total += field[label]
+    for label in range(len(field)):
+        field[label] /= total

@@ -1,6 +1,7 @@
-"""One message along one arc: for each label at the far end, the least cost of the near end.
+"""The min-convolution in one message: ``out[b] = min over a of own[a] + cost(a, b)``.
 
-``own`` holds the near end's costs, of which the least is 0. Any of them may be infinite.
+It takes O(K) for Potts, linear and quadratic costs, by the distance transforms of Felzenszwalb and
+Huttenlocher (2006). ``own`` holds the sender's costs, of which the least is 0. Any may be infinite.
 """
 
 import math
@@ -9,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...core.jit import lean_inline, lean_kernel
-from ..links import AGREEMENT, BANDED, LINEAR, QUADRATIC, Links, link_cost, reward_row
+from ..adjacency import AGREEMENT, BANDED, LINEAR, QUADRATIC, Adjacency, arc_cost, reward_row
 from ..rows import Row, least, lesser
 
 # A cost this far above the least adds nothing to a sum of probabilities in float64.
@@ -18,24 +19,32 @@ _EXP_FITS = 600.0
 
 
 @lean_inline
-def min_message(links: Links, arc: int, own: Row, out: Row, scratch: NDArray[np.float64]) -> None:
+def min_message(
+    adjacency: Adjacency, arc: int, own: Row, out: Row, scratch: NDArray[np.float64]
+) -> None:
     """Set ``out[b]`` to the least ``own[a] + cost(a, b)``. ``scratch`` is two spare rows."""
-    edge, tables = links.adjacency.arcs[arc] >> 1, links.adjacency.tables
-    strength, last = links.adjacency.strength[edge], len(own) - 1
-    if links.form <= AGREEMENT:
-        _agreement(own, out, link_cost(links, arc, 0, last), links.rewards, reward_row(links, arc))
+    edge, tables = adjacency.arcs[arc] >> 1, adjacency.tables
+    strength, last = adjacency.strength[edge], len(own) - 1
+    if adjacency.form <= AGREEMENT:
+        _agreement(
+            own,
+            out,
+            arc_cost(adjacency, arc, 0, last),
+            adjacency.rewards,
+            reward_row(adjacency, arc),
+        )
     elif strength == 0:
         for b in range(len(out)):
             out[b] = 0.0
-    elif links.form == BANDED:
+    elif adjacency.form == BANDED:
         _banded(own, out, tables[0, 0], strength)
-    elif links.form == LINEAR:
+    elif adjacency.form == LINEAR:
         _linear(own, out, strength * tables[0, 0, 1], strength * tables[0, 0, last])
-    elif links.form == QUADRATIC:
+    elif adjacency.form == QUADRATIC:
         _quadratic(own, out, strength * tables[0, 0, 1], strength * tables[0, 0, last], scratch)
     else:
         table = tables[edge if len(tables) > 1 else 0]
-        _general(own, out, table, strength, links.adjacency.arcs[arc] & 1)
+        _general(own, out, table, strength, adjacency.arcs[arc] & 1)
 
 
 @lean_inline
@@ -123,17 +132,21 @@ def _general(own: Row, out: Row, table: NDArray[np.float64], strength: float, tu
 
 
 @lean_inline
-def soften(links: Links, arc: int, own: Row, out: Row, scratch: NDArray[np.float64]) -> None:
+def soft_min_message(
+    adjacency: Adjacency, arc: int, own: Row, out: Row, scratch: NDArray[np.float64]
+) -> None:
     """Turn the least costs in ``out`` into ``−ln Σ_a exp(−own[a] − cost(a, b))``."""
-    if links.form <= AGREEMENT:
-        apart = link_cost(links, arc, 0, len(own) - 1)
-        if _soft_agreement(own, out, apart, links.rewards[reward_row(links, arc)], scratch[0]):
+    if adjacency.form <= AGREEMENT:
+        apart = arc_cost(adjacency, arc, 0, len(own) - 1)
+        if _soft_agreement(
+            own, out, apart, adjacency.rewards[reward_row(adjacency, arc)], scratch[0]
+        ):
             return
     for b in range(len(out)):
         if out[b] < np.inf:
             total = 0.0
             for a in range(len(own)):
-                excess = own[a] + link_cost(links, arc, a, b) - out[b]
+                excess = own[a] + arc_cost(adjacency, arc, a, b) - out[b]
                 total += math.exp(-excess) if excess < _NEGLIGIBLE else 0.0
             out[b] -= math.log(total) if total > 0 else 0.0
 
@@ -147,10 +160,10 @@ def _soft_agreement(own: Row, out: Row, apart: float, rewards: Row, weights: Row
             return False
         weights[a] = math.exp(-own[a])
         total += weights[a]
-    pull = bonus = 0.0
+    reward = bonus = 0.0
     for b in range(len(own)):
-        if apart + rewards[b] != pull:
-            pull = apart + rewards[b]
-            bonus = math.exp(pull) - 1
+        if apart + rewards[b] != reward:
+            reward = apart + rewards[b]
+            bonus = math.exp(reward) - 1
         out[b] = apart - math.log(total + bonus * weights[b])
     return True

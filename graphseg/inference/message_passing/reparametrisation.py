@@ -1,38 +1,39 @@
-"""Where in a network the gap between a labelling and the bound of TRW-S lies."""
+"""The reparametrisation that TRW-S has found, which shows where the duality gap lies."""
 
 import numpy as np
+from numpy.typing import NDArray
 
+from ...core.jit import lean_kernel
 from ...core.limits import check_memory
 from ...network.costs import finite_part
-from ..links import GENERAL
+from ..adjacency import GENERAL, Adjacency, arc_cost
 from ..monitor import Monitor
-from ..row_reductions import least_of_rows
+from ..rows import least, lower_to_zero, row_minima
 from ..stage import check_time
-from .messages import Messages
-from .reparametrisation_kernels import edge_slack
-from .sweeps import BACKWARD, FORWARD
+from .messages import BACKWARD, FORWARD, Messages
+from .min_convolution import min_message
 from .trws import DualAscent
 
-# Parts of a node's usual share: what it sends while spreading, and what it then lends to each edge.
+# Fractions of a node's γ: what it sends while spreading, and what it then returns to each edge.
 # Edges need half of the first, and a half in all would leave the node nothing.
-_SENT, _LENT = 0.7, 0.45
+_SENT, _RETURNED = 0.7, 0.45
 _ROUNDS_OF_SPREADING = 20
 
 
-class Slack:
-    """The energy, rewritten by the messages so that most terms are least at the best labels.
+class Reparametrisation:
+    """The energy with costs shifted by the messages, so that the best labels minimise most terms.
 
     Making it raises `OutOfTime` if the monitor says to stop.
 
     Attributes
     ----------
-    taken : (2 * n_edges, K) ndarray
+    shifts : (2 * n_edges, K) ndarray
         The costs that move from each edge to each of its ends.
-    node_floors, edge_floors : ndarray
+    node_minima, edge_minima : ndarray
         The least cost of each term that results. Together they are ``bound``.
-    of_labels : (n_nodes, K) ndarray
+    reduced_costs : (n_nodes, K) ndarray
         No labelling that takes this label here is less than this far above ``bound``.
-    in_doubt : (n_nodes,) ndarray of bool
+    inconsistent : (n_nodes,) ndarray of bool
         The nodes of those terms that the best labels so far do not minimise.
     """
 
@@ -43,39 +44,77 @@ class Slack:
         network, beliefs = best.network, ascent.messages.beliefs()
         check_memory(state.messages.nbytes + 4 * beliefs.nbytes, "Locating the gap")
         edges = network.flat.graph.edges
-        lent = finite_part(beliefs - least_of_rows(beliefs))
-        lent *= _LENT * state.share[:, None]
-        # Any amount may be lent. Huge ones would drown the edges' own costs, to no purpose.
-        lent = np.minimum(lent, 1e4 * network.sizes.modest)
+        returned = finite_part(beliefs - row_minima(beliefs))
+        returned *= _RETURNED * state.gamma[:, None]
+        # Any amount may be returned. Huge ones would drown the edges' own costs, to no purpose.
+        returned = np.minimum(returned, 1e4 * network.scale.small)
         self.costs = state.costs
-        self.taken = lent[edges.ravel()]
-        np.subtract(state.messages, self.taken, out=self.taken)
+        self.shifts = returned[edges.ravel()]
+        np.subtract(state.messages, self.shifts, out=self.shifts)
 
-        self.of_labels = beliefs - np.diff(network.links.adjacency.starts)[:, None] * lent
-        self.node_floors = least_of_rows(self.of_labels)[:, 0]
-        self.of_labels -= self.node_floors[:, None]
-        node_gaps = self.of_labels[np.arange(network.n_nodes), best.labels]
-        self.edge_floors, edge_gaps = np.empty((2, network.n_edges))
-        answers = self.edge_floors, edge_gaps, self.of_labels
+        self.reduced_costs = beliefs - np.diff(network.adjacency.starts)[:, None] * returned
+        self.node_minima = row_minima(self.reduced_costs)[:, 0]
+        self.reduced_costs -= self.node_minima[:, None]
+        node_gaps = self.reduced_costs[np.arange(network.n_nodes), best.labels]
+        self.edge_minima, edge_gaps = np.empty((2, network.n_edges))
+        answers = self.edge_minima, edge_gaps, self.reduced_costs
         scratch = np.empty((4, network.n_labels))
-        for batch in network.batches(network.links.form == GENERAL):
+        for batch in network.batches(network.adjacency.form == GENERAL):
             check_time(monitor)
-            edge_slack(self.costs, network.links, self.taken, best.labels, answers, *batch, scratch)
+            _edge_minima(
+                self.costs, network.adjacency, self.shifts, best.labels, answers, *batch, scratch
+            )
 
-        floors = np.concatenate([self.node_floors, self.edge_floors])
-        size = np.abs(floors).sum() + ascent.message_size() + lent.max(axis=1).sum()
-        self.bound = float(floors.sum() - network.sizes.rounding(size))
-        negligible = best.tolerance / (4 * len(floors))
-        self.in_doubt = node_gaps > negligible
-        self.in_doubt[edges[edge_gaps > negligible]] = True
+        minima = np.concatenate([self.node_minima, self.edge_minima])
+        size = np.abs(minima).sum() + ascent.message_size() + returned.max(axis=1).sum()
+        self.bound = float(minima.sum() - network.scale.rounding(size))
+        negligible = best.tolerance / (4 * len(minima))
+        self.inconsistent = node_gaps > negligible
+        self.inconsistent[edges[edge_gaps > negligible]] = True
 
 
 def _spread(messages: Messages, monitor: Monitor) -> None:
     """Let nodes keep part of their beliefs. TRW-S sends all, which leaves ties on most edges."""
     state = messages.state
-    messages.state = state._replace(share=_SENT * state.share)
+    messages.state = state._replace(gamma=_SENT * state.gamma)
     for direction in (FORWARD, BACKWARD) * _ROUNDS_OF_SPREADING:
         if not monitor.interruption:
             messages.sweep(direction, -1.0, monitor)
     messages.state = state
-    state.pending[:] = np.inf
+    state.residuals[:] = np.inf
+
+
+@lean_kernel
+def _edge_minima(
+    costs: NDArray[np.float64],
+    adjacency: Adjacency,
+    shifts: NDArray[np.float64],
+    labels: NDArray[np.int32],
+    answers: tuple[NDArray[np.float64], NDArray[np.float64], NDArray[np.float64]],
+    first: int,
+    last: int,
+    scratch: NDArray[np.float64],
+) -> None:
+    """Look at the arcs from nodes ``first:last``, less what ``shifts`` gives to each end.
+
+    ``answers`` gets each edge's least cost; by how much ``labels`` exceed it; and, added to each
+    label of each node, by how much its edges then must. ``scratch`` is four spare rows.
+    """
+    (minima, gaps, reduced) = answers
+    own, out, spare = scratch[0], scratch[1], scratch[2:]
+    for node in range(first, last):
+        for arc in range(adjacency.starts[node], adjacency.starts[node + 1]):
+            neighbour, slot = adjacency.neighbours[arc], adjacency.arcs[arc]
+            for label in range(len(own)):
+                own[label] = -shifts[slot, label] if costs[node, label] < np.inf else np.inf
+            floor = lower_to_zero(own)
+            min_message(adjacency, arc, own, out, spare)
+            for label in range(len(out)):
+                allowed = costs[neighbour, label] < np.inf
+                out[label] = out[label] - shifts[slot ^ 1, label] if allowed else np.inf
+            lowest = least(out)
+            for label in range(len(out)):
+                reduced[neighbour, label] += out[label] - lowest
+            a, b = labels[node], labels[neighbour]
+            paid = arc_cost(adjacency, arc, a, b) - shifts[slot, a] - shifts[slot ^ 1, b]
+            minima[slot >> 1], gaps[slot >> 1] = floor + lowest, paid - floor - lowest

@@ -1,4 +1,4 @@
-"""Sequential tree-reweighted message passing (Kolmogorov 2006)."""
+"""Sequential tree-reweighted message passing (TRW-S). Its sweeps are those of `messages`."""
 
 from dataclasses import dataclass
 
@@ -8,16 +8,15 @@ from ...core.progress import track
 from ...network.flat import FlatNetwork
 from ..base import Solution
 from ..incumbent import Incumbent
-from ..linked import LinkedNetwork
 from ..monitor import Monitor
+from ..pairwise import PairwiseNetwork
 from ..result import Status
 from .iterative import IterativeEngine
-from .messages import Messages
-from .sweeps import BACKWARD, FORWARD
+from .messages import BACKWARD, FORWARD, Messages
 
-# The pace of the last few iterations tells what so many more may add to the bound.
+# The bound's rise over a window of iterations is extrapolated to this horizon.
 _WINDOW, _HORIZON = 10, 25
-# Labels are read every few iterations at first, and in the end after this many.
+# Labels are decoded every few iterations at first, and in the end after this many.
 _LONGEST_WAIT = 12
 # Up to this many edges times labels, an iteration takes under a millisecond.
 _SMALL = 50_000
@@ -25,18 +24,42 @@ _SMALL = 50_000
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class TRWS(IterativeEngine):
-    """Raise a lower bound on the energy by passing messages, and read labels from them.
+    """Sequential tree-reweighted message passing: labels, and a lower bound on the energy.
 
-    It takes any network, and is exact on trees. A message takes time in proportion to the number
-    of labels under Potts, label rewards, and linear or quadratic tables, truncated or not.
+    It is block coordinate ascent on the dual of the LP relaxation. The graph is covered by
+    monotonic chains, ``1 / γ_i`` of which pass through node ``i``. Sweeps go forward and backward
+    over the nodes, and each sends to the neighbours ahead of it::
+
+        m_ij(y_j) = min over y_i of [γ_i (θ_i + Σ_k m_ki)(y_i) − m_ji(y_i) + θ_ij(y_i, y_j)]
+
+    The bound never falls, and is exact on trees. A message takes O(K) under Potts, label rewards,
+    and linear or quadratic tables, truncated or not, and otherwise O(K²).
 
     Parameters
     ----------
     max_iterations : int
         The most rounds of a backward and a forward sweep.
     tolerance : float
-        Stop once the gap, or what 25 more iterations promise to add to the bound, is less than
-        this share of the bound. On a small network it goes on while a proof is in sight.
+        Stop when the duality gap is below ``tolerance × bound``, or when the bound rises too slowly
+        to gain that much in 25 iterations. On a small network it goes on while a proof is in sight.
+
+    Returns
+    -------
+    Result
+        From `run`: the best ``labels`` decoded, and the ``lower_bound``.
+
+    Examples
+    --------
+    >>> import graphseg as gs
+    >>> net = gs.MarkovNetwork.from_arrays([[0, 4], [1, 0], [0, 4]])
+    >>> result = TRWS().run(net)
+    >>> result.labels.tolist(), result.status
+    ([0, 0, 0], 'optimal')
+
+    References
+    ----------
+    .. [1] V. Kolmogorov, "Convergent tree-reweighted message passing for energy minimization",
+           IEEE TPAMI 28(10), 2006.
     """
 
     name = "trws"
@@ -44,7 +67,7 @@ class TRWS(IterativeEngine):
     tolerance: float = 5e-5
 
     def solve(self, flat: FlatNetwork, monitor: Monitor) -> Solution:
-        best = Incumbent(LinkedNetwork(flat), self.start(flat))
+        best = Incumbent(PairwiseNetwork(flat), self.start(flat))
         return best.solution(DualAscent(best).run(monitor, self.max_iterations, self.tolerance))
 
 
@@ -55,7 +78,7 @@ class DualAscent:
         self.best = best
         self.messages = Messages(best.network, reweighted=True)
         self._bounds: list[float] = []
-        best.raise_bound(best.network.sizes.plain_bound)
+        best.raise_bound(best.network.scale.trivial_bound)
 
     def run(self, monitor: Monitor, max_iterations: int, tolerance: float) -> Status:
         """Iterate until the bound meets the energy or stalls, and say why it ended."""
@@ -76,11 +99,11 @@ class DualAscent:
         messages, threshold = self.messages, self._threshold()
         ready = not self._bounds or messages.sweep(FORWARD, threshold, monitor)
         if ready and messages.sweep(BACKWARD, threshold, monitor):
-            settled, pending = messages.state.settled, messages.state.pending[:, BACKWARD]
-            # A node that was passed over settled its costs before its latest news.
-            size = np.abs(settled).sum() + self.message_size()
-            doubt = pending.sum() + self.best.network.sizes.rounding(size)
-            self._bounds.append(float(settled.sum() - doubt))
+            constants, residuals = messages.state.constants, messages.state.residuals[:, BACKWARD]
+            # The constant of a node that was skipped is off by at most its residual.
+            size = np.abs(constants).sum() + self.message_size()
+            error = residuals.sum() + self.best.network.scale.rounding(size)
+            self._bounds.append(float(constants.sum() - error))
             self.best.raise_bound(self._bounds[-1])
             return True
         if messages.contradictory:
@@ -90,8 +113,8 @@ class DualAscent:
     def message_size(self) -> float:
         """Give a limit on the messages' sizes, all together: rounding grows with them."""
         network = self.best.network
-        total = network.sizes.total
-        if network.forbids_pairs or network.sizes.rounding(total) > self.best.tolerance / 100:
+        total = network.scale.total
+        if network.forbids_pairs or network.scale.rounding(total) > self.best.tolerance / 100:
             return float(self.messages.state.messages.sum())
         return total
 
@@ -107,7 +130,7 @@ class DualAscent:
     def _is_done(self, tolerance: float) -> bool:
         """Tell whether the bound has stalled, or is as near to the energy as was asked."""
         best, network = self.best, self.best.network
-        size, gap = max(abs(best.bound), network.sizes.modest), best.energy - best.bound
+        size, gap = max(abs(best.bound), network.scale.small), best.energy - best.bound
         gain = self._recent_gain(_WINDOW) * _HORIZON / _WINDOW
         if network.n_edges * network.n_labels <= _SMALL:  # A narrow gap is worth closing.
             return gain <= tolerance * min(size, 1e4 * gap)
