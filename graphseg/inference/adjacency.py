@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from ..core.jit import inline, kernel, lean_inline
 from ..network.costs import has_infinity
-from ..network.edge_costs import LabelRewards, SharedTable
+from ..network.edge_costs import SharedTable
 from ..network.flat import FlatNetwork
 from .rows import Index
 
@@ -48,11 +48,11 @@ def adjacency_of(packed: FlatNetwork) -> Adjacency:
     """List the arcs of a network that `FlatNetwork.packed` made, and find their form."""
     pairs, n_labels = packed.pairs, packed.n_labels
     rewards = np.zeros((1, n_labels))
-    if isinstance(pairs, LabelRewards):
-        rewards, nothing = pairs.rewards[0], np.zeros(packed.graph.n_edges)
+    if held := pairs.as_rewards():
+        rewards, nothing = held.rewards[0], np.zeros(packed.graph.n_edges)
         pairs = SharedTable(pairs.graph, np.zeros((n_labels, n_labels)), (nothing,))
-    form = _form_of(pairs) if isinstance(pairs, SharedTable) else GENERAL
-    if form == GENERAL and isinstance(pairs, SharedTable) and has_infinity(pairs.strength[0]):
+    form = _form_of(shared) if (shared := pairs.as_shared()) else GENERAL
+    if form == GENERAL and shared and has_infinity(shared.strength[0]):
         pairs = pairs.as_tables()
     strength, tables = strength_and_tables(replace(packed, pairs=pairs))
     forbids = form != POTTS and any(map(has_infinity, (tables, strength)))
@@ -146,8 +146,8 @@ def breadth_first(
 
 def strength_and_tables(packed: FlatNetwork) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """Give each edge's strength, and one table or one for each edge."""
-    if isinstance(packed.pairs, SharedTable):
-        return packed.pairs.strength[0], packed.pairs.table[None].copy()
+    if shared := packed.pairs.as_shared():
+        return shared.strength[0], shared.table[None].copy()
     return np.ones(packed.graph.n_edges), packed.pairs.as_tables().tables[0]
 
 

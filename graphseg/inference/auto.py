@@ -65,10 +65,10 @@ class Auto(BaseEngine):
             if found.marginals is None and found.status == "time_limit":  # Elimination overran.
                 return _named(self._engine("bp", edge_marginals=self.edge_marginals), flat, monitor)
             return found
-        if (cut := self._engine("graphcut")).objection(flat) is None:
+        if (cut := self._engine("graphcut")).refusal(flat) is None:
             return _named(cut, flat, monitor)
         expansion = self._engine("expansion")
-        if _is_forest(flat) or expansion.objection(flat) is not None:
+        if _is_forest(flat) or expansion.refusal(flat) is not None:
             return self._search(flat, monitor, Solution(self.start(flat), "finished"), "trws")
         first = _named(expansion, flat, monitor)
         has_time = monitor.seconds_left > _SECONDS_TO_LIST_AN_EDGE * flat.graph.n_edges
@@ -93,7 +93,7 @@ class Auto(BaseEngine):
         if graph.n_nodes <= _MOST_NODES_TO_ELIMINATE and not _is_forest(flat):
             entries = _ELIMINATION_ENTRIES if seconds == math.inf else _ENTRIES_A_SECOND * seconds
             exact = self._engine("exact", max_entries=min(entries, 1e9), **wanted)
-            if exact.objection(flat) is None:
+            if exact.refusal(flat) is None:
                 return exact
             steps = _CHAINS * flat.n_labels * (graph.n_nodes + 2 * graph.n_edges)
             sweeps = min(int(_SAMPLING_STEPS / steps), _MOST_SWEEPS)
@@ -105,8 +105,8 @@ class Auto(BaseEngine):
 
 
 def _named(engine: BaseEngine, flat: FlatNetwork, monitor: Monitor) -> Solution:
-    solution = engine.solve(flat, monitor)
-    return replace(solution, details={**solution.details, "engine": engine.name})
+    solution = engine.dispatch(flat, monitor)
+    return replace(solution, engine=solution.engine or engine.name)
 
 
 def _is_forest(flat: FlatNetwork) -> bool:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from ..core.limits import check_memory
 from ..network.costs import finite_part
-from ..network.edge_costs import EdgeCosts, EdgeTables, LabelRewards, SharedTable
+from ..network.edge_costs import EdgeCosts
 from ..network.flat import FlatNetwork
 from ..network.graph import Graph
 from .adjacency import Adjacency, adjacency_of, breadth_first
@@ -147,18 +147,8 @@ class PairwiseNetwork:
         _, kept, merged = np.unique(keys, return_index=True, return_inverse=True)
         if len(kept) == len(ends):
             return pairs
-        self._merged, graph = merged, Graph(pairs.graph.n_nodes, ends[kept])
-
-        def summed(values: NDArray[np.float64]) -> tuple[NDArray[np.float64]]:
-            totals = np.zeros((len(kept), *values.shape[1:]))
-            np.add.at(totals, merged, values)
-            return (totals,)
-
-        if isinstance(pairs, LabelRewards):
-            return LabelRewards(graph, summed(pairs.rewards[0]))
-        if isinstance(pairs, SharedTable) and (pairs.table == pairs.table.T).all():
-            return SharedTable(graph, pairs.table, summed(pairs.strength[0]))
-        return EdgeTables(graph, summed(_turned(pairs.as_tables().tables[0], pairs)))
+        self._merged, pairs = merged, pairs if pairs.is_symmetric else pairs.as_tables()
+        return pairs.merged(pairs.graph.edges, pairs.blocks[0], pairs.graph.n_nodes)
 
 
 def _turned(tables: NDArray[np.float64], pairs: EdgeCosts) -> NDArray[np.float64]:

@@ -59,8 +59,9 @@ class Portfolio:
             self._briefly()
         else:
             self._until_the_limit()
-        details = {"engine": self._credit, "engines": list(dict.fromkeys(self._useful))}
-        return self._best.solution(self._monitor.interruption or "finished", details=details)
+        status = self._monitor.interruption or "finished"
+        details = {"engines": list(dict.fromkeys(self._useful))}
+        return self._best.solution(status, engine=self._credit, details=details)
 
     def _briefly(self) -> None:
         network = self._best.network
@@ -124,9 +125,9 @@ class Portfolio:
         source, labels = self._best.network.source, self._best.unpacked()
         swaps = [Swap(init=labels, max_iterations=3)] * (source.n_labels <= _MOST_LABELS_TO_SWAP)
         engines = [Expansion(init=labels), *swaps, ICM(init=labels)]
-        engine = next(engine for engine in engines if engine.objection(source) is None)
+        engine = next(engine for engine in engines if engine.refusal(source) is None)
         clock = Stage(self._monitor, share)
-        self._stage(engine.name, lambda: self._offer(engine.solve(source, clock).labels))
+        self._stage(engine.name, lambda: self._offer(engine.dispatch(source, clock).labels))
 
     def _anneal_for(self, clock: Monitor, patience: int) -> None:
         """Anneal again and again, ever more slowly, until so many runs in a row have not helped."""

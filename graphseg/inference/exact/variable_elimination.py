@@ -13,7 +13,6 @@ from ...core.checks import check_positive
 from ...core.limits import check_memory
 from ...core.progress import track
 from ...network.costs import finite_part
-from ...network.edge_costs import LabelRewards, SharedTable
 from ...network.exchange.factors import Factor
 from ...network.flat import FlatNetwork
 from ..base import BaseEngine, Solution
@@ -64,7 +63,7 @@ class Exact(BaseEngine):
         known = _plans.setdefault(flat, {})
         if self.max_entries not in known:
             sizes = np.isfinite(flat.graph.pack(flat.costs)).sum(axis=1)
-            edges = flat.graph.edges[_has_costs(flat)]
+            edges = flat.graph.edges[flat.pairs.has_costs()]
             edges = edges[(sizes[edges] > 1).all(axis=1)]
             known[self.max_entries] = best_plan(sizes, edges, self.max_entries)
         return known[self.max_entries]
@@ -112,16 +111,6 @@ def _rounding(packed: FlatNetwork, energy: float) -> float:
     if size < 2**53 and not any((part % 1).any() for part in (costs, tables, np.array(energy))):
         return 0.0
     return float(2.0**-52 * (len(costs) + len(tables)) * size)
-
-
-def _has_costs(flat: FlatNetwork) -> NDArray[np.bool_]:
-    """Tell which edges have any cost. The others do not add to the tree width."""
-    pairs = flat.pairs
-    if isinstance(pairs, SharedTable):
-        return (flat.graph.pack_edges(pairs.strength) != 0) & pairs.table.any()
-    if isinstance(pairs, LabelRewards):
-        return flat.graph.pack_edges([np.count_nonzero(block, -1) > 0 for block in pairs.rewards])
-    return flat.graph.pack_edges([np.count_nonzero(block, (-2, -1)) > 0 for block in pairs.tables])
 
 
 class Buckets:

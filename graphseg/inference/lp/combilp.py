@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from ...network.edge_costs import EdgeCosts, EdgeTables, LabelRewards, SharedTable
 from ...network.flat import FlatNetwork
 from ...network.graph import Graph
 from ..incumbent import Incumbent
@@ -98,7 +97,7 @@ def _solve_region(
     np.add.at(costs, owners[leaving], dual.shifts[slots[arcs[leaving]]])
 
     graph = Graph(len(nodes), np.searchsorted(nodes, network.flat.graph.edges[edges]))
-    flat = FlatNetwork(graph, costs, _on_edges(network.flat.pairs, graph, edges))
+    flat = FlatNetwork(graph, costs, network.flat.pairs.on_edges(graph, edges))
     part = best.on(flat, best.labels[nodes])
     ascent = DualAscent(part)
     ascent.run(monitor, _ITERATIONS_IN_A_REGION, tolerance=2.5e-4)
@@ -145,11 +144,3 @@ def _regions(inside: NDArray[np.bool_], ends: NDArray[np.intp]) -> list[_Region]
 
     regions = map(_Region, by_owner(nodes, owner), by_owner(edges, owner[first]))
     return sorted(regions, key=lambda region: len(region.nodes))
-
-
-def _on_edges(pairs: EdgeCosts, graph: Graph, edges: NDArray[np.intp]) -> EdgeCosts:
-    if isinstance(pairs, SharedTable):
-        return SharedTable(graph, pairs.table, (pairs.strength[0][edges],))
-    if isinstance(pairs, LabelRewards):
-        return LabelRewards(graph, (pairs.rewards[0][edges],))
-    return EdgeTables(graph, (pairs.tables[0][edges],))

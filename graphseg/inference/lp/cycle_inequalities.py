@@ -36,7 +36,7 @@ def violated_cycles(
     for source in np.flatnonzero(program.pseudo_marginals(point).min(axis=1) > _INTEGRAL).tolist():
         if monitor.interruption:
             break
-        if _shortest_odd_cycle(network.links, cut, source, distance, arrivals):
+        if _shortest_odd_cycle(network.adjacency, cut, source, distance, arrivals):
             cycles.add(_first_loop(arrivals, 2 * source + 1))
 
     entries = [(row, *step) for row, cycle in enumerate(sorted(cycles)) for step in cycle]

@@ -16,8 +16,7 @@ from numpy.typing import NDArray
 from ...core.jit import float_kernel, inline, lean_kernel
 from ...core.limits import check_memory
 from ...core.parallel import each, spans
-from ...network.costs import highest, lowest, times, zero_outside
-from ...network.edge_costs import LabelRewards, SharedTable
+from ...network.costs import highest, lowest, zero_outside
 from ...network.flat import FlatNetwork
 from ...network.grid import Grid
 from ...network.topology import EdgeArrays
@@ -103,11 +102,7 @@ def checkerboard_rewards(flat: FlatNetwork) -> EdgeArrays | None:
     grid, pairs = flat.graph, flat.pairs
     if not isinstance(grid, Grid) or flat.n_labels > OUTSIDE:
         return None
-    if isinstance(pairs, LabelRewards):
-        rewards = pairs.rewards
-    elif isinstance(pairs, SharedTable) and pairs.is_potts:
-        rewards = tuple(times(block[..., None], pairs.table[0, -1:]) for block in pairs.strength)
-    else:
+    if flat.others or (rewards := pairs.agreement_rewards()) is None:
         return None
     rewards = tuple(
         zero_outside(block, grid.edge_mask(number)) if block.ndim > 1 else block

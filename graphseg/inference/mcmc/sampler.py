@@ -228,7 +228,7 @@ def draw_samples(
     monitor, flat = Monitor(sampler.time_limit, sampler.callback), network.flatten()
     if prior:
         flat = replace(flat, costs=np.where(flat.costs == np.inf, np.inf, 0.0))
-    if reason := sampler.objection(flat):
+    if reason := sampler.refusal(flat):
         raise UnsupportedNetworkError(f"Engine {sampler.name!r} {reason}. Use 'gibbs'.")
     samples = np.empty((n_samples, *network.graph.shape), np.int32)
     drawn = swept = 0

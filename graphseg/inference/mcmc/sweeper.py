@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from ...core.errors import InputError
 from ...core.parallel import each, spans
 from ...network.costs import has_infinity
-from ...network.edge_costs import EdgeTables, SharedTable
 from ...network.flat import FlatNetwork
 from ...network.merging import merge_nodes
 
@@ -120,11 +119,9 @@ def merge_ties(packed: FlatNetwork) -> tuple[FlatNetwork, NDArray[np.intp]]:
 def _ties(packed: FlatNetwork) -> NDArray[np.bool_]:
     """Tell which edges forbid every pair of unequal labels."""
     pairs = packed.pairs
-    if isinstance(pairs, SharedTable) and packed.n_labels > 1:
-        least = off_diagonal(pairs.table).min()
-        return (
-            pairs.strength[0] > 0 if least == np.inf else np.isinf(pairs.strength[0]) & (least > 0)
-        )
-    if isinstance(pairs, EdgeTables) and has_infinity(pairs.tables[0]):
-        return off_diagonal(pairs.tables[0]).min(axis=-1, initial=np.inf) == np.inf
+    if (shared := pairs.as_shared()) and packed.n_labels > 1:
+        least, strength = off_diagonal(shared.table).min(), shared.strength[0]
+        return strength > 0 if least == np.inf else np.isinf(strength) & (least > 0)
+    if not shared and has_infinity(pairs.blocks[0]):
+        return off_diagonal(pairs.as_tables().tables[0]).min(axis=-1, initial=np.inf) == np.inf
     return np.zeros(packed.graph.n_edges, bool)

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from ...core.jit import lean_inline, lean_kernel
 from ...network.bins import sum_by_bin
 from ...network.costs import finite_part, has_infinity, times, zero_outside
-from ...network.edge_costs import EdgeTables, LabelRewards
 from ...network.flat import FlatNetwork
 from ..adjacency import strength_and_tables
 from ..rows import Index, Row
@@ -97,17 +96,17 @@ def _parts(whole: NDArray[Any]) -> _Parts:
 
 def _is_associative(flat: FlatNetwork, block: int) -> bool:
     pairs, inside = flat.pairs, flat.graph.edge_mask(block)
-    if isinstance(pairs, LabelRewards):
-        return bool((zero_outside(pairs.rewards[block], inside) >= 0).all())
-    if isinstance(pairs, EdgeTables):
-        parts = _parts(zero_outside(pairs.tables[block], inside))
+    if held := pairs.as_rewards():
+        return bool((zero_outside(held.rewards[block], inside) >= 0).all())
+    if not (shared := pairs.as_shared()):
+        parts = _parts(zero_outside(pairs.as_tables().tables[block], inside))
         return bool(parts.fits.all() and (parts.rewards >= 0).all())
-    strength = pairs.strength[block]
+    strength = shared.strength[block]
     strength = zero_outside(strength, inside) if strength.ndim else strength
     extremes = np.array([strength.min(initial=0), strength.max(initial=0)], np.float64)
     if has_infinity(strength):
         extremes = np.append(extremes, 1.0)
-    parts = _parts(times(extremes[:, None, None], pairs.table))
+    parts = _parts(times(extremes[:, None, None], shared.table))
     return bool(parts.fits.all() and (parts.rewards >= 0).all())
 
 
@@ -117,8 +116,8 @@ class _ClusterSweeper(GraphSweeper):
     def __init__(self, flat: FlatNetwork) -> None:
         super().__init__(flat)
         pairs, costs, edges = self.packed.pairs, self.packed.costs.copy(), self.packed.graph.edges
-        if isinstance(pairs, LabelRewards):
-            rewards = pairs.rewards[0]
+        if held := pairs.as_rewards():
+            rewards = held.rewards[0]
         else:
             strength, tables = strength_and_tables(self.packed)
             first, second, rewards, _ = _parts(tables)

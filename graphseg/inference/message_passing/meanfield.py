@@ -1,7 +1,8 @@
 """The mean-field approximation: the nearest distribution in which all nodes are independent."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -62,27 +63,66 @@ class MeanField(IterativeEngine):
 
     edge_marginals: bool = False
 
+    def objection(self, flat: FlatNetwork) -> str | None:
+        if self.task == "pr" and flat.others:
+            return f"gives no ln Z under {flat.others[0].description}"
+        return None
+
     def solve(self, flat: FlatNetwork, monitor: Monitor) -> Solution:
         graph, n_labels = flat.graph, flat.n_labels
         tables = graph.n_edges * n_labels if self.edge_marginals else 0
         check_memory(8 * n_labels * (4 * graph.n_nodes + tables), "The marginals")
+        found = self._in_parallel(flat, monitor) if flat.others else self._in_turn(flat, monitor)
+        if self.edge_marginals and found.marginals is not None:
+            first, second = graph.pack(found.marginals)[graph.edges.T]
+            return replace(found, edge_marginals=first[:, :, None] * second[:, None, :])
+        return found
+
+    def _in_parallel(self, flat: FlatNetwork, monitor: Monitor) -> Solution:
+        """Update all nodes at once from the groups' own `FactorGroup.expected_costs`.
+
+        That need not lower the free energy. Any edges' costs are still taken node by node.
+        """
+        graph, status = flat.graph, cast(Status, "not_converged")
+        costs = graph.pack(flat.costs)
+        if self.init is None:
+            beliefs = probabilities(costs)
+        else:
+            beliefs = np.eye(flat.n_labels)[graph.pack(self.start(flat))]
+        edges = PairwiseNetwork(replace(flat, others=())) if flat.pairs.has_costs().any() else None
+
+        def labels() -> NDArray[np.int32]:
+            return graph.unpack(beliefs.argmax(axis=1).astype(np.int32))
+
+        for _ in track(range(self.max_iterations), "Mean field"):
+            before = beliefs
+            field = sum((group.expected_costs(before) for group in flat.others), costs)
+            if edges is None:
+                beliefs = probabilities(field)
+            else:
+                beliefs = before.copy()
+                _Factorised(edges, beliefs, field).sweep(self.tolerance, monitor)
+            if self.callback:  # The energy of such groups costs as much as an iteration.
+                monitor.report(flat.energy(labels()), labels)
+            if monitor.interruption or np.abs(beliefs - before).max(initial=0) <= self.tolerance:
+                status = monitor.interruption or "converged"
+                break
+        return Solution(labels(), status, marginals=graph.unpack(beliefs, 0))
+
+    def _in_turn(self, flat: FlatNetwork, monitor: Monitor) -> Solution:
+        """Update one node after another, which is coordinate descent on the free energy."""
         network = PairwiseNetwork(flat)
         best = Incumbent(network, self.start(flat))
         if network.forbids_pairs and best.energy == np.inf:
             DualAscent(best).run(Stage(monitor), max_iterations=20, tolerance=0)
             if best.bound == np.inf:
                 return best.solution("optimal")
-        fit = _Factorised(network, self._first_beliefs(best))
+        fit = _Factorised(network, self._first_beliefs(best), network.flat.costs)
         status = self._iterate(fit, best, monitor)
-        edge_marginals = None
-        if self.edge_marginals:
-            first, second = fit.beliefs[graph.edges.T]
-            edge_marginals = first[:, :, None] * second[:, None, :]
         return Solution(
             best.unpacked(),
             status,
-            marginals=graph.unpack(fit.beliefs, 0),
-            edge_marginals=edge_marginals,
+            marginals=flat.graph.unpack(fit.beliefs, 0),
             log_partition=fit.log_partition(),
         )
 
@@ -106,11 +146,13 @@ class MeanField(IterativeEngine):
 class _Factorised:
     """A distribution for each node, as it is being fitted."""
 
-    def __init__(self, network: PairwiseNetwork, beliefs: NDArray[np.float64]) -> None:
+    def __init__(
+        self, network: PairwiseNetwork, beliefs: NDArray[np.float64], costs: NDArray[np.float64]
+    ) -> None:
         self.beliefs = beliefs
         self.active = np.ones(network.n_nodes, bool)
         self._constant = network.constant
-        self._arrays = network.flat.costs, network.adjacency, beliefs
+        self._arrays = costs, network.adjacency, beliefs
         self._batches = network.batches(every_pair=network.adjacency.form > AGREEMENT)
         self._scratch = np.empty((2, network.n_labels))
 
