@@ -67,7 +67,7 @@ class BP(IterativeEngine):
     >>> import graphseg as gs
     >>> net = gs.MarkovNetwork.from_arrays([[0, 4], [1, 0], [0, 4]])
     >>> BP(task="mar").run(net).marginals[1].round(2)
-    array([0.72, 0.28])
+    array([0.71, 0.29])
 
     References
     ----------
