@@ -3,7 +3,9 @@
 To add one, run this file with the name of a ready model, or of one in MODELS.
 """
 
+import json
 import sys
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +13,7 @@ import pytest
 
 import graphseg as gs
 from graphseg import potentials as P
+from graphseg.model.encoding import encode
 from graphseg.model.saved_types import OTHER_TYPES, stable_name, type_named
 from graphseg.model.storage import FORMAT_VERSION
 
@@ -49,6 +52,36 @@ def test_an_earlier_file_predicts_as_it_did(path):
     assert len(np.unique(then["prediction"])) > 1
     assert np.mean(found.prediction == then["prediction"]) > 0.995
     assert found.result.energy == pytest.approx(then["energy"], rel=0.01)
+
+
+def assert_same_parameters(entry, value):
+    """Follow a version 1 entry through the loaded value, leaving out what was learned."""
+    match entry:
+        case {"class": name, "fields": fields}:
+            assert type(value).__name__ == name.rpartition(".")[2]
+            for key in fields:
+                if not key.endswith("_"):
+                    assert_same_parameters(fields[key], getattr(value, key))
+        case {"dict": items}:
+            assert list(items) == list(value)
+            assert_same_parameters(list(items.values()), list(value.values()))
+        case {"tuple": items} | ([*_] as items):
+            for pair in zip(items, value, strict=True):
+                assert_same_parameters(*pair)
+        case {"array": _} | {"scalar": _}:
+            assert isinstance(value, np.ndarray | np.generic)
+        case _:
+            assert entry == value
+
+
+@pytest.mark.parametrize("path", sorted(FOLDER.rglob("v1-*.gseg")), ids=lambda path: path.stem)
+def test_a_version_1_file_opens_with_all_its_parameters_and_arrays(path):
+    model, arrays = gs.load_model(path), []
+    encode(model, arrays)
+    with zipfile.ZipFile(path) as archive:
+        assert_same_parameters(json.loads(archive.read("model.json"))["model"], model)
+        stored = [np.load(archive.open(name)) for name in archive.namelist()[1:]]
+    assert {array.tobytes() for array in stored} <= {array.tobytes() for array in arrays}
 
 
 def test_every_version_of_the_format_has_files():
