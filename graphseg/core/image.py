@@ -202,6 +202,13 @@ def as_image(
     return image
 
 
+def bounding_box(region: NDArray[np.bool_]) -> tuple[slice, ...]:
+    """Give the smallest box that holds a region; the whole array if the region is empty."""
+    axes = range(region.ndim)
+    lines = (region.any(axis=tuple(other for other in axes if other != axis)) for axis in axes)
+    return tuple(slice(int(line.argmax()), len(line) - int(line[::-1].argmax())) for line in lines)
+
+
 def _wrap(array: ArrayLike, channel_axis: int | None, shape: tuple[int, ...] | None) -> Image:
     if isinstance(array, str | PathLike):
         raise InputError(f"An image is needed, not its name. Use gs.read_image({str(array)!r}).")

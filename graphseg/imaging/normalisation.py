@@ -1,8 +1,9 @@
-"""Intensity normalisation: the scale of training images, carried over to a new image."""
+"""Intensity normalisation: an image's range without its outliers, and a training set's scale."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import combinations
 from typing import Any, Self
 
 import numpy as np
@@ -10,6 +11,15 @@ from numpy.typing import NDArray
 
 from ..core.errors import InputError
 from ..core.image import Image
+from .statistics import extremes, subsample
+
+# The bulk of the values is all but this share at either end. An image's range is that of the
+# bulk, and of anything else that fills _SUPPORT squares of 2×2 pixels.
+_TAIL, _SUPPORT = 0.02, 40
+# An outlier lies this many ranges beyond the range.
+_FENCE = 2.0
+# It is clipped no nearer to the median than this many deviations of the noise, so it stays visible.
+_VISIBLE = 10.0
 
 # Histograms run over powers of two of white, with a bin more for all that lies beyond either end.
 _EDGES = np.linspace(-12, 1, 13 * 8 + 1)
@@ -18,6 +28,108 @@ _PEAK_PERCENTILE = 99.5
 _MUCH_LESS, _CLEARLY_LESS = 0.5, 0.2
 # An image with this share of its pixels where training had none is not on the training scale.
 _FOREIGN = 0.3
+
+
+@dataclass(frozen=True, eq=False)
+class ValueRange:
+    """The range of an image's values without outliers, such as hot pixels or a saturated speck.
+
+    An outlier is both extreme and too small or thin to be an object. Winsorising moves it to the
+    end of the range, so it is still labelled, but sways no scale, contrast or class.
+
+    Attributes
+    ----------
+    low, high : (C,) ndarray
+        Where each channel is clipped, in the image's own units; infinite if it has no outliers.
+    white : float
+        The image's ``full_scale``, or else the largest magnitude that is no outlier.
+    """
+
+    low: NDArray[np.float64]
+    high: NDArray[np.float64]
+    white: float
+
+    @classmethod
+    def of(cls, image: Image, known: float = 0.0) -> Self | None:
+        """Find the range inside an image's mask; None if there are no outliers.
+
+        Magnitudes up to ``known`` are never clipped, as those that a model saw in training.
+        """
+        _ = image.white  # It refuses NaN.
+        if image.mask is not None and not image.mask.any():
+            return None
+        planes = np.moveaxis(image.data.reshape(*image.shape, -1), -1, 0)
+        low, high, white = np.transpose([_limits(plane, image.mask) for plane in planes])
+        if not np.isfinite([low, high]).any():
+            return None
+        if known:
+            low, high = np.minimum(low, -known), np.maximum(high, known)
+        return cls(low, high, image.full_scale or float(white.max()) or 1.0)
+
+    def winsorised(self, part: Image) -> Image:
+        """Give the image, or any part of it, with the outliers clipped and `white` as its scale."""
+        data = part.data.reshape(*part.shape, -1).copy()
+        for plane, low, high in zip(np.moveaxis(data, -1, 0), self.low, self.high, strict=True):
+            for beyond, limit in [(plane < low, low), (plane > high, high)]:
+                if beyond.any():
+                    plane[beyond] = limit
+        return replace(part, data=data.reshape(part.data.shape), full_scale=self.white)
+
+
+def winsorised(image: Image, known: float = 0.0) -> Image:
+    """Give an image clipped to its `ValueRange`; the same image if it has no outliers.
+
+    Examples
+    --------
+    >>> ramp = np.arange(400).reshape(20, 20)
+    >>> ramp[5, 5] = 65535
+    >>> Image(ramp).white, winsorised(Image(ramp)).white
+    (65535.0, 399.0)
+    """
+    found = ValueRange.of(image, known)
+    return found.winsorised(image) if found else image
+
+
+def _limits(plane: NDArray[Any], mask: NDArray[np.bool_] | None) -> tuple[float, float, float]:
+    """Give the levels at which one channel is clipped, and the largest magnitude of its inliers."""
+    values = plane.ravel() if mask is None else plane[mask]
+    least, most = float(values.min()), float(values.max())
+    low, high = map(float, extremes(subsample(values), _TAIL))
+    reach = _FENCE * (high - low)
+    if least < low - reach:
+        low = -_supported_top(np.negative(plane, dtype=np.float64), mask, -low)
+    if most > high + reach:
+        high = _supported_top(plane, mask, high)
+    reach = _FENCE * (high - low)
+    if not reach or low - reach <= least <= most <= high + reach:
+        return -np.inf, np.inf, max(-least, most)
+    inliers = values[(values >= np.float64(low - reach)) & (values <= np.float64(high + reach))]
+    first, last = float(inliers.min()), float(inliers.max())
+    middle, visible = float(np.median(subsample(inliers))), _VISIBLE * _noise(inliers)
+    return (
+        min(first, middle - visible) if least < first else -np.inf,
+        max(last, middle + visible) if most > last else np.inf,
+        max(-first, last),
+    )
+
+
+def _noise(values: NDArray[Any]) -> float:
+    """Estimate the noise's deviation as the median difference of values that follow each other."""
+    first, second = (subsample(part).astype(np.float64) for part in (values[1:], values[:-1]))
+    return float(np.median(abs(first - second))) if first.size else 0.0
+
+
+def _supported_top(plane: NDArray[Any], mask: NDArray[np.bool_] | None, least: float) -> float:
+    """Give the highest level that enough squares of 2×2 pixels reach, or else ``least``."""
+    plane = np.squeeze(plane if mask is None else np.where(mask, plane, plane[mask].min()))
+    for axes in combinations(range(plane.ndim), min(plane.ndim, 2)):
+        eroded = plane
+        for axis in axes:
+            rows = np.moveaxis(eroded, axis, 0)
+            eroded = np.moveaxis(np.minimum(rows[1:], rows[:-1]), 0, axis)
+        if len(above := eroded[eroded > np.float64(least)]) >= _SUPPORT:
+            least = float(np.partition(above, -_SUPPORT)[-_SUPPORT])
+    return least
 
 
 @dataclass(frozen=True, eq=False)
