@@ -11,7 +11,6 @@ from numpy.typing import DTypeLike, NDArray
 
 from ...core.jit import lean_inline, lean_kernel, read_only
 from ...network.costs import finite_part, has_infinity, highest, times, zero_outside
-from ...network.edge_costs import SharedTable
 from ...network.edge_rows import Rows, numbered_rows, one_row, row_start
 from ...network.flat import FlatNetwork
 from ...network.tally import sum_over_edges, sum_over_nodes
@@ -105,14 +104,14 @@ def _largest(graph: Topology, blocks: EdgeArrays) -> float:
 
 def as_cut_problem(flat: FlatNetwork) -> CutProblem:
     """Rewrite a submodular network with two labels. The usual kinds need no copy."""
-    pairs = flat.pairs
-    if isinstance(pairs, SharedTable) and not has_infinity(pairs.table):
+    pairs = flat.pairs.as_shared()
+    if pairs and not has_infinity(pairs.table):
         (same, cost01), (cost10, same_too) = pairs.table.tolist()
         if same == same_too <= min(cost01, cost10):
             up = _scaled(pairs.strength, cost01 - same)
             down = up if cost01 == cost10 else _scaled(pairs.strength, cost10 - same)
             return CutProblem(flat.graph, flat.costs, up, down)
-    return _from_tables(flat.graph, flat.costs, pairs.as_tables().tables)
+    return _from_tables(flat.graph, flat.costs, flat.pairs.as_tables().tables)
 
 
 def _scaled(strength: EdgeArrays, factor: float) -> Capacities:

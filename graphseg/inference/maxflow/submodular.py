@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from ...core.checks import first_place
 from ...core.jit import lean_inline, lean_kernel, read_only
 from ...network.costs import lowest
-from ...network.edge_costs import LabelRewards, SharedTable
+from ...network.edge_costs import SharedTable
 from ...network.edge_rows import Rows, numbered_rows, one_row, row_start
 from ...network.flat import FlatNetwork
 
@@ -41,9 +41,9 @@ def find_violation(flat: FlatNetwork, choices: Choices) -> str | None:
     pairs = flat.pairs
     if flat.n_labels == 1:
         return None
-    if isinstance(pairs, SharedTable):
-        return _violation_in_shared(pairs, choices)
-    if isinstance(pairs, LabelRewards) and all(lowest(r) >= 0 for r in pairs.rewards):
+    if shared := pairs.as_shared():
+        return _violation_in_shared(shared, choices)
+    if (agreeing := pairs.as_rewards()) and all(lowest(r) >= 0 for r in agreeing.rewards):
         return None
     graph, n_labels = flat.graph, flat.n_labels
     costs = flat.costs.reshape(-1, n_labels)

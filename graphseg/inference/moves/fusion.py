@@ -1,14 +1,13 @@
 """Moves by PyMaxflow: each is built as a whole network with two labels, and cut."""
 
 import math
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ...core.limits import check_memory
-from ...network.costs import finite_part, times
-from ...network.edge_costs import EdgeCosts, EdgeTables, LabelRewards, SharedTable
+from ...network.costs import finite_part
+from ...network.edge_costs import EdgeTables
 from ...network.flat import FlatNetwork
 from ...network.tally import tally_nodes
 from ..maxflow.graphcut import minimum_cut
@@ -56,7 +55,7 @@ class RebuiltMoves:
         graph = self._flat.graph
         costs = np.take_along_axis(self._flat.costs, options, axis=-1)
         blocks = [
-            _pair_costs(self._flat.pairs, block, first[..., :, None], second[..., None, :])
+            self._flat.pairs.costs_at(block, first[..., :, None], second[..., None, :])
             for block, (first, second) in enumerate(graph.pairs(options))
         ]
         if self._score[0]:
@@ -69,16 +68,3 @@ class RebuiltMoves:
     def _score_of(self, labels: NDArray[np.int32]) -> tuple[int, float]:
         nodes, edges = tally_nodes(self._flat.costs, labels), self._flat.pairs.tally(labels)
         return nodes.forbidden + edges.forbidden, nodes.finite + edges.finite
-
-
-def _pair_costs(
-    pairs: EdgeCosts, block: int, first: NDArray[np.int32], second: NDArray[np.int32]
-) -> NDArray[np.float64]:
-    """Give a block's 2×2 tables, from each end's two labels."""
-    if isinstance(pairs, SharedTable):
-        return times(pairs.strength[block][..., None, None], pairs.table[first, second])
-    places: Any = np.indices(first.shape[:-2], sparse=True)
-    edges = [index[..., None, None] for index in places]
-    if isinstance(pairs, LabelRewards):
-        return np.where(first == second, -pairs.rewards[block][(*edges, first)], np.float64(0))
-    return pairs.tables[block][(*edges, first, second)].astype(np.float64)

@@ -16,7 +16,6 @@ from ...core.jit import Int, lean_inline, read_only
 from ...core.limits import check_memory
 from ...network.costs import finite_part, has_infinity, lowest
 from ...network.cropping import Crop, crop_to_mask
-from ...network.edge_costs import EdgeTables, LabelRewards, SharedTable, potts_table
 from ...network.edge_rows import grid_rows
 from ...network.flat import FlatNetwork
 from ...network.grid import Grid
@@ -243,19 +242,18 @@ def check_edges_fit(n_edges: int, floats_an_edge: int) -> None:
 
 def _shared_table(flat: FlatNetwork) -> tuple[NDArray[np.float64], EdgeArrays] | None:
     """Give one table and each block's strengths or rewards, if none of them is negative."""
-    pairs = flat.pairs
-    if isinstance(pairs, EdgeTables):
+    shared, blocks = flat.pairs.as_shared(), flat.pairs.blocks
+    if not (shared or flat.pairs.as_rewards()):
         return None
-    blocks = pairs.strength if isinstance(pairs, SharedTable) else pairs.rewards
     if not all(lowest(b) >= 0 for b in blocks) and lowest(flat.graph.pack_edges(blocks)) < 0:
         return None
-    if isinstance(pairs, SharedTable):
-        return pairs.table - finite_part(pairs.table.min()), tuple(b[..., None] for b in blocks)
+    if shared:
+        return shared.table - finite_part(shared.table.min()), tuple(b[..., None] for b in blocks)
     return np.ones((flat.n_labels, flat.n_labels)), blocks
 
 
 def _width(flat: FlatNetwork) -> int:
-    return flat.n_labels + 1 if isinstance(flat.pairs, LabelRewards) else 1
+    return flat.n_labels + 1 if flat.pairs.as_rewards() else 1
 
 
 def _as_costs(strength: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -331,6 +329,5 @@ def _form(
         nodes = np.abs(finite_part(flat.graph.pack(flat.costs)), dtype=np.float64).sum()
         edges = finite_part(tables).max(initial=0) * finite_part(strength).sum()
         return tables, False, float(1 + 2 * (nodes + edges))
-    one_table = len(tables) == strength.shape[-1] == 1 < flat.n_labels
-    is_potts = one_table and (tables[0] == tables[0, 0, 1] * potts_table(flat.n_labels)).all()
-    return tables, bool(is_potts), np.inf
+    attractive = len(tables) == 1 < flat.n_labels and tables[0, 0, 0] == 0
+    return tables, bool(attractive and flat.pairs.is_potts), np.inf

@@ -116,7 +116,7 @@ class MoveEngine(BaseEngine):
 
     def solve(self, flat: FlatNetwork, monitor: Monitor) -> Solution:
         if flat.n_labels <= 2:  # One move then reaches the minimum.
-            return GraphCut(init=self.init, backend=self.backend).solve(flat, monitor)
+            return GraphCut(init=self.init, backend=self.backend).dispatch(flat, monitor)
         init = None if self.init is None else self.start(flat)
         if self.backend == "pymaxflow":
             return self._cycle(

@@ -9,6 +9,7 @@ from graphseg.core.errors import UnsupportedNetworkError
 from graphseg.inference.dispatch import as_engine
 from graphseg.inference.monitor import Monitor
 from graphseg.inference.moves import layout, move_making, trws_warm_start
+from graphseg.inference.moves.dynamic_maxflow import ANY, WORK
 from graphseg.network.feature_terms import EdgeFeatureTerm
 from graphseg.testing import small_networks
 
@@ -255,3 +256,36 @@ def test_tsukuba_lies_between_its_bound_and_gco(real_data):
         strength = [arrays["weight_down"], arrays["weight_right"]]
         network = network_of(arrays["unary"], arrays["pairwise"], strength)
     assert 369_217 < gs.infer(network, "expansion").energy < 371_297 * 1.0005
+
+
+@pytest.mark.parametrize("engine", ["expansion", "swap"])
+def test_hubs_change_no_move(rng, engine):
+    rim = np.arange(2, 300)
+    edges = np.r_[np.c_[0 * rim, rim], np.c_[rim, 0 * rim + 1], np.c_[rim[:-1], rim[1:]]]
+    strength = rng.random(len(edges)) / 4
+    assert_backends_agree(network_of(rng.random((300, 4)), strength=strength, edges=edges), engine)
+
+
+def test_the_steps_of_a_move_grow_as_a_hubs_degree(rng, monkeypatch):
+    def steps(n_nodes):
+        edges = np.c_[np.zeros(n_nodes - 1, int), np.arange(1, n_nodes)]
+        flat = network_of(rng.random((n_nodes, 3)), strength=0.3, edges=edges).flatten()
+        mover = move_making.DynamicMoves(flat, None, False, Monitor())
+        mover.make(np.array([[ANY, 1]], np.int32))
+        return mover._search.state[WORK]
+
+    monkeypatch.setattr(move_making, "_BUDGET", 10**12)
+    assert steps(8000) < 12 * steps(1000)
+
+
+@pytest.mark.parametrize("engine", ["expansion", "swap"])
+def test_the_warm_start_is_named_and_can_be_turned_off(rng, engine):
+    costs, strength = patches(rng, (40, 40))
+    network = network_of(costs, strength=strength)
+    warm, cold = as_engine(engine), as_engine(engine, warm_start=False)
+    results = gs.compare(network, {"warm": warm, "cold": cold})
+    assert "warm had a warm start from trws" in repr(results) and "cold had" not in repr(results)
+    published = gs.infer(network, engine, backend="pymaxflow")
+    np.testing.assert_array_equal(results["cold"].labels, published.labels)
+    with pytest.raises(gs.InputError, match="True or False"):
+        as_engine(engine, warm_start="none")
