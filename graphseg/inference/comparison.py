@@ -93,7 +93,12 @@ class Comparison(Mapping[str, Result]):
 
     def _notes(self) -> list[str]:
         picks = [f"{name} picked {r.engine}." for name, r in self.items() if name == "auto"]
-        return [*picks, *self.refusals.values()]
+        starts = [
+            f"{name} had a warm start from {start}; warm_start=False turns that off."
+            for name, result in self.items()
+            if (start := result.details.get("warm_start"))
+        ]
+        return [*picks, *starts, *self.refusals.values()]
 
     def __repr__(self) -> str:
         columns = []

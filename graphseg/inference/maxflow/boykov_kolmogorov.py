@@ -2,8 +2,8 @@
 
 Source trees grow from the nodes with excess, and sink trees from those with a deficit. The search
 repeats three stages: *growth* until two trees of opposite sides touch, *augmentation* of the path
-from root to root, and *adoption* of the orphans whose arcs to their parents that saturated. In the
-end the source trees hold the nodes of label 1.
+from root to root, and *adoption* of the orphans whose arcs to their parents are now saturated. In
+the end the source trees hold the nodes of label 1.
 
 This search starts from every node. `moves.dynamic_maxflow` is its one-sided relative, for cuts in
 which few nodes take part.
@@ -32,7 +32,7 @@ class ResidualGraph(NamedTuple):
     residual : (D, N) ndarray of int
         Each arc's residual capacity: what a node pays with label 1 if that neighbour has label 0.
     steps : (D,) ndarray of int64
-        The forward steps have the even indices, with those along the axes first.
+        Each offset's own step has an even index.
     starts, directions : ndarray of int64, or None on a grid
         On a graph each arc is a direction of its own, which only its tail has: node ``i`` has
         ``directions[starts[i]:starts[i + 1]]``. Then ``residual`` is a view that ignores the node.
@@ -88,11 +88,11 @@ TREE_BYTES = 19
 State = NDArray[np.int64]
 
 
-def new_trees(size: int, on_grid: bool) -> SearchTrees:
+def new_trees(size: int, few_directions: bool) -> SearchTrees:
     """Allocate the trees of this many nodes."""
     side, is_active = np.empty((2, size), np.uint8)
     active, orphans = np.empty((2, size), np.uint32)
-    parent = np.empty(size, np.int8) if on_grid else np.empty(size, np.int64)
+    parent = np.empty(size, np.int8 if few_directions else np.int64)
     return SearchTrees(side, parent, np.zeros(size, np.int64), is_active, active, orphans)
 
 

@@ -57,7 +57,7 @@ class Solver(ABC):
 
     def __init__(self, flow: ResidualGraph, monitor: Monitor) -> None:
         self.flow, self._monitor, self._abandoned = flow, monitor, False
-        self._trees = new_trees(flow.excess.size, on_grid=flow.starts is None)
+        self._trees = new_trees(flow.excess.size, flow.starts is None and flow.steps.size < 128)
 
     @property
     def ones(self) -> NDArray[np.bool_]:
@@ -143,13 +143,14 @@ class GridSolver(Solver):
         )
         self.slabs, self._clock = spans(size, _SMALLEST_SLAB), 0
         self._reach = max(self.flow.steps.tolist())
-        self._along_rows = 2 * (grid.ndim - 1)
+        self._axes, self._along_rows = _axis_directions(grid.offsets)
         self._run = min(max(grid.shape[-1] // 32, 1) * 32, 2048)  # Whole vectors, within a row.
 
     def maximise(self, warm: bool = False) -> bool:
         """Find the maximum flow, from a nearly maximal one if ``warm``. Tell if time sufficed."""
         least = _MANY_ACTIVE + _FEW_NODES / self._size
-        many_active = not warm and least < 1 and active_share(self.flow, _SAMPLES) > least
+        may_sweep = self._along_rows is not None and not warm and least < 1
+        many_active = may_sweep and active_share(self.flow, _SAMPLES) > least
         rounds = self._sweep_until_stable() if many_active else 0
         searches = self._each(partial(self._search_slab, rounds), self.slabs)
         while True:
@@ -178,7 +179,7 @@ class GridSolver(Solver):
 
     def _search_slab(self, rounds: int, slab: slice) -> State:
         flow, state = self.flow, new_state(slab.start, slab.stop, self._clock)
-        axes = range(0, self._along_rows + 1, 2) if rounds > _ROUNDS_TO_MERGE else range(0)
+        axes = self._axes if rounds > _ROUNDS_TO_MERGE else ()
         for direction in reversed(axes):
             merge_excess(flow, slab.start, slab.stop, direction)
         initialise_roots(flow, self._trees, slab.start, slab.stop)
@@ -207,6 +208,14 @@ class GridSolver(Solver):
 
     def _each(self, work: Callable[[Any], Any], items: list[Any]) -> list[Any]:
         return each(work, items, stop=self._abandon)
+
+
+@lru_cache
+def _axis_directions(offsets: tuple[tuple[int, ...], ...]) -> tuple[tuple[int, ...], Any]:
+    """Give the directions one step up an axis, and the even one along the rows or else ``None``."""
+    units = [block for block, offset in enumerate(offsets) if sum(map(abs, offset)) == 1]
+    along_rows = next((2 * block for block in units if offsets[block][-1]), None)
+    return tuple(2 * block + (sum(offsets[block]) < 0) for block in units), along_rows
 
 
 @lru_cache
