@@ -39,6 +39,7 @@ from .model.loading import segment as segment
 from .model.model import Model as Model
 from .model.segmentation import Segmentation as Segmentation
 from .model.superpixels import Superpixels as Superpixels
+from .network.dense import DenseTerm as DenseTerm
 from .network.exchange.uai import read_uai as read_uai
 from .network.exchange.uai import write_uai as write_uai
 from .network.feature_terms import EdgeFeatureTerm as EdgeFeatureTerm

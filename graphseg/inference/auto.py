@@ -16,6 +16,9 @@ from .registry import engine_class
 # Networks this small get more than a local minimum, because the best costs next to nothing.
 _TINY_NODES = 16
 
+# Under a dense kernel the labels hardly change after these (Krähenbühl and Koltun 2011).
+_DENSE_ITERATIONS = 10
+
 _ELIMINATION_ENTRIES = 3e8
 _ENTRIES_A_SECOND = 8e6
 _MOST_NODES_TO_ELIMINATE = 5000
@@ -56,10 +59,14 @@ class Auto(BaseEngine):
 
     name = "auto"
     tasks = tuple(TASKS)
+    kinds = ("edges", "dense")
 
     edge_marginals: bool = False
 
     def solve(self, flat: FlatNetwork, monitor: Monitor) -> Solution:
+        if any(group.kind == "dense" for group in flat.others):
+            options = {"max_iterations": _DENSE_ITERATIONS, "edge_marginals": self.edge_marginals}
+            return _named(self._engine("meanfield", **options), flat, monitor)
         if self.task != "map":
             found = _named(self._for_marginals(flat, monitor), flat, monitor)
             if found.marginals is None and found.status == "time_limit":  # Elimination overran.

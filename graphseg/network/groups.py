@@ -8,7 +8,6 @@ from typing import ClassVar, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ..core.errors import UnsupportedNetworkError
 from .tally import Tally
 from .topology import Topology
 
@@ -69,10 +68,6 @@ class FactorGroup(ABC):
 
         Each row may be off by a constant.
         """
-
-    def expected_costs(self, marginals: NDArray[np.float64]) -> NDArray[np.float64]:
-        """Give the mean of `conditional_costs` under independent ``(n_nodes, K)`` marginals."""
-        raise UnsupportedNetworkError(f"Mean field has no message for {self.description}.")
 
     def packed(self, graph: Topology) -> Self:
         """Move the group to a `Graph` of the nodes inside the mask."""

@@ -14,6 +14,7 @@ from .base import Report as Report
 from .classifier import Classifier as Classifier
 from .color_gmm import ColorGMM as ColorGMM
 from .contrast_potts import ContrastPotts as ContrastPotts
+from .dense_crf import DenseCRF as DenseCRF
 from .geodesic import Geodesic as Geodesic
 from .ordinal import Ordinal as Ordinal
 from .potts import Ising as Ising

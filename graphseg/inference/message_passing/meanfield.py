@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import cast
 
 import numpy as np
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 from ...core.jit import float_kernel, lean_inline, lean_kernel
 from ...core.limits import check_memory
 from ...core.progress import track
+from ...network.dense import DenseKernels
 from ...network.flat import FlatNetwork
 from ..adjacency import AGREEMENT, Adjacency, arc_cost, reward_row
 from ..base import TASKS, Solution
@@ -19,6 +21,7 @@ from ..pairwise import PairwiseNetwork
 from ..result import Status
 from ..rows import Index, Row, least, probabilities
 from ..stage import Stage
+from .dense_meanfield import DenseMessages
 from .iterative import IterativeEngine
 from .trws import DualAscent
 
@@ -44,6 +47,7 @@ class MeanField(IterativeEngine):
     -------
     Result
         From `run`: ``labels``, ``marginals``, and a ``log_partition`` that is never above ``ln Z``.
+        With a `DenseTerm`, the task ``"map"`` gives float32 marginals and no ``log_partition``.
 
     Examples
     --------
@@ -60,54 +64,51 @@ class MeanField(IterativeEngine):
 
     name = "meanfield"
     tasks = tuple(TASKS)
+    kinds = ("edges", "dense")
 
     edge_marginals: bool = False
-
-    def objection(self, flat: FlatNetwork) -> str | None:
-        if self.task == "pr" and flat.others:
-            return f"gives no ln Z under {flat.others[0].description}"
-        return None
 
     def solve(self, flat: FlatNetwork, monitor: Monitor) -> Solution:
         graph, n_labels = flat.graph, flat.n_labels
         tables = graph.n_edges * n_labels if self.edge_marginals else 0
         check_memory(8 * n_labels * (4 * graph.n_nodes + tables), "The marginals")
-        found = self._in_parallel(flat, monitor) if flat.others else self._in_turn(flat, monitor)
+        found = self._dense(flat, monitor) if flat.others else self._in_turn(flat, monitor)
         if self.edge_marginals and found.marginals is not None:
             first, second = graph.pack(found.marginals)[graph.edges.T]
             return replace(found, edge_marginals=first[:, :, None] * second[:, None, :])
         return found
 
-    def _in_parallel(self, flat: FlatNetwork, monitor: Monitor) -> Solution:
-        """Update all nodes at once from the groups' own `FactorGroup.expected_costs`.
-
-        That need not lower the free energy. Any edges' costs are still taken node by node.
-        """
+    def _dense(self, flat: FlatNetwork, monitor: Monitor) -> Solution:
+        """Update all nodes at once under dense kernels. Any edges are still taken node by node."""
         graph, status = flat.graph, cast(Status, "not_converged")
-        costs = graph.pack(flat.costs)
-        if self.init is None:
-            beliefs = probabilities(costs)
-        else:
-            beliefs = np.eye(flat.n_labels)[graph.pack(self.start(flat))]
-        edges = PairwiseNetwork(replace(flat, others=())) if flat.pairs.has_costs().any() else None
+        (dense,), costs = flat.groups_of(DenseKernels), graph.pack(flat.costs)
+        start = None if self.init is None else np.eye(flat.n_labels)[graph.pack(self.start(flat))]
+        messages = DenseMessages(dense, costs, start)
+        has_edges = any(block.any() for block in flat.pairs.blocks)
+        edges = cache(lambda: PairwiseNetwork(replace(flat, others=())))
 
         def labels() -> NDArray[np.int32]:
-            return graph.unpack(beliefs.argmax(axis=1).astype(np.int32))
+            return graph.unpack(messages.labels())
 
         for _ in track(range(self.max_iterations), "Mean field"):
-            before = beliefs
-            field = sum((group.expected_costs(before) for group in flat.others), costs)
-            if edges is None:
-                beliefs = probabilities(field)
+            if has_edges:
+                beliefs, field = messages.beliefs.astype(float), messages.expected_costs()
+                _Factorised(edges(), beliefs, field).sweep(self.tolerance, monitor)
+                change = messages.adopt(beliefs)
             else:
-                beliefs = before.copy()
-                _Factorised(edges, beliefs, field).sweep(self.tolerance, monitor)
-            if self.callback:  # The energy of such groups costs as much as an iteration.
+                change = messages.update()
+            if self.callback:  # The energy costs half as much as an iteration.
                 monitor.report(flat.energy(labels()), labels)
-            if monitor.interruption or np.abs(beliefs - before).max(initial=0) <= self.tolerance:
+            if monitor.interruption or change <= self.tolerance:
                 status = monitor.interruption or "converged"
                 break
-        return Solution(labels(), status, marginals=graph.unpack(beliefs, 0))
+        found = Solution(labels(), status, marginals=graph.unpack(messages.beliefs, 0))
+        if self.task == "map":
+            return found
+        beliefs = messages.beliefs / messages.beliefs.sum(axis=1, keepdims=True, dtype=float)
+        bound = _Factorised(edges(), beliefs, edges().flat.costs).log_partition()
+        bound -= sum(kernel.expected_energy(beliefs) for kernel in dense.kernels)
+        return replace(found, marginals=graph.unpack(beliefs, 0), log_partition=bound)
 
     def _in_turn(self, flat: FlatNetwork, monitor: Monitor) -> Solution:
         """Update one node after another, which is coordinate descent on the free energy."""
