@@ -9,19 +9,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..network.edge_costs import SharedTable
-from ..network.feature_terms import EdgeFeatureTerm, NodeFeatureTerm
 from ..network.graph import Graph
 from ..network.grid import Grid
 from ..network.network import MarkovNetwork
-from ..network.terms import Constraint, EdgeTerm, NodeTerm, Term
+from ..network.terms import Term
 from ..network.topology import Topology
-from .labelled import Labelled
+from .examples import Labelled
+from .subnetworks import is_pairwise
 
 # From this size on, the work on a network outweighs the cost of calling for it.
 _BATCH_NODES = 2**13
-# A user's own term may hold more than its arrays.
-_PLAIN_TERMS = NodeTerm, Constraint, EdgeTerm, NodeFeatureTerm, EdgeFeatureTerm
 
 
 def batched(data: Sequence[Labelled], fewest: int = 1) -> list[Labelled]:
@@ -33,16 +30,11 @@ def batched(data: Sequence[Labelled], fewest: int = 1) -> list[Labelled]:
 
 def _kind(network: MarkovNetwork) -> Hashable:
     """Give all that networks must share to be joined."""
-    if any(type(term) not in _PLAIN_TERMS for term in network.terms.values()):
+    graph, terms = network.graph, network.terms
+    if not is_pairwise(network):
         return object()
-    graph = network.graph
-    terms = [(name, type(term), _table_of(term)) for name, term in network.terms.items()]
-    return (graph.connectivity, graph.spacing) if isinstance(graph, Grid) else None, *terms
-
-
-def _table_of(term: Term) -> bytes | None:
-    costs = getattr(term, "costs", None)
-    return costs.table.tobytes() if isinstance(costs, SharedTable) else None
+    layout = (graph.offsets, graph.spacing) if isinstance(graph, Grid) else None
+    return layout, *((name, type(term), term.shared_part()) for name, term in terms.items())
 
 
 def _batches(run: list[Labelled], most: int) -> Iterator[list[Labelled]]:

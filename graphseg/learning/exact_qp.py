@@ -12,52 +12,58 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from ..core.errors import InputError, TooLargeError
+from ..core.errors import InputError, TooLargeError, UnsupportedNetworkError
 from ..network.costs import finite_part
-from .curve import LearningCurve
 from .examples import Example
-from .problem import Problem
+from .objective import LearningCurve, Objective
+from .subnetworks import is_pairwise
 
 MAX_CONSTRAINTS = 200_000
 
 
 def solve_qp(
-    problem: Problem, examples: list[Example], penalties: NDArray[np.float64]
+    objective: Objective, examples: list[Example], class_weights: NDArray[np.float64]
 ) -> tuple[NDArray[np.float64], LearningCurve]:
-    """Give the best point. ``penalties`` is the loss for a wrong node of each true class."""
+    """Give the best point. ``class_weights`` is the loss for a wrong node of each true class."""
+    if not is_pairwise(examples[0].network):
+        raise UnsupportedNetworkError(
+            "The exact QP takes terms on nodes and edges only. Use method='cutting-planes'."
+        )
     n_edges = sum(example.network.graph.n_edges for example in examples)
-    size = problem.n_nodes * problem.n_labels + n_edges * problem.n_labels**2
+    size = objective.n_nodes * objective.n_labels + n_edges * objective.n_labels**2
     if size > MAX_CONSTRAINTS:
         raise TooLargeError(
             f"The exact QP would have {size:,} constraints, and the limit is {MAX_CONSTRAINTS:,}. "
             "Use method='cutting-planes', or lower max_nodes."
         )
-    v = cp.Variable(len(problem.units))
-    weights = cp.multiply(v, 1 / problem.units)
-    constraints: list[Any] = [cp.multiply(problem.nonnegative, v) >= 0]
+    v = cp.Variable(len(objective.units))
+    weights = cp.multiply(v, 1 / objective.units)
+    constraints: list[Any] = [cp.multiply(objective.nonnegative, v) >= 0]
     loss: Any = 0
     for example in examples:
-        loss += example.features @ weights - _energy_bound(example, weights, penalties, constraints)
-    objective = problem.ridge @ cp.square(v) / 2 + loss / problem.n_nodes
+        loss += example.features @ weights - _energy_bound(
+            example, weights, class_weights, constraints
+        )
+    value = objective.ridge @ cp.square(v) / 2 + loss / objective.n_nodes
     # Summed over nodes, the multipliers are near 1, where the solver's tolerances suit them.
-    program = cp.Problem(cp.Minimize(problem.n_nodes * objective), constraints)
+    program = cp.Problem(cp.Minimize(objective.n_nodes * value), constraints)
     try:
         program.solve(cp.CLARABEL)
     except cp.SolverError as error:
         raise InputError("The exact QP's solver failed. Use method='cutting-planes'.") from error
     if program.status not in (cp.OPTIMAL, cp.OPTIMAL_INACCURATE):
         raise InputError(f"The exact QP ended as {program.status}. Use method='cutting-planes'.")
-    curve = LearningCurve(np.array([objective.value]), program.status == cp.OPTIMAL, "objective")
-    return problem.clip(np.asarray(v.value)), curve
+    curve = LearningCurve(np.array([value.value]), program.status == cp.OPTIMAL, "objective")
+    return objective.clip(np.asarray(v.value)), curve
 
 
 def _energy_bound(
-    example: Example, weights: Any, penalties: NDArray[np.float64], constraints: list[Any]
+    example: Example, weights: Any, class_weights: NDArray[np.float64], constraints: list[Any]
 ) -> Any:
     """Give the LP's dual for the energy less the loss, and append its constraints."""
     graph, n_labels = example.network.graph, example.network.n_labels
     node_costs, edge_costs, allowed, pair_allowed = _costs_by_weight(example)
-    loss = penalties[example.truth, None] * (example.truth[:, None] != np.arange(n_labels))
+    loss = class_weights[example.truth, None] * (example.truth[:, None] != np.arange(n_labels))
     beliefs = node_costs @ weights - loss.ravel()
     bound: Any = 0
     if graph.n_edges:

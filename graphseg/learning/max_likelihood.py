@@ -17,32 +17,52 @@ from ..inference.dispatch import as_engine, infer, infer_with_hints
 from ..inference.mcmc.sampler import Sampler
 from ..inference.result import Result
 from ..network.network import MarkovNetwork
-from .curve import LearningCurve
-from .examples import local_costs
-from .labelled import Labelled
-from .learner import BaseLearner
-from .problem import Problem
+from .base import ConvexLearner
+from .examples import Labelled
+from .objective import LearningCurve, Objective
 from .pseudo_likelihood import PseudoLikelihood
+from .subnetworks import weight_slices
 
 _SWEEPS = 10
 _EXACT_NODES, _EXACT_ENTRIES = 100, 1e5
 _CURVATURE_VALUES = 2**22
+# For central differences of ``ln Z``, relative to the weight.
+_STEP = 1e-4
 
 
 @dataclass(kw_only=True)
-class MaxLikelihood(BaseLearner):
-    """Make each whole labelling likely. It starts from the weights of `PseudoLikelihood`.
+class MaxLikelihood(ConvexLearner):
+    """Make each whole labelling likely: train a conditional random field.
+
+    It minimises ``½‖w‖² + C Σ_examples [E(truth) + ln Z]``, whose gradient is the truth's features
+    less their mean under the model. It starts from the weights of `PseudoLikelihood`.
 
     Parameters
     ----------
     engine : str or Engine, optional
         What gives the model's mean features. With ``ln Z`` (``"exact"``, ``"bp"``) the search is
-        L-BFGS. A sampler's chains go on from one step to the next, for 10 sweeps if it is given
-        by name. By default ``"exact"`` for tiny networks, and else ``"gibbs"``.
+        L-BFGS. A sampler's chains persist from one step to the next (persistent contrastive
+        divergence), for 10 sweeps if it is given by name.
+        By default ``"exact"`` for tiny networks, and else ``"gibbs"``.
     max_iterations : int
         The most steps. With a sampler all are taken, and the last half is averaged.
-    C, normalize, max_nodes, seed
-        As for `BaseLearner`.
+    C, normalize, safeguard, max_nodes, seed
+        As for `ConvexLearner`.
+
+    References
+    ----------
+    .. [1] J. Lafferty, A. McCallum and F. Pereira, "Conditional random fields", ICML 2001.
+    .. [2] L. Younes, "Estimation and annealing for Gibbsian fields", Annales de l'IHP B 24(2),
+           1988.
+
+    Examples
+    --------
+    Three in four of this chain's edges join equal labels, so the Potts weight is ``ln 3``:
+
+    >>> import graphseg as gs
+    >>> chain = gs.MarkovNetwork(gs.Grid(5), 2).add("potts", gs.EdgeTerm())
+    >>> MaxLikelihood(C=1e4).fit([chain], [[0, 0, 0, 1, 1]]).round(2)
+    array([1.1])
     """
 
     engine: str | Engine | None = None
@@ -54,35 +74,37 @@ class MaxLikelihood(BaseLearner):
         if self.engine is not None:
             as_engine(self.engine)
 
-    def _batched(self, data: Sequence[Labelled]) -> Sequence[Labelled]:
+    def batches(self, data: Sequence[Labelled]) -> Sequence[Labelled]:
         is_sampled = isinstance(self._engine_for([network for network, _ in data]), Sampler)
-        return super()._batched(data) if is_sampled else data
+        return super().batches(data) if is_sampled else data
 
-    def solve(self, problem: Problem) -> tuple[NDArray[np.float64], LearningCurve]:
-        start, _ = PseudoLikelihood().solve(problem)
-        # Given the rim, the other nodes do not depend on the unlabelled ones beyond it.
+    def solve(self, objective: Objective) -> tuple[NDArray[np.float64], LearningCurve]:
+        start, _ = PseudoLikelihood().solve(objective)
+        # Given the boundary, the other nodes do not depend on the unlabelled ones beyond it.
         networks = [
-            e.network.condition(np.where(e.rim, e.labels, -1))
-            if problem.rim_is_small and e.rim.any()
+            e.network.condition(np.where(e.boundary, e.labels, -1))
+            if objective.boundary_is_small and e.boundary.any()
             else e.network
-            for e in problem.examples
+            for e in objective.examples
         ]
         engine = self._engine_for(networks)
         if isinstance(engine, Sampler):
             rngs = np.random.default_rng(self.seed).spawn(len(networks))
-            states = [example.labels for example in problem.examples]
+            states = [example.labels for example in objective.examples]
             chains = [_Chain(engine, *own) for own in zip(networks, states, rngs, strict=True)]
-            return self._follow(problem, start, lambda w: np.sum(each(lambda c: c(w), chains), 0))
+            return self._stochastic_newton(
+                objective, start, lambda w: np.sum(each(lambda c: c(w), chains), 0)
+            )
         exact = _Marginals(engine, Counter(networks))
-        if np.isnan(exact(problem.weights(start))[0]):
-            return self._follow(problem, start, lambda weights: exact(weights)[1])
-        truth = np.sum([example.features for example in problem.examples], axis=0)
+        if np.isnan(exact(objective.weights(start))[0]):
+            return self._stochastic_newton(objective, start, lambda weights: exact(weights)[1])
+        truth = np.sum([example.features for example in objective.examples], axis=0)
 
         def loss(weights: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
             log_partition, expected = exact(weights)
             return weights @ truth + log_partition, truth - expected
 
-        return problem.descend(loss, start, self.max_iterations)
+        return objective.lbfgs(loss, start, self.max_iterations)
 
     def _engine_for(self, networks: list[MarkovNetwork]) -> Engine:
         choice = self.engine
@@ -95,52 +117,56 @@ class MaxLikelihood(BaseLearner):
             return replace(engine, sweeps=_SWEEPS, burn_in=0)
         return engine
 
-    def _follow(
-        self, problem: Problem, v: NDArray[np.float64], expected: Callable[[Any], Any]
+    def _stochastic_newton(
+        self, objective: Objective, v: NDArray[np.float64], expected: Callable[[Any], Any]
     ) -> tuple[NDArray[np.float64], LearningCurve]:
         """Follow noisy gradients, scaled by the pseudo-likelihood's curvature."""
-        truth = np.sum([example.features for example in problem.examples], axis=0)
-        curvature = _local_curvature(problem, v)
+        truth = np.sum([example.features for example in objective.examples], axis=0)
+        curvature = _local_curvature(objective, v)
         rate, last, path, gradients, mismatches = 0.25, np.zeros_like(v), [], [], []
         for _ in track(range(self.max_iterations), "Learning"):
-            gradient = problem.ridge * v + problem.per_node(truth - expected(problem.weights(v)))
-            step = _newton_step(problem, v, gradient, curvature)
+            gradient = objective.ridge * v + objective.per_node(
+                truth - expected(objective.weights(v))
+            )
+            step = _newton_step(objective, v, gradient, curvature)
             # Nodes move together, so the true curvature is higher: slow down on overshooting.
             rate = max(0.6 * rate, 0.01) if gradient @ last > 0 else min(1.2 * rate, 1)
-            v, last = problem.clip(v + rate * step / max(1, np.abs(step).max())), step
+            v, last = objective.clip(v + rate * step / max(1, np.abs(step).max())), step
             path.append(v)
             gradients.append(gradient)
             mismatches.append(np.sqrt(max(-gradient @ step, 0)))
         v, gradient = (np.mean(values[len(path) // 2 :], axis=0) for values in (path, gradients))
-        left = -gradient @ _newton_step(problem, v, gradient, curvature)
-        converged = left <= max(1e-4, len(v) / problem.n_nodes)
+        left = -gradient @ _newton_step(objective, v, gradient, curvature)
+        converged = left <= max(1e-4, len(v) / objective.n_nodes)
         return v, LearningCurve(np.array(mismatches), bool(converged), "feature mismatch")
 
 
-def _local_curvature(problem: Problem, v: NDArray[np.float64]) -> NDArray[np.float64]:
+def _local_curvature(objective: Objective, v: NDArray[np.float64]) -> NDArray[np.float64]:
     """Give the Hessian of the pseudo-likelihood's objective, from an even sample of the nodes."""
     from scipy.special import softmax
 
-    stride = 1 + problem.n_nodes * problem.n_labels * len(v) // _CURVATURE_VALUES
+    stride = 1 + objective.n_nodes * objective.n_labels * len(v) // _CURVATURE_VALUES
     rows, total, count = slice(None, None, stride), np.zeros((len(v), len(v))), 0
-    for example in problem.examples:
-        shares = softmax(-example.conditional_costs(problem.weights(v), rows), axis=1)
-        terms = example.local_features
-        slopes = np.array([local_costs(f[rows], unit) for n, f in terms for unit in np.eye(n)])
+    for example in objective.examples:
+        shares = softmax(-example.conditional_costs(objective.weights(v), rows), axis=1)
+        slopes = np.zeros((len(v), *shares.shape))
+        for values, index in example.local_features:
+            picked = np.broadcast_to(values[rows], (*shares.shape, index.shape[1]))
+            np.add.at(slopes, (index.T, slice(None), np.arange(objective.n_labels)), picked.T)
         slopes -= (slopes * shares).sum(axis=-1, keepdims=True)
-        spread = (slopes * np.sqrt(shares)).reshape(len(v), -1) / problem.units[:, None]
+        spread = (slopes * np.sqrt(shares)).reshape(len(v), -1) / objective.units[:, None]
         total, count = total + spread @ spread.T, count + len(shares)
-    return total / count + np.diag(problem.ridge)
+    return total / count + np.diag(objective.ridge)
 
 
 def _newton_step(
-    problem: Problem,
+    objective: Objective,
     v: NDArray[np.float64],
     gradient: NDArray[np.float64],
     curvature: NDArray[np.float64],
 ) -> NDArray[np.float64]:
     """Step in the weights that are not pressed against zero."""
-    free = ~(problem.nonnegative & (v <= 0) & (gradient > 0))
+    free = ~(objective.nonnegative & (v <= 0) & (gradient > 0))
     step = np.zeros_like(v)
     step[free] = -np.linalg.solve(curvature[np.ix_(free, free)], gradient[free])
     return step
@@ -184,18 +210,37 @@ class _Marginals:
             result = infer_with_hints(weighted, self.engine, task="mar", edge_marginals=True)
             own = np.nan if result.log_partition is None else result.log_partition
             log_partition += count * (own + network.offset)
-            expected += count * _mean_features(network, result)
+            expected += count * self._mean_features(weighted, result)
         return log_partition, expected
 
+    def _mean_features(self, network: MarkovNetwork, result: Result) -> NDArray[np.float64]:
+        if result.marginals is None:
+            raise UnsupportedNetworkError(
+                f"MaxLikelihood needs marginals, and engine {result.engine!r} gave none. Use "
+                "'gibbs', 'bp' or 'exact'."
+            )
+        nodes, pairs = network.graph.pack(result.marginals), result.edge_marginals
+        if pairs is None:  # As mean field has it, the ends of an edge are independent.
+            first, second = nodes[network.graph.edges.T]
+            pairs = first[:, :, None] * second[:, None, :]
+        means = np.empty(len(network.weights))
+        for term, own in zip(network.terms.values(), weight_slices(network), strict=True):
+            if term.is_pairwise:
+                means[own] = term.expected_features(nodes, pairs)
+            else:
+                means[own] = [self._mean_feature(network, i) for i in range(own.start, own.stop)]
+        return means
 
-def _mean_features(network: MarkovNetwork, result: Result) -> NDArray[np.float64]:
-    if result.marginals is None:
-        raise UnsupportedNetworkError(
-            f"MaxLikelihood needs marginals, and engine {result.engine!r} gave none. Use 'gibbs', "
-            "'bp' or 'exact'."
+    def _mean_feature(self, network: MarkovNetwork, index: int) -> float:
+        """Give ``−∂ ln Z / ∂w`` for one weight, which needs no marginals of its factors."""
+        step = np.zeros(len(network.weights))
+        step[index] = _STEP * max(abs(network.weights[index]), 1)
+        low = np.where(
+            network.nonnegative, (network.weights - step).clip(0), network.weights - step
         )
-    pairs = result.edge_marginals
-    if pairs is None:  # As mean field has it, the ends of an edge are independent.
-        first, second = network.graph.pack(result.marginals)[network.graph.edges.T]
-        pairs = first[:, :, None] * second[:, None, :]
-    return network.expected_features(result.marginals, pairs)
+        below, above = (
+            infer(network.with_weights(weights), self.engine, task="pr").log_partition
+            for weights in (low, low + 2 * step)
+        )
+        assert below is not None and above is not None
+        return float((below - above) / (2 * step[index]))

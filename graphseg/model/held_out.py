@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ..core.image import Image
 from ..core.progress import track
-from ..learning.labelled import Labelled
+from ..learning.examples import Labelled
 from ..network.edge_costs import SharedTable
 from ..network.terms import Constraint, EdgeTerm, NodeTerm, Term
 from ..network.topology import Topology

@@ -14,7 +14,7 @@ from ..core.image import Image, ImageLike
 from ..inference.base import Engine
 from ..inference.dispatch import infer_with_hints
 from ..inference.result import Result
-from ..learning.curve import LearningCurve
+from ..learning.objective import LearningCurve
 from ..network.grid import CONNECTIVITIES, Grid
 from ..network.network import MarkovNetwork
 from ..network.potential import Potential

@@ -3,7 +3,7 @@
 import logging
 from copy import copy, deepcopy
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -13,8 +13,9 @@ from ..core.errors import InputError
 from ..core.limits import MAX_LABELS
 from ..core.progress import track
 from ..imaging.normalisation import IntensityScale
-from ..learning.curve import LearningCurve
-from ..learning.learner import Learner
+from ..learning.base import Learner
+from ..learning.objective import LearningCurve
+from ..learning.safeguard import learn_weights
 from ..network.feature_terms import EdgeFeatureTerm
 from ..objects.step import as_step
 from ..potentials.adapter import as_potential
@@ -115,10 +116,9 @@ def _learn_weights(model: "Model", fitted: Fitted, data: TrainingSet) -> Fitted:
             "Too few pixels are labelled to hold any out, so the weights stay as they were."
         )
         return fitted
-    # Ours record their curve on themselves, and the model's own parameters must stay unchanged.
-    learner = copy(model.learner) if hasattr(model.learner, "curve_") else model.learner
     networks, labels = map(list, zip(*examples, strict=True))
-    learned = networks[0].with_weights(learner.fit(networks, labels))
+    found, curve = learn_weights(cast(Learner, model.learner), networks, labels)
+    learned = networks[0].with_weights(found)
     shown = np.isin(range(len(data.classes)), np.concatenate([np.unique(a) for a in labels]))
     weights = {}
     for name, values in learned.term_weights.items():
@@ -128,7 +128,7 @@ def _learn_weights(model: "Model", fitted: Fitted, data: TrainingSet) -> Fitted:
             by_label[~shown] = by_label[shown].mean(axis=0)
         if values.size and name in fitted.potentials:
             weights[name] = values if values.size > 1 else float(values[0])
-    return replace(fitted, weights=weights, curve=getattr(learner, "curve_", None))
+    return replace(fitted, weights=weights, curve=curve)
 
 
 def score(

@@ -1,6 +1,7 @@
 """The terms of an associative Markov network: features times a weight vector for each label."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from operator import call
 from typing import Any, Self
 
@@ -9,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ..core.checks import as_real_array, first_place
 from ..core.errors import InputError
+from ..core.jit import read_only
 from .bins import sum_by_bin
 from .costs import as_costs, as_edge_arrays, has_infinity, zero_outside
 from .edge_costs import LabelRewards
@@ -26,7 +28,7 @@ class NodeFeatureTerm(Term):
         The features ``x`` of each node.
     """
 
-    is_unary = True
+    is_unary = is_pairwise = True
 
     def __init__(self, features: ArrayLike) -> None:
         self.features = as_real_array(features, "The node features")
@@ -43,6 +45,7 @@ class NodeFeatureTerm(Term):
             raise InputError(f"The node features must be finite, but are not at {place}.")
         self.n_labels = n_labels
         self.n_weights = n_labels * self.features.shape[-1]
+        self.label_weights = _rows(n_labels, self.features.shape[-1])
 
     def weighted(self, weights: NDArray[np.float64]) -> NDArray[Any]:
         return _scores(self.features, -weights, self.n_labels)
@@ -75,7 +78,7 @@ class EdgeFeatureTerm(Term):
         each of ``grid.offsets``.
     """
 
-    nonnegative = True
+    nonnegative = is_pairwise = True
 
     def __init__(self, features: Any) -> None:
         self.features = features
@@ -87,6 +90,7 @@ class EdgeFeatureTerm(Term):
         self.features = tuple(map(self._checked_block, range(len(blocks)), blocks))
         self.n_labels = n_labels
         self.n_weights = n_labels * tail[0]
+        self.label_weights = _rows(n_labels, tail[0])
 
     def _checked_block(self, block: int, features: NDArray[Any]) -> NDArray[Any]:
         features = zero_outside(features, self.graph.edge_mask(block))
@@ -125,6 +129,12 @@ class EdgeFeatureTerm(Term):
 
     def mapped(self, on_nodes: ArrayMap, on_edges: Sequence[ArrayMap]) -> Self:
         return self.replaced(features=tuple(map(call, on_edges, self.features)))
+
+
+@lru_cache(maxsize=8)
+def _rows(n_labels: int, n_features: int) -> NDArray[np.intp]:
+    """Number the weights label by label, in one array for all the networks of a data set."""
+    return read_only(np.arange(n_labels * n_features).reshape(n_labels, n_features))
 
 
 def _scores(features: NDArray[Any], weights: NDArray[np.float64], n_labels: int) -> NDArray[Any]:

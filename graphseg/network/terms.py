@@ -1,7 +1,7 @@
 """Terms: the parts of an energy. Each is arrays of costs, linear in its own weights."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from operator import call
 from typing import Any, Self, TypeAlias
 
@@ -32,7 +32,7 @@ class Term(ABC):
     """One part of an energy, whose value at a labelling is ``weights @ features``.
 
     A subclass writes `check`, `weighted` and `evaluate`, which is enough for inference and for
-    `MaxMargin`. The other learners need the other methods, and say so if one is missing.
+    every learner. The other methods make learning faster.
 
     Attributes
     ----------
@@ -44,12 +44,20 @@ class Term(ABC):
         Whether a learner must keep them at or above zero.
     is_unary : bool
         Whether it has node costs alone, and so ties no two nodes together.
+    is_pairwise : bool
+        Whether its costs lie on single nodes or on the graph's edges, each in proportion to the
+        arrays that `mapped` changes. It then writes `mapped` and `expected_features`, and learners
+        may cut its network into parts and join it to others.
+    label_weights : (K, F) ndarray of int, or None
+        The weights that each label multiplies in `local_features`, unless all multiply all.
     """
 
     graph: Topology
     n_weights = 1
     nonnegative = False
     is_unary = False
+    is_pairwise = False
+    label_weights: NDArray[np.intp] | None = None
 
     def bind(self, graph: Topology, n_labels: int) -> Self:
         """Give a copy that belongs to a graph, once its arrays are found to fit it."""
@@ -79,14 +87,20 @@ class Term(ABC):
         """Give what each label at each node adds to the features, while the others keep theirs.
 
         The shape is ``(n_nodes, K, F)``, or ``(n_nodes, 1, F)`` if all labels add the same. Label
-        ``k`` multiplies row ``k`` of ``weights.reshape(-1, F)``, or its only row; ``+inf`` forbids.
+        ``k`` multiplies ``weights[label_weights[k]]``, or else all weights; ``+inf`` forbids.
         """
-        if self.n_weights != 1:
-            raise self._lacks("local_features", "the pseudo-likelihood")
-        costs = self.weighted(np.ones(1))
-        if isinstance(costs, np.ndarray):
-            return self.graph.pack(costs)[..., None]
-        return costs.conditional_costs(labels)[..., None]
+        columns = []
+        for unit in np.eye(max(self.n_weights, 1), self.n_weights):
+            costs = self.weighted(unit)
+            if isinstance(costs, np.ndarray):
+                columns.append(self.graph.pack(costs))
+            else:
+                columns.append(costs.conditional_costs(labels))
+        return np.stack(columns, axis=-1)
+
+    def shared_part(self) -> Hashable:
+        """Give all that `mapped` leaves unchanged. Learners join only terms that agree in it."""
+        return None
 
     def mapped(self, on_nodes: ArrayMap, on_edges: Sequence[ArrayMap]) -> Self:
         """Give a copy to bind anew, with its arrays on the nodes or on each edge block changed."""
@@ -115,7 +129,7 @@ class NodeTerm(Term):
         so leave it unchanged while the network is in use.
     """
 
-    is_unary = True
+    is_unary = is_pairwise = True
 
     def __init__(self, costs: ArrayLike) -> None:
         if isinstance(costs, np.ma.MaskedArray) and costs.mask.any():
@@ -198,7 +212,7 @@ class EdgeTerm(Term):
         shaped like that offset's overlap. A strength of 0 is no edge at all.
     """
 
-    nonnegative = True
+    nonnegative = is_pairwise = True
     costs: SharedTable | EdgeTables
 
     def __init__(self, table: Any = None, strength: Any = 1.0) -> None:
@@ -230,6 +244,10 @@ class EdgeTerm(Term):
     ) -> NDArray[np.float64]:
         tables = self.graph.pack_edges(self.costs.as_tables().tables)
         return np.array([np.vdot(finite_part(tables), edge_marginals)])
+
+    def shared_part(self) -> Hashable:
+        shared = self.costs.as_shared()
+        return shared and shared.table.tobytes()
 
     def mapped(self, on_nodes: ArrayMap, on_edges: Sequence[ArrayMap]) -> Self:
         blocks = tuple(map(call, on_edges, self.costs.blocks))

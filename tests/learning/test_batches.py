@@ -3,7 +3,7 @@ import pytest
 
 import graphseg as gs
 from graphseg.learning.batches import batched
-from graphseg.learning.labelled import checked_data
+from graphseg.learning.examples import checked_data
 
 from .test_learners import RING, mixed_network
 
@@ -59,6 +59,6 @@ def test_an_engine_that_is_named_sees_each_network_alone(rng):
             return gs.infer(network, "icm")
 
     networks = [gs.MarkovNetwork.from_arrays(rng.random((3, 4, 3))) for _ in range(3)]
-    learner = gs.MaxMargin(engine=Noting(), max_iterations=2, safeguard=False)
+    learner = gs.MaxMargin(engine=Noting(), max_iterations=2)
     learner.fit(*zip(*labelled(rng, networks), strict=True))
     assert shapes == {(3, 4)}

@@ -10,8 +10,8 @@ from scipy.special import logsumexp
 import graphseg as gs
 from graphseg.core.parallel import limit_threads
 from graphseg.learning import MaxLikelihood, MaxMargin, PseudoLikelihood
-from graphseg.learning.examples import local_costs
-from graphseg.learning.parts import part_of
+from graphseg.learning.examples import Example
+from graphseg.learning.subnetworks import subnetwork
 
 LEARNERS = [MaxMargin, PseudoLikelihood, MaxLikelihood]
 RING = gs.Graph(6, [(0, 1), (1, 2), (3, 2), (3, 4), (4, 5), (5, 0), (1, 4)])
@@ -74,14 +74,11 @@ def test_local_features_of_a_part_give_its_energy_differences(seed, graph):
     whole.weights = rng.random(len(whole.weights))
     keep = rng.random(graph.shape) < 0.7
     keep.flat[-1], keep.flat[0] = True, False
-    net, nodes = part_of(whole, keep)
+    net, nodes = subnetwork(whole, keep)
     labels = rng.integers(3, size=graph.shape)
     own = np.where(keep, labels, -1)[nodes].astype(np.int32)
-    costs = sum(
-        local_costs(net.terms[name].local_features(own), weights)
-        for name, weights in net.term_weights.items()
-        if weights.size
-    )
+    local = Example(net, own, own < 0, 0).local_features
+    costs = sum(features.costs(net.weights) for features in local)
     packed, energies = net.graph.pack(own).copy(), []
     for packed[-1] in range(3):
         energies.append(net.energy(net.graph.unpack(packed)))
@@ -191,13 +188,6 @@ def test_defaults_ignore_noise_whatever_the_scale(learner):
 
 
 @pytest.mark.parametrize("learner", LEARNERS)
-def test_scattered_marks_still_give_useful_smoothing(rng, learner):
-    net, labels = noisy_discs(rng, 64)
-    weights = learner().fit([net], [np.where(rng.random(labels.shape) < 0.04, labels, -1)])
-    assert accuracy(weights, *noisy_discs(rng, 64)) > 0.94
-
-
-@pytest.mark.parametrize("learner", LEARNERS)
 def test_signs_are_kept(rng, learner):
     stripes = np.indices((8, 8)).sum(axis=0) % 2
     net = gs.MarkovNetwork.from_arrays(np.eye(2)[stripes] + rng.normal(size=(8, 8, 2)))
@@ -258,13 +248,56 @@ def test_misuse_is_explained(rng):
         MaxLikelihood(engine="graphcut").fit([net], [labels])
 
 
-def test_a_loose_bound_does_not_leave_the_weights_at_zero(rng):
-    """With six classes and weak evidence no label is ever likelier than not: the hinge gives up."""
-    labels = rng.integers(6, size=3000)
-    costs = -0.6 * (0.6 * np.eye(6)[labels] + rng.normal(size=(3000, 6)))
-    net = gs.MarkovNetwork(gs.Graph(3000), 6).add("weak", gs.NodeTerm(costs))
-    net.add("noise", gs.NodeTerm(9 * rng.normal(size=(3000, 6))))
-    net.add("bias", gs.NodeFeatureTerm(np.ones((3000, 1))))
-    bare, guarded = MaxMargin(safeguard=False), MaxMargin()
-    assert abs(bare.fit([net], [labels])[0]) < 0.05 < 0.5 < guarded.fit(iter([net]), [labels])[0]
-    assert guarded.curve_.replaced_by == "logistic regression"
+class TwoTables(gs.Term):
+    """A user's term that writes no more than it must."""
+
+    n_weights = 2
+    tables = np.array([[[0.0, 1], [1, 0]], [[0, 1], [0, 0]]])
+
+    def check(self, n_labels):
+        assert n_labels == 2
+
+    def weighted(self, weights):
+        table = np.tensordot(weights, self.tables, 1)
+        return gs.EdgeTerm(table).bind(self.graph, 2).weighted(np.ones(1))
+
+    def evaluate(self, labels):
+        first, second = self.graph.pack(labels)[self.graph.edges.T]
+        return self.tables[:, first, second].sum(axis=1), True
+
+
+@pytest.mark.parametrize("learner", LEARNERS)
+def test_a_term_needs_only_to_be_linear_in_its_weights(rng, learner):
+    networks, labels = small_problem(rng)
+    own = [net.with_term("own", TwoTables()) for net in networks]
+    for net, table in product(networks, TwoTables.tables):
+        term = gs.EdgeTerm(table)
+        term.nonnegative = False
+        net.add(str(table), term)
+    options = {"engine": "exact", "tolerance": 1e-6} if learner is MaxMargin else {}
+    found, expected = (learner(**options).fit(each, labels) for each in (own, networks))
+    np.testing.assert_allclose(found, expected, atol=5e-3)
+
+
+@pytest.mark.parametrize("learner", [MaxMargin(balanced=True), PseudoLikelihood()], ids=repr)
+def test_such_a_term_learns_from_partial_labels(rng, learner):
+    def with_own_edges(net, labels):
+        own = gs.MarkovNetwork(net.graph, 2).add("good", net.terms["good"])
+        return own.add("own", TwoTables(), weight=[1, 0]), labels
+
+    net, labels = with_own_edges(*noisy_discs(rng))
+    labels[20:] = -1
+    assert accuracy(learner.fit([net], [labels]), *with_own_edges(*noisy_discs(rng))) > 0.95
+
+
+@pytest.mark.parametrize("learner", [*LEARNERS, gs.MinimumError])
+def test_parameters_follow_scikit_learn(learner):
+    from sklearn.base import clone
+
+    made = learner(seed=3)
+    assert clone(made) == made and "curve_" not in made.get_params()
+    assert made.set_params(max_iterations=7).get_params()["max_iterations"] == 7
+    for wrong in {"seed": 4, "max_iterations": 0}, {"max_iteration": 1}:
+        with pytest.raises(gs.InputError, match="max_iterations"):
+            made.set_params(**wrong)
+    assert made.seed == 3

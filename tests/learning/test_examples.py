@@ -2,15 +2,14 @@ import numpy as np
 import pytest
 
 import graphseg as gs
-from graphseg.learning.labelled import Labelled
-from graphseg.learning.parts import rim_of
-from graphseg.learning.regions import sample_regions
+from graphseg.learning.examples import Labelled, sample_regions
+from graphseg.learning.subnetworks import boundary_of
 
 
-def test_the_rim_lies_beside_dropped_nodes_but_not_beside_the_mask():
+def test_the_boundary_lies_beside_dropped_nodes_but_not_beside_the_mask():
     grid = gs.Grid(7, mask=np.arange(7) != 1)
     keep = np.array([1, 0, 1, 1, 1, 0, 1], bool)
-    assert np.flatnonzero(rim_of(grid, keep)).tolist() == [4, 6]
+    assert np.flatnonzero(boundary_of(grid, keep)).tolist() == [4, 6]
 
 
 @pytest.mark.parametrize("seed", range(3))

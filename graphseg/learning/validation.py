@@ -1,4 +1,4 @@
-"""Judge weights by the errors that inference makes with them."""
+"""The validation error of weights: the share of labelled nodes that inference gets wrong."""
 
 import math
 from collections.abc import Sequence
@@ -9,12 +9,11 @@ from numpy.typing import NDArray
 
 from ..core.counts import count_labels
 from ..core.parallel import each
-from .labelled import Labelled, class_weights
-from .oracle import Oracle
-from .parts import part_of
-from .regions import sample_regions
+from .examples import Labelled, class_weights, sample_regions
+from .oracles import MapOracle
+from .subnetworks import subnetwork
 
-# Neighbours err together, so chance is judged over this many bands of each network.
+# Neighbours err together, so standard errors are taken over this many bands of each network.
 _BANDS = 16
 
 
@@ -34,23 +33,23 @@ class Trial:
     def beats(self, other: "Trial", evidence: float, share: float = 0.0) -> bool:
         """Tell whether it errs less, both by ``evidence`` standard errors and by a ``share``."""
         gains = other.errors - self.errors
-        chance = evidence * math.sqrt(gains @ gains)
-        return bool(gains.sum() > max(chance, share * other.errors.sum()))
+        noise = evidence * math.sqrt(gains @ gains)
+        return bool(gains.sum() > max(noise, share * other.errors.sum()))
 
 
-class Judge:
+class Validation:
     """Solves the networks, unlabelled nodes and all, and scores the labelled ones."""
 
     def __init__(self, data: Sequence[Labelled], balanced: bool, max_nodes: int, seed: int) -> None:
         self.parts = []
         for item, region in sample_regions(data, max_nodes, seed, unlabelled_count=True):
-            network, nodes = part_of(item.network, region)
+            network, nodes = subnetwork(item.network, region)
             self.parts.append(Labelled(network, np.where(region, item.labels, -1)[nodes]))
-        self._oracles = [Oracle(None, seed) for _ in self.parts]
+        self._oracles = [MapOracle(None, seed) for _ in self.parts]
         truths = [labels[labels >= 0] for _, labels in self.parts]
         self._truth, self._n_labels = np.concatenate(truths), data[0].network.n_labels
-        stakes = class_weights(truths, self._n_labels, balanced)[self._truth]
-        self._stakes = stakes / stakes.sum()
+        weights = class_weights(truths, self._n_labels, balanced)[self._truth]
+        self._sample_weights = weights / weights.sum()
         self._bands = np.concatenate(
             [_BANDS * i + np.arange(len(t)) * _BANDS // len(t) for i, t in enumerate(truths)]
         )
@@ -64,6 +63,6 @@ class Judge:
 
         found = each(solve, range(len(self.parts)))
         given = np.concatenate([a[p.labels >= 0] for a, p in zip(found, self.parts, strict=True)])
-        errors = np.bincount(self._bands, self._stakes * (given != self._truth))
+        errors = np.bincount(self._bands, self._sample_weights * (given != self._truth))
         wanted, got = 1 + count_labels([self._truth, given], self._n_labels)
         return Trial(weights, found, errors.astype(np.float64), wanted / got)

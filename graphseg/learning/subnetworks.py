@@ -3,59 +3,67 @@
 import math
 from collections.abc import Sequence
 from functools import partial
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..network.feature_terms import EdgeFeatureTerm
 from ..network.graph import Graph
 from ..network.grid import Grid
 from ..network.network import MarkovNetwork
-from ..network.terms import EdgeTerm, Term
 from ..network.topology import Topology
-from .labelled import Labelled
 
 
-def part_of(network: MarkovNetwork, keep: NDArray[np.bool_]) -> tuple[MarkovNetwork, Any]:
-    """Give the network of some nodes and the edges among them, and the index that picks them."""
+def subnetwork(network: MarkovNetwork, keep: NDArray[np.bool_]) -> tuple[MarkovNetwork, Any]:
+    """Give the network of some nodes and the edges among them, and the index that picks them.
+
+    A network that is not pairwise stays whole.
+    """
     graph = network.graph
-    if np.count_nonzero(keep) == math.prod(graph.shape):
+    if np.count_nonzero(keep) == math.prod(graph.shape) or not is_pairwise(network):
         return network, ...
     cut = _crop_grid if isinstance(graph, Grid) else _subgraph
     smaller, nodes, edges = cut(graph, keep)
     return _rebuilt(network, smaller, _pick, nodes, edges), nodes
 
 
-def marks_alone(item: Labelled) -> Labelled:
-    """Put just the labelled nodes of a network with no edge terms in a row."""
-    marked = item.labels >= 0
-    row = Grid(int(np.count_nonzero(marked)))
-    return Labelled(_rebuilt(item.network, row, _pick, marked, ()), item.labels[marked])
+def in_a_row(network: MarkovNetwork, keep: NDArray[np.bool_]) -> MarkovNetwork:
+    """Put some nodes of a network of unary terms side by side."""
+    return _rebuilt(network, Grid(int(np.count_nonzero(keep))), _pick, keep, ())
 
 
-def without_edges(network: MarkovNetwork) -> MarkovNetwork:
-    """Leave out the edge terms."""
+def unary_part(network: MarkovNetwork) -> MarkovNetwork:
+    """Leave out the terms that tie nodes together."""
     bare = MarkovNetwork(network.graph, network.n_labels)
     for name, weight in network.term_weights.items():
-        if not is_on_edges(network.terms[name]):
+        if network.terms[name].is_unary:
             bare.add(name, network.terms[name], weight=weight)
     return bare
 
 
-def edge_weights(network: MarkovNetwork) -> NDArray[np.bool_]:
-    """Mark the weights that edge terms own."""
+def is_pairwise(network: MarkovNetwork) -> bool:
+    """Tell whether all costs lie on nodes and edges, so that the network can be cut and joined."""
+    return all(term.is_pairwise for term in network.terms.values())
+
+
+def interaction_weights(network: MarkovNetwork) -> NDArray[np.bool_]:
+    """Mark the weights of the terms that tie nodes together."""
     terms = network.terms.values()
-    return np.array([is_on_edges(term) for term in terms for _ in range(term.n_weights)], bool)
+    return np.repeat([not t.is_unary for t in terms], [t.n_weights for t in terms]).astype(bool)
 
 
-def is_on_edges(term: Term) -> bool:
-    """Tell an edge term from a node term."""
-    return isinstance(term, EdgeTerm | EdgeFeatureTerm)
+def weight_slices(network: MarkovNetwork) -> list[slice]:
+    """Give each term's place in the vector of weights."""
+    ends = [0, *accumulate(term.n_weights for term in network.terms.values())]
+    return [slice(*span) for span in pairwise(ends)]
 
 
-def emphasised(network: MarkovNetwork, factors: NDArray[np.float64]) -> MarkovNetwork:
-    """Multiply each node's costs by a positive factor, and each edge's by the mean at its ends."""
+def with_sample_weights(network: MarkovNetwork, factors: NDArray[np.float64]) -> MarkovNetwork:
+    """Multiply each node's costs by a positive factor, and each edge's by the mean at its ends.
+
+    Terms over more nodes stay as they are.
+    """
     on_edges = [(first + second) / 2 for first, second in network.graph.pairs(factors)]
     return _rebuilt(network, network.graph, _multiply, factors, on_edges)
 
@@ -66,7 +74,10 @@ def _rebuilt(
     on_nodes, on_edges = partial(change, for_nodes), [partial(change, own) for own in for_edges]
     rebuilt = MarkovNetwork(graph, network.n_labels)
     for name, weight in network.term_weights.items():
-        rebuilt.add(name, network.terms[name].mapped(on_nodes, on_edges), weight=weight)
+        term = network.terms[name]
+        rebuilt.add(
+            name, term.mapped(on_nodes, on_edges) if term.is_pairwise else term, weight=weight
+        )
     return rebuilt
 
 
@@ -95,7 +106,7 @@ def _subgraph(graph: Any, keep: NDArray[np.bool_]) -> tuple[Topology, Any, tuple
     return Graph(int(np.count_nonzero(keep)), renumbered), keep, (kept,)
 
 
-def rim_of(graph: Topology, keep: NDArray[np.bool_]) -> NDArray[np.bool_]:
+def boundary_of(graph: Topology, keep: NDArray[np.bool_]) -> NDArray[np.bool_]:
     """Give the kept nodes that have a neighbour which is not kept."""
     lost = ~keep if graph.mask is None else ~keep & graph.mask
     touched = np.zeros(graph.shape, bool)
