@@ -1,12 +1,11 @@
 """Colour spaces: CIELAB for RGB, in which distance means a visible difference."""
 
-from weakref import WeakKeyDictionary
-
 import numpy as np
 from numpy.typing import NDArray
 
+from ..core.cache import cached
 from ..core.image import Image
-from ..core.parallel import each
+from ..core.parallel import chunks, each
 
 # Linear sRGB to XYZ, each row divided by the D65 white; then cube roots of XYZ to L, a and b.
 _TO_XYZ = np.array(
@@ -15,23 +14,18 @@ _TO_XYZ = np.array(
 _TO_LAB = np.array([[0, 1.16, 0], [5, -5, 0], [0, 2, -2]], np.float32)
 _CHUNK = 16_384
 
-_known: WeakKeyDictionary[Image, NDArray[np.float32]] = WeakKeyDictionary()
-
 
 def color_planes(image: Image) -> NDArray[np.float32]:
-    """Give ``(C, *shape)`` planes: CIELAB over 100 for RGB, and else the image's own values.
+    """Give ``(C, *shape)`` planes: CIELAB over 100 for RGB, and else the image's own values."""
+    return cached(image, color_planes, lambda: _planes(image))
 
-    Several potentials ask for the same image's, so they are kept for as long as it lives.
-    """
-    if image not in _known:
-        pixels = image.values.reshape(-1, image.n_channels)
-        planes = np.ascontiguousarray(pixels.T)
-        if image.rgb:
-            chunks = [planes[:, at : at + _CHUNK] for at in range(0, len(pixels), _CHUNK)]
-            planes = np.concatenate(each(_lab, chunks), axis=1)
-        planes.flags.writeable = False
-        _known[image] = planes.reshape(-1, *image.shape)
-    return _known[image]
+
+def _planes(image: Image) -> NDArray[np.float32]:
+    planes = np.ascontiguousarray(image.values.reshape(-1, image.n_channels).T)
+    if image.rgb:
+        planes = np.hstack(each(_lab, [planes[:, at] for at in chunks(planes.shape[1], _CHUNK)]))
+    planes.flags.writeable = False
+    return planes.reshape(-1, *image.shape)
 
 
 def brightness(colors: NDArray[np.floating], rgb: bool) -> NDArray[np.floating]:

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.errors import InputError
-from ..core.parallel import each
+from ..core.parallel import chunks, each
 
 _CHUNK_VALUES = 160_000
 
@@ -87,12 +87,12 @@ def mixture_costs(mixtures: Sequence[Mixture], points: NDArray[np.float32]) -> N
     costs = np.empty((len(mixtures), points.shape[1]), np.float32)
     step = max(64, _CHUNK_VALUES // coefficients[0].shape[1])
 
-    def fill(start: int) -> None:
-        monomials = _monomials(points[:, start : start + step])
+    def fill(part: slice) -> None:
+        monomials = _monomials(points[:, part])
         for row, matrix in zip(costs, coefficients, strict=True):
-            row[start : start + step] = -log_sum_exp(matrix @ monomials)
+            row[part] = -log_sum_exp(matrix @ monomials)
 
-    each(fill, range(0, points.shape[1], step))
+    each(fill, chunks(points.shape[1], step))
     return costs
 
 

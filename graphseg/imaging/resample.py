@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from ..core.image import Image
 from ..core.jit import float_kernel, inline
-from ..core.parallel import each
+from ..core.parallel import chunks, each
 from .filters import gaussian
 
 Floats = NDArray[np.float32]
@@ -62,11 +62,10 @@ def enlarge(planes: NDArray[Any], shape: Sequence[int]) -> Floats:
     out, coordinates = np.empty((*shape, len(planes)), np.float32), pixel_places(shape)
     rows = max(1, _SLAB_VALUES // out[0].size)
 
-    def fill(start: int) -> None:
-        slab = slice(start, start + rows)
+    def fill(slab: slice) -> None:
         out[slab] = np.moveaxis(sample(planes, coordinates[:, slab]), 0, -1)
 
-    each(fill, range(0, len(out), rows))
+    each(fill, chunks(len(out), rows))
     return out
 
 

@@ -38,6 +38,10 @@ def least_median_of_squares(values: ArrayLike, counts: ArrayLike | None = None) 
         The midpoint of the shortest run of ``⌊n/2⌋ + 1`` sorted values, and
         ``1.4826 · sqrt(median r²)`` of the residuals from it.
 
+    References
+    ----------
+    .. [1] P. J. Rousseeuw, "Least median of squares regression", 1984.
+
     Examples
     --------
     >>> least_median_of_squares([90, 93, 86, 92, 95, 83, 75, 40, 88, 80]).location
@@ -92,6 +96,16 @@ def extremes(values: NDArray[Any], share: float) -> tuple[NDArray[Any], NDArray[
 
 def kolmogorov_smirnov(first: ArrayLike, second: ArrayLike) -> float:
     """Give the largest gap between the cumulative shares of two histograms on the same levels.
+
+    Parameters
+    ----------
+    first, second : array_like
+        The counts at each level.
+
+    Returns
+    -------
+    distance : float
+        ``max |F₁ − F₂|``, from 0 to 1.
 
     Examples
     --------

@@ -25,6 +25,13 @@ _PRIVATE_TYPES = {
 
 # For a stable type name: the fields of version 1 that have another name now, or are gone (None).
 _RENAMED_FIELDS: dict[str, dict[str, str | None]] = {
+    "robust.ClassEstimate": {
+        "whiteness": "noise_share",
+        "evident": "separated",
+        "n_seen": "n_modes",
+    },
+    "robust.StudentMixture": {"strays": "outlier_share"},
+    "potentials.Geodesic": {"terrain_": None, "colors_": None},
     "potentials.Nuclei": {"survey_": "parameters_"},
 }
 

@@ -23,8 +23,8 @@ OTHER_TYPES = {
     "nuclei.TypicalShape": "graphseg.methods.nuclei.splitting.TypicalShape",
     "robust.Appearance": "graphseg.methods.robust.appearance.Appearance",
     "robust.BiasField": "graphseg.methods.robust.bias_field.BiasField",
-    "robust.ClassEstimate": "graphseg.methods.robust.class_search.Found",
-    "robust.StudentMixture": "graphseg.methods.robust.student_mixture.TClasses",
+    "robust.ClassEstimate": "graphseg.methods.robust.class_search.ClassEstimate",
+    "robust.StudentMixture": "graphseg.methods.robust.student_mixture.StudentMixture",
     "robust.ValueSpace": "graphseg.methods.robust.value_space.ValueSpace",
 }
 _NAMES = {place: name for name, place in OTHER_TYPES.items()}

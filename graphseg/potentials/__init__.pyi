@@ -1,9 +1,9 @@
 from ..methods.atlas.position import Position as Position
 from ..methods.nuclei.necks import Curvature as Curvature
 from ..methods.nuclei.potential import Nuclei as Nuclei
-from ..methods.robust.adaptive_potts import AdaptivePotts as AdaptivePotts
-from ..methods.robust.grown_regions import GrownRegions as GrownRegions
+from ..methods.robust.potential import AdaptivePotts as AdaptivePotts
 from ..methods.robust.potential import Robust as Robust
+from ..methods.robust.published import GrownRegions as GrownRegions
 from ..methods.texture.potentials import Epitome as Epitome
 from ..methods.texture.potentials import PatchGMM as PatchGMM
 from .amn import AMN as AMN

@@ -1,17 +1,18 @@
 """Node costs from a Gaussian mixture of each class's colours."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from itertools import repeat
 from typing import Any, Self
-from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from ..core.cache import cached
 from ..core.checks import check_count, check_number, check_positive
 from ..core.errors import InputError
 from ..core.image import Image, ImageLike
+from ..core.state import learned, with_state
 from ..imaging.color import brightness, color_planes
 from ..imaging.mixture import Mixture, fit_mixture, improve_mixture, mixture_costs
 from ..imaging.normalisation import IntensityScale
@@ -27,18 +28,16 @@ _VARIANCE_FLOOR = 3e-4
 # What a class without a single example costs, beyond the best class.
 _ABSENT = 30.0
 
-# `Geodesic` has a `ColorGMM` of its own, which asks for the refit that the model's has just made.
-_last_refit: WeakKeyDictionary[Image, tuple[Any, list[Mixture | None]]] = WeakKeyDictionary()
-
 
 @dataclass
 class ColorGMM(BasePotential):
     """A label costs ``−log`` of the pixel's density under that class's colour mixture.
 
+    That is ``−log Σ_m π_km · N(x; μ_km, Σ_km)``, less its least value over the classes ``k``.
+
     The mixtures come from training labels if `fit` was called, else from the image's scribbles,
     and else from clustering the image into one Gaussian a class, ordered from dark to bright. In
     the last two cases they then follow the labels, as in GrabCut. RGB is modelled in CIELAB.
-    Costs are given relative to the pixel's best label.
 
     Parameters
     ----------
@@ -50,17 +49,30 @@ class ColorGMM(BasePotential):
     doubt : float
         The chance, from 0 to 1, that a pixel has a colour which its class's examples lack. Colours
         far from every class then cost the same under all, and are left to the other terms.
+
+    References
+    ----------
+    .. [1] C. Rother, V. Kolmogorov and A. Blake, "GrabCut: interactive foreground extraction using
+       iterated graph cuts", 2004.
+
+    Examples
+    --------
+    >>> from graphseg import Grid
+    >>> image = Image([10, 12, 11, 90, 92, 91])
+    >>> colors = ColorGMM(clip=6).fit([image], [[0, 0, -1, -1, 1, 1]])
+    >>> colors.term(Grid(image.shape), image, 2).costs[2:4].tolist()
+    [[0.0, 6.0], [6.0, 0.0]]
     """
 
     components: int = 5
     clip: float | None = None
     doubt: float = 0.0
-    mixtures_: list[Mixture | None] = field(default_factory=list, repr=False)
-    centre_: NDArray[np.float32] | None = field(default=None, repr=False)
-    spread_: float = field(default=1.0, repr=False)
-    exposure_: IntensityScale | None = field(default=None, repr=False)
-    clustered_: bool = field(default=False, repr=False)
-    seed_: int = field(default=0, repr=False)
+    mixtures_: Sequence[Mixture | None] = learned(())
+    centre_: NDArray[np.float32] | None = learned()
+    spread_: float = learned(1.0)
+    exposure_: IntensityScale | None = learned()
+    clustered_: bool = learned(False)
+    seed_: int = learned(0)
 
     def __post_init__(self) -> None:
         check_count(self.components, "components", most=256)
@@ -96,7 +108,9 @@ class ColorGMM(BasePotential):
                 "n_classes (--classes on the command line)."
             )
         blank: list[Mixture | None] = [None] * hints.n_labels
-        own = replace(self, mixtures_=blank, clustered_=hints.scribbles is None, seed_=hints.seed)
+        own = with_state(
+            self, mixtures_=blank, clustered_=hints.scribbles is None, seed_=hints.seed
+        )
         inside = np.ones(image.shape, bool) if image.mask is None else image.mask
         colors = own._sample(color_planes(image), inside, 3 * _PIXELS_A_CLASS)
         own._set_units(colors)
@@ -104,7 +118,7 @@ class ColorGMM(BasePotential):
             return own.update(image, hints.scribbles)
         if colors.size:
             found = own._cluster(colors, hints.n_labels, image.rgb)
-            own.mixtures_[: len(found)] = found
+            blank[: len(found)] = found
         return own
 
     def update(self, image: Image, labels: NDArray[np.int32]) -> Self:
@@ -113,14 +127,19 @@ class ColorGMM(BasePotential):
             return self
         planes, components = color_planes(image), 1 if self.clustered_ else self.components
         samples = [self._sample(planes, labels == label) for label in range(len(self.mixtures_))]
-        asked = components, self.seed_, self.spread_, self.mixtures_, [s.tobytes() for s in samples]
-        last_asked, mixtures = _last_refit.get(image, ((), []))
-        if asked != last_asked:
-            mixtures = list(map(self._fit_class, samples, repeat(components), self.mixtures_))
-            _last_refit[image] = asked, mixtures
+        # `Geodesic` has a `ColorGMM` of its own, which asks for the same refit.
+        asked = (
+            components,
+            self.seed_,
+            self.spread_,
+            *self.mixtures_,
+            *(sample.tobytes() for sample in samples),
+        )
+        refits = map(self._fit_class, samples, repeat(components), self.mixtures_)
+        mixtures = cached(image, asked, lambda: list(refits))
         if self.clustered_:
             mixtures = _dark_to_bright(mixtures, image.rgb)
-        return replace(self, mixtures_=mixtures.copy())
+        return with_state(self, mixtures_=mixtures.copy())
 
     def reach(self, image: Image) -> float:
         return 0
@@ -137,8 +156,8 @@ class ColorGMM(BasePotential):
             points = self._standardised(planes.reshape(len(planes), -1))
             rows = mixture_costs(list(present.values()), points)
             if self.doubt:
-                stray = len(planes) / 2 * np.log(2 * np.pi) - np.log(self.doubt)
-                np.minimum(rows, float(stray), out=rows)
+                outlier = len(planes) / 2 * np.log(2 * np.pi) - np.log(self.doubt)
+                np.minimum(rows, float(outlier), out=rows)
             rows -= rows.min(axis=0)
             for label, row in zip(present, rows, strict=True):
                 np.minimum(row.reshape(image.shape), self.clip or np.inf, out=costs[..., label])

@@ -1,6 +1,6 @@
 """Smoothing that gives way at the image's own edges (Boykov and Jolly 2001)."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from ..core.checks import check_number, check_positive
 from ..core.image import Image
 from ..core.parallel import each
+from ..core.state import learned, with_state
 from ..imaging.color import color_planes
 from ..network.terms import EdgeTerm
 from ..network.topology import EdgeArrays, Topology
@@ -28,11 +29,23 @@ class ContrastPotts(BasePotential):
         Lower values let fainter edges attract the boundary.
     floor : float
         The share of the cost that even the sharpest edge keeps, from 0 to 1.
+
+    References
+    ----------
+    .. [1] Y. Boykov and M.-P. Jolly, "Interactive graph cuts for optimal boundary and region
+       segmentation of objects in N-D images", 2001.
+
+    Examples
+    --------
+    >>> from graphseg import Grid
+    >>> term = ContrastPotts(scale=0.3, floor=0.25).term(Grid((4,)), Image([1, 1, 9, 9]), 2)
+    >>> [round(float(strength), 2) for strength in term.strength[0]]
+    [1.0, 0.25, 1.0]
     """
 
     scale: float = 1.0
     floor: float = 0.05
-    mean_square_: float | None = field(default=None, repr=False)
+    mean_square_: float | None = learned()
 
     scale_free = True
 
@@ -43,7 +56,7 @@ class ContrastPotts(BasePotential):
     def frozen(self, graph: Topology, image: Image) -> Self:
         """Give a copy that keeps this image's contrast, so that all tiles of a volume agree."""
         squares = squared_differences(graph, color_planes(image))
-        return replace(self, mean_square_=mean_over_edges(graph, squares))
+        return with_state(self, mean_square_=mean_over_edges(graph, squares))
 
     def reach(self, image: Image) -> float:
         return 0

@@ -1,6 +1,6 @@
 """Node costs from the distance to each class's scribbles (Bai and Sapiro 2007)."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -10,6 +10,7 @@ from ..core.checks import check_number
 from ..core.errors import InputError
 from ..core.image import Image
 from ..core.parallel import each
+from ..core.state import learned, with_state
 from ..imaging.color import color_planes
 from ..imaging.distance import geodesic_distance
 from ..imaging.resample import repeat_blocks
@@ -21,7 +22,7 @@ from .color_gmm import ColorGMM
 from .contrast_potts import mean_over_edges, squared_differences
 
 
-class _Terrain(NamedTuple):
+class _Metric(NamedTuple):
     """What stays the same from round to round: edge lengths are laid out ``(*shape, offsets)``."""
 
     image: Image
@@ -48,8 +49,8 @@ class Geodesic(BasePotential):
 
     contrast: float = 2.0
     flat: float = 0.03
-    terrain_: _Terrain | None = field(default=None, repr=False)
-    colors_: ColorGMM = field(default_factory=lambda: ColorGMM(doubt=0.04), repr=False)
+    metric_: _Metric | None = learned()
+    colors_: ColorGMM = field(default_factory=lambda: ColorGMM(doubt=0.04), init=False, repr=False)
 
     scale_free = True
 
@@ -70,18 +71,18 @@ class Geodesic(BasePotential):
             steps = np.full(grid.shape, np.inf, np.float32)
             steps[first] = np.where(True if exists is None else exists, self.flat * length, np.inf)
             lengths[..., block] += steps
-        terrain = _Terrain(image, grid, hints.scribbles, lengths)
-        return replace(self, terrain_=terrain, colors_=self.colors_.prepare(image, hints))
+        metric = _Metric(image, grid, hints.scribbles, lengths)
+        return with_state(self, metric_=metric, colors_=self.colors_.prepare(image, hints))
 
     def update(self, image: Image, labels: NDArray[np.int32]) -> Self:
         """Give a copy whose colour probabilities fit the labels."""
-        terrain = self._terrain()
-        if image is not terrain.image:
+        metric = self._metric()
+        if image is not metric.image:
             return self  # The distances of a sketch serve the whole image as they are.
-        return replace(self, colors_=self.colors_.update(terrain.image, labels))
+        return with_state(self, colors_=self.colors_.update(metric.image, labels))
 
     def term(self, graph: Topology, image: Image | None, n_labels: int) -> NodeTerm:
-        own_image, grid, marks, lengths = self._terrain()
+        own_image, grid, marks, lengths = self._metric()
         costs = np.moveaxis(self.colors_.term(grid, own_image, n_labels).costs, -1, 0)
         odds = np.exp(-np.minimum(costs, 30), order="C")
         lengths = lengths + _changes(grid, odds / odds.sum(axis=0))
@@ -92,13 +93,13 @@ class Geodesic(BasePotential):
         far = np.clip(distances, 1e-9, 1e12)
         return NodeTerm(repeat_blocks(np.moveaxis(_shares(far), 0, -1), graph.shape))
 
-    def _terrain(self) -> _Terrain:
-        if self.terrain_ is None:
+    def _metric(self) -> _Metric:
+        if self.metric_ is None:
             raise InputError(
                 "This model needs scribbles: pass scribbles= (--scribbles on the command line), "
                 "with marks of at least two classes."
             )
-        return self.terrain_
+        return self.metric_
 
 
 def _shares(distances: NDArray[np.float32]) -> NDArray[np.float32]:

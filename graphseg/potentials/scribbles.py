@@ -23,6 +23,12 @@ class Scribbles(BasePotential):
     ----------
     marks : array_like of int
         0 where there is no mark, and ``k + 1`` for the network's label ``k``.
+
+    Examples
+    --------
+    >>> from graphseg import Grid, MarkovNetwork, infer
+    >>> infer(MarkovNetwork(Grid((2,)), 2).add("marks", Scribbles([2, 1]))).labels.tolist()
+    [1, 0]
     """
 
     marks: ArrayLike | None = field(default=None, repr=False)

@@ -1,4 +1,9 @@
-"""Uneven light, or an MRI's bias field: a smooth factor on every value of an image."""
+"""The bias field of an MRI, or uneven light: a smooth factor on every value of an image.
+
+Two patches of one class should have the same level wherever they lie. The field is the one that
+makes most pairs agree, by a redescending M-estimator (Welsch's), so that pairs of different classes
+count for nothing. Near patches mostly share a class, so the fit starts from those, with no labels.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,7 +15,9 @@ import numpy as np
 from numpy.polynomial.legendre import legvander
 from numpy.typing import NDArray
 
-_DEGREE = 4
+from ...imaging.statistics import weighted_median
+from .patches import PIECEWISE_CONSTANT, Floats, Patches
+
 _LARGEST_LOG = 1.5
 
 
@@ -30,10 +37,10 @@ class BiasField:
     box: NDArray[np.float64]
 
     @classmethod
-    def even(cls, places: NDArray[np.float64]) -> Self:
+    def even(cls, places: NDArray[np.float64], degree: int) -> Self:
         """Give the field that is 1 everywhere, ready to be fitted at ``(n, ndim)`` places."""
         box = np.array([places.min(axis=0) - 1e-6, places.max(axis=0) + 1e-6])
-        return cls(np.zeros((_DEGREE + 1,) * places.shape[1]), box)
+        return cls(np.zeros((degree + 1,) * places.shape[1]), box)
 
     def on_grid(self, shape: tuple[int, ...]) -> NDArray[np.float32]:
         """Give the factor at every pixel of a grid that covers the whole extent."""
@@ -50,10 +57,15 @@ class BiasField:
         return replace(self, box=(self.box * shape - start) / (stop - start))
 
     @property
+    def degree(self) -> int:
+        """The polynomial's degree."""
+        return len(self.coefficients) - 1
+
+    @property
     def powers(self) -> NDArray[np.intp]:
         """The ``(terms, ndim)`` degree of each term along each axis. The constant comes first."""
-        every = product(range(_DEGREE + 1), repeat=self.coefficients.ndim)
-        return np.array([powers for powers in every if sum(powers) <= _DEGREE])
+        every = product(range(self.degree + 1), repeat=self.coefficients.ndim)
+        return np.array([powers for powers in every if sum(powers) <= self.degree])
 
     @property
     def weights(self) -> NDArray[np.float64]:
@@ -73,9 +85,103 @@ class BiasField:
 
     def _polynomials(self, axis: int, fractions: NDArray[Any]) -> NDArray[np.float32]:
         inside = np.interp(fractions, self.box[:, axis], [-1, 1])
-        return legvander(inside, _DEGREE).T.astype(np.float32)
+        return legvander(inside, self.degree).T.astype(np.float32)
 
 
 def as_factors(logs: NDArray[np.float32]) -> NDArray[np.float32]:
     """Turn the polynomial's values into the field's, in place."""
     return np.exp(logs.clip(-_LARGEST_LOG, _LARGEST_LOG, out=logs), out=logs)
+
+
+# How far a pair may disagree and still count, in median squared differences.
+_FIRST_TOLERANCE, _LAST_TOLERANCE, _LABELLED_TOLERANCE = 8.0, 2.0, 30.0
+_LEVELLING_STEPS, _FOLLOWING_STEPS = 3, 2
+
+
+class BiasFit:
+    """A field, as ``(2, m)`` pairs of patches improve it. Their values are linear in the light."""
+
+    def __init__(self, start: BiasField, patches: Patches) -> None:
+        self._start, self.patches = start, patches
+        basis, degrees = start.basis(patches.sites.places)[1:], start.powers[1:].sum(axis=1)
+        self._middle = basis.mean(axis=1)
+        self._basis = (basis - self._middle[:, None]).astype(np.float32)
+        self._weights = start.weights[1:]
+        # Where regions have shading of their own, a flexible field would absorb anatomy, and a
+        # strict comparison would reject pairs of one class.
+        piecewise_constant = patches.noise_share() >= PIECEWISE_CONSTANT
+        self._penalty = np.diag(100.0 * degrees**4 if piecewise_constant else 300.0 * degrees**6)
+        self._slack = 0.0 if piecewise_constant else patches.span / 33
+
+    @property
+    def field(self) -> BiasField:
+        """The field so far, whose geometric mean over the patches is 1."""
+        return self._start.with_weights(np.append(-self._middle @ self._weights, self._weights))
+
+    @property
+    def factors(self) -> Floats:
+        """The field at each patch."""
+        return as_factors(self._weights.astype(np.float32) @ self._basis)
+
+    def level(self) -> None:
+        """Make homogeneous patches agree: near ones first, then ever farther."""
+        rng, places = np.random.default_rng(0), self.patches.sites.places
+        inside = ((places - self._start.box[0]) / np.diff(self._start.box, axis=0)).T
+        sizes = 2.0 ** np.arange(-round(8 / len(inside)), 1)
+        tolerances = np.geomspace(_FIRST_TOLERANCE, _LAST_TOLERANCE, len(sizes))
+        stages = [_pairs(_cells(inside, size, rng), rng) for size in sizes]
+        for pairs, tolerance in zip(stages, tolerances, strict=True):
+            self._agree(
+                pairs, self.patches.homogeneity, self._noise(stages[0]), tolerance, _LEVELLING_STEPS
+            )
+
+    def follow(self, labels: NDArray[np.integer]) -> None:
+        """Make patches agree with those whose ``(P, n)`` labels are the same."""
+        sites = self.patches.sites
+        pairs = _pairs(np.array([labels[sites.middle]] * 2), np.random.default_rng(0))
+        weight = sites.agreement(labels) ** 4
+        self._agree(pairs, weight, self._noise(pairs), _LABELLED_TOLERANCE, _FOLLOWING_STEPS)
+
+    def _noise(self, pairs: NDArray[np.intp]) -> float:
+        """Give the median squared difference of the homogeneous pairs."""
+        pairs, patches = pairs[:, :: 1 + pairs.shape[1] // 4096], self.patches
+        squares = np.square(self._compare(pairs)[0]).mean(axis=0)
+        weight = (patches.homogeneity * ~patches.clipped)[pairs].prod(axis=0)
+        return max(weighted_median(squares, weight), (patches.span / 500) ** 2)
+
+    def _agree(
+        self, pairs: NDArray[np.intp], weight: Floats, noise: float, tolerance: float, n_steps: int
+    ) -> None:
+        """Take some steps of reweighted least squares."""
+        changes = self._basis.take(pairs[0], axis=1) - self._basis.take(pairs[1], axis=1)
+        weight = weight.take(pairs).prod(axis=0)
+        precision = self.patches.sites.independent**0.5 / (2 * noise)
+        width = max(tolerance * noise, self._slack**2)
+        for _ in range(n_steps):
+            difference, level = self._compare(pairs)
+            misfit = np.square(difference).mean(axis=0) / (2 * width)
+            # A tiny weight is none, because denormal numbers are slow.
+            robust_weights = weight * np.exp(-np.minimum(misfit, 20))
+            robust_weights *= robust_weights > 1e-8
+            curvature = (changes * (robust_weights * np.square(level).mean(axis=0))) @ changes.T
+            slope = changes @ (robust_weights * (level * difference).mean(axis=0))
+            prior = self._penalty / precision
+            self._weights += np.linalg.solve(curvature + prior, slope - prior @ self._weights)
+
+    def _compare(self, pairs: NDArray[np.intp]) -> tuple[Floats, Floats]:
+        levels = self.patches.levels / self.factors
+        first, second = levels.take(pairs[0], axis=1), levels.take(pairs[1], axis=1)
+        return first - second, (first + second) / 2
+
+
+def _cells(places: NDArray[Any], size: float, rng: np.random.Generator) -> NDArray[np.float64]:
+    """Number the cell that holds each of ``(ndim, n)`` places, in two grids of this cell size."""
+    shifts = rng.random((2, len(places), 1)) * (size < 1)
+    return 1024.0 ** np.arange(len(places)) @ np.floor(places / size + shifts)
+
+
+def _pairs(groupings: NDArray[Any], rng: np.random.Generator) -> NDArray[np.intp]:
+    """Chain the patches of each group in a random order, in each of several groupings."""
+    chains = np.argsort(groupings + rng.random(groupings.shape) / 2, axis=1)
+    linked = np.diff(np.take_along_axis(groupings, chains, axis=1), axis=1) == 0
+    return np.array([chains[:, 1:][linked], chains[:, :-1][linked]])

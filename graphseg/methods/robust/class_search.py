@@ -1,76 +1,95 @@
-"""Find an image's classes from a sample of its patches: how many there are, and about where."""
+"""Find how many classes an image has, and about where, from a sample of its patches.
+
+The levels of the homogeneous patches are split, again and again, at the most significant valley of
+their kernel density estimate. Structures too thin to fill a patch are then looked for apart.
+"""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ...imaging.mixture import fit_mixture
 from ...imaging.statistics import MAD_TO_DEVIATION, weighted_median
-from .patches import CRISP, Patches
-from .valleys import part_at_valleys
+from .patches import PIECEWISE_CONSTANT, Patches
 
-# Where regions shade into each other, small valleys abound and mean little: the caution
-# with which they are judged, against the whiteness.
-_CAUTION = (0.3, 0.6, CRISP), (2.5, 1.3, 1.0)
-_AMONG_MARKS = 0.3
-_LEAST_PURITY = 0.4
+# Where regions shade into each other, small valleys abound and mean little: the strictness
+# with which they are judged, against the noise share.
+_STRICTNESS = (0.3, 0.6, PIECEWISE_CONSTANT), (2.5, 1.3, 1.0)
+_THIN_NOISE_SHARE = 0.3
+_LEAST_HOMOGENEITY = 0.4
+
+
+class Valleys(NamedTuple):
+    """Which valleys of the density part two classes, and how many classes they may make.
+
+    A valley is at most ``depth`` times as high as its lower peak, and ``significance`` standard
+    errors below it.
+    """
+
+    depth: float
+    significance: float
+    max_classes: int
 
 
 @dataclass(frozen=True, eq=False)
-class Found:
+class ClassEstimate:
     """What the search for classes saw.
 
     Attributes
     ----------
     centres : (K, C) ndarray
-    whiteness : float
+    noise_share : float
         The image's, about those centres.
-    evident : bool
+    separated : bool
         Whether the classes stand apart, and do not merely divide a range of shades.
-    n_seen : int
+    n_modes : int
         How many classes showed themselves, whatever number was asked for.
     """
 
     centres: NDArray[np.float64]
-    whiteness: float
-    evident: bool
-    n_seen: int
+    noise_share: float
+    separated: bool
+    n_modes: int
 
 
-def find_classes(patches: Patches, n_classes: int | None) -> Found:
+def find_classes(patches: Patches, n_classes: int | None, valleys: Valleys) -> ClassEstimate:
     """Find the classes: ``n_classes`` of them if that is given, and if there are so many values."""
     if patches.clipped.all() and len(values := np.unique(patches.despeckled.T, axis=0)) == 2:
-        return Found(_merged(values.astype(float), np.ones(2), n_classes or 2), 1.0, True, 2)
-    groups = part_at_valleys(patches)
-    whiteness = patches.whiteness(_centres(patches, groups)[groups])
-    if whiteness < CRISP:
-        groups = part_at_valleys(patches, float(np.interp(whiteness, *_CAUTION)))
+        return ClassEstimate(
+            _merged(values.astype(float), np.ones(2), n_classes or 2), 1.0, True, 2
+        )
+    groups = split_at_valleys(patches, valleys)
+    noise_share = patches.noise_share(_centres(patches, groups)[groups])
+    if noise_share < PIECEWISE_CONSTANT:
+        groups = split_at_valleys(patches, valleys, float(np.interp(noise_share, *_STRICTNESS)))
     centres = _centres(patches, groups)
-    if whiteness >= CRISP and (regions := _have_insides(patches, groups)).sum() == 1:
-        centres = centres[regions]  # The rest are marks on this ground.
-    has_room = len(centres) == 1 or (whiteness < CRISP and len(centres) <= centres.shape[1])
-    if has_room and n_classes != len(centres) and (marks := _marks(patches, centres)):
-        centres = np.vstack([centres, *marks])
-        # However noisy the ground, a patch's level does not show a thin mark.
-        whiteness = min(whiteness, _AMONG_MARKS) if n_classes in (None, 2) else whiteness
-    if len(centres) == 1 and whiteness < CRISP and n_classes in (None, 2):
-        centres = _threads(patches, centres)
-        whiteness = whiteness if len(centres) == 1 else min(whiteness, _AMONG_MARKS)
-    n_seen = len(centres)
+    if noise_share >= PIECEWISE_CONSTANT and (regions := _have_insides(patches, groups)).sum() == 1:
+        centres = centres[regions]  # The rest are thin structures on this ground.
+    has_room = len(centres) == 1 or (
+        noise_share < PIECEWISE_CONSTANT and len(centres) <= centres.shape[1]
+    )
+    if has_room and n_classes != len(centres) and (thin := _thin_structures(patches, centres)):
+        centres = np.vstack([centres, *thin])
+        # However noisy the ground, a patch's level does not show a thin structure.
+        noise_share = min(noise_share, _THIN_NOISE_SHARE) if n_classes in (None, 2) else noise_share
+    if len(centres) == 1 and noise_share < PIECEWISE_CONSTANT and n_classes in (None, 2):
+        centres = _fine_texture(patches, centres, valleys)
+        noise_share = noise_share if len(centres) == 1 else min(noise_share, _THIN_NOISE_SHARE)
+    n_modes = len(centres)
     if n_classes is None or n_classes == len(centres) <= 2:
-        return Found(centres, whiteness, True, n_seen)
-    if whiteness >= CRISP and n_classes < len(centres):
+        return ClassEstimate(centres, noise_share, True, n_modes)
+    if noise_share >= PIECEWISE_CONSTANT and n_classes < len(centres):
         # Clipped regions beside noisy ones keep a class only if there is one to spare.
-        trust = patches.purity * np.where(patches.clipped, 1e-6, 1)
-        sizes = np.bincount(nearest(patches.levels, centres), trust, len(centres)) + 1e-12
-        return Found(_merged(centres, sizes, n_classes), whiteness, True, n_seen)
-    if whiteness >= CRISP:
-        return Found(_extended(patches, centres, n_classes), whiteness, True, n_seen)
+        weight = patches.homogeneity * np.where(patches.clipped, 1e-6, 1)
+        sizes = np.bincount(nearest(patches.levels, centres), weight, len(centres)) + 1e-12
+        return ClassEstimate(_merged(centres, sizes, n_classes), noise_share, True, n_modes)
+    if noise_share >= PIECEWISE_CONSTANT:
+        return ClassEstimate(_extended(patches, centres, n_classes), noise_share, True, n_modes)
     centres = _clustered(patches, n_classes)
-    whiteness = patches.whiteness(centres[nearest(patches.levels, centres)])
-    return Found(centres, whiteness, False, n_seen)
+    noise_share = patches.noise_share(centres[nearest(patches.levels, centres)])
+    return ClassEstimate(centres, noise_share, False, n_modes)
 
 
 def has_background_class(patches: Patches, n_classes: int) -> bool:
@@ -85,9 +104,9 @@ def nearest(points: NDArray[Any], centres: NDArray[Any]) -> NDArray[np.uint8]:
     """Give the number of the ``(K, C)`` centre that is nearest to each of ``(C, ...)`` points."""
     origin = centres.mean(axis=0).astype(np.float32)
     around = (centres - origin).astype(np.float32)
-    farness = np.einsum("kc,cn->kn", around, origin[:, None] - points.reshape(len(points), -1))
-    farness += np.square(around).sum(axis=1, keepdims=True) / 2
-    return first_smallest(farness).reshape(points.shape[1:])
+    distances = np.einsum("kc,cn->kn", around, origin[:, None] - points.reshape(len(points), -1))
+    distances += np.square(around).sum(axis=1, keepdims=True) / 2
+    return first_smallest(distances).reshape(points.shape[1:])
 
 
 def first_smallest(costs: NDArray[Any]) -> NDArray[np.uint8]:
@@ -100,18 +119,20 @@ def first_smallest(costs: NDArray[Any]) -> NDArray[np.uint8]:
 
 
 def _centres(patches: Patches, groups: NDArray[np.intp]) -> NDArray[np.float64]:
-    members = (groups == np.arange(groups.max() + 1)[:, None]) * patches.purity.astype(float)
+    members = (groups == np.arange(groups.max() + 1)[:, None]) * patches.homogeneity.astype(float)
     return members @ patches.levels.T / members.sum(axis=1, keepdims=True)
 
 
 def _have_insides(patches: Patches, groups: NDArray[np.intp]) -> NDArray[np.bool_]:
     """Tell the groups that are regions from those of patches that a thin line crosses alike."""
-    purities = np.bincount(groups, patches.purity**2) / np.bincount(groups, patches.purity)
-    return purities >= _LEAST_PURITY * purities.max()
+    homogeneities = np.bincount(groups, patches.homogeneity**2) / np.bincount(
+        groups, patches.homogeneity
+    )
+    return homogeneities >= _LEAST_HOMOGENEITY * homogeneities.max()
 
 
-def _marks(patches: Patches, centres: NDArray[np.float64]) -> list[NDArray[np.float64]]:
-    """Give the centre of marks on an even ground, such as ink, if there are any.
+def _thin_structures(patches: Patches, centres: NDArray[np.float64]) -> list[NDArray[np.float64]]:
+    """Give the centre of thin structures on an even ground, such as ink, if there are any.
 
     They may be too thin or too varied to have a level of their own. What tells them from noise is
     that they lie far from the ground, and next to each other.
@@ -120,8 +141,8 @@ def _marks(patches: Patches, centres: NDArray[np.float64]) -> list[NDArray[np.fl
     pixels, middle = patches.pixels.reshape(len(patches.pixels), -1), patches.sites.middle
     away = unexplained.astype(np.float32) @ (pixels - centres[0, :, None].astype(np.float32))
     along = (np.linalg.eigh(away @ away.T)[1][:, -1] @ away).reshape(patches.pixels.shape[1:])
-    along -= weighted_median(along[middle], patches.purity)
-    spread = MAD_TO_DEVIATION * weighted_median(abs(along[middle]), patches.purity)
+    along -= weighted_median(along[middle], patches.homogeneity)
+    spread = MAD_TO_DEVIATION * weighted_median(abs(along[middle]), patches.homogeneity)
     spread = max(spread, patches.span / 100)
     touching = patches.sites.touching.astype(np.float32)
     for side in sorted((along, -along), key=lambda side: -np.sum(side.clip(0) ** 2)):
@@ -137,10 +158,12 @@ def _marks(patches: Patches, centres: NDArray[np.float64]) -> list[NDArray[np.fl
     return []
 
 
-def _threads(patches: Patches, centres: NDArray[np.float64]) -> NDArray[np.float64]:
+def _fine_texture(
+    patches: Patches, centres: NDArray[np.float64], valleys: Valleys
+) -> NDArray[np.float64]:
     """Give two centres for one if single pixels fall into two groups, as in a fine weave."""
-    pixels = replace(patches, levels=patches.despeckled, reliefs=np.zeros_like(patches.reliefs))
-    groups = part_at_valleys(pixels)
+    pixels = replace(patches, levels=patches.despeckled, trends=np.zeros_like(patches.trends))
+    groups = split_at_valleys(pixels, valleys)
     return _centres(pixels, groups) if groups.max() == 1 else centres
 
 
@@ -170,17 +193,108 @@ def _extended(
         rows = rows[:: 1 + len(rows) // 300]
         if not rows.size:
             break
-        strays = patches.levels.T[rows]
-        gains = (misfit[rows] - np.square(strays[:, None] - strays).mean(axis=2)).clip(0)
-        centres = np.vstack([centres, strays[np.argmax(gains @ patches.purity[rows])]])
+        outliers = patches.levels.T[rows]
+        gains = (misfit[rows] - np.square(outliers[:, None] - outliers).mean(axis=2)).clip(0)
+        centres = np.vstack([centres, outliers[np.argmax(gains @ patches.homogeneity[rows])]])
     return centres
 
 
 def _clustered(patches: Patches, n_classes: int) -> NDArray[np.float64]:
     """Cluster the levels, where the valleys do not give the classes that are wanted."""
     background = [patches.background] if has_background_class(patches, n_classes) else []
-    weights = np.sqrt(patches.purity, dtype=float) * patches.specimen
+    weights = np.sqrt(patches.homogeneity, dtype=float) * patches.specimen
     drawn = np.random.default_rng(0).choice(len(weights), 4000, p=weights / weights.sum())
     count, floor = n_classes - len(background), (patches.span / 50) ** 2
     mixture = fit_mixture(patches.levels[:, drawn], count, floor=floor, starts=5)
     return np.array([*background, *mixture.means])
+
+
+# The wider windows of a strict search fill valleys, so those may be this much shallower.
+_FILLING = 0.35
+_LEAST_SHARE = 0.003
+# A few far values must not make the histogram huge.
+_FARTHEST_BIN = 2048
+_WINDOW = np.exp(-np.square(np.arange(-12, 13) / 4) / 2)
+
+
+class _Valley(NamedTuple):
+    significance: float
+    beyond: NDArray[np.bool_]
+
+
+def split_at_valleys(
+    patches: Patches, wanted: Valleys, strictness: float = 1.0
+) -> NDArray[np.intp]:
+    """Give each patch the number of its group: cut at the clearest valley while there is one.
+
+    ``strictness`` raises the significance and width that a valley needs, and a class's share.
+    """
+    groups = np.zeros(len(patches.homogeneity), np.intp)
+    valleys = {0: _clearest_valley(patches, groups == 0, wanted.depth, strictness)}
+    while len(valleys) < wanted.max_classes:
+        old, new = max(valleys, key=lambda group: valleys[group].significance), len(valleys)
+        if valleys[old].significance < strictness**1.3 * wanted.significance:
+            break
+        groups[np.flatnonzero(groups == old)[valleys[old].beyond]] = new
+        valleys |= {
+            part: _clearest_valley(patches, groups == part, wanted.depth, strictness)
+            for part in (old, new)
+        }
+    return groups
+
+
+def _clearest_valley(
+    patches: Patches, members: NDArray[np.bool_], depth: float, strictness: float
+) -> _Valley:
+    """Look along the group's principal axes, through windows of three widths."""
+    weights = patches.homogeneity[members].astype(np.float64)
+    points = patches.levels.compress(members, axis=1)
+    points = points - (points @ weights / weights.sum())[:, None]
+    axes = np.linalg.eigh((points * weights) @ points.T)[1].T[::-1][:3]
+    noise = weighted_median(patches.noise[members], weights * ~patches.clipped[members]) ** 0.5
+    width = max(1.25 * noise / len(patches.sites.offsets) ** 0.5, strictness * patches.span / 200)
+    least = _LEAST_SHARE * patches.homogeneity[~patches.clipped].sum()
+    least = max(least, 1e-3 * patches.homogeneity.sum())
+    valleys = (
+        _deepest(
+            axis @ points,
+            weights,
+            strictness * wider * width,
+            strictness * least,
+            strictness**_FILLING * depth,
+            min(1, patches.sites.independent * wider**2),
+        )
+        for axis in axes
+        for wider in (1, 2, 4)
+    )
+    return max(valleys, key=lambda valley: valley.significance)
+
+
+def _deepest(
+    values: NDArray[Any],
+    weights: NDArray[Any],
+    width: float,
+    least: float,
+    depth: float,
+    independent: float,
+) -> _Valley:
+    """Find the most significant valley that leaves a weight of ``least`` on both sides."""
+    bins = np.rint(values * 4 / width).clip(-_FARTHEST_BIN, _FARTHEST_BIN).astype(np.intp)
+    bins -= bins.min()
+    mass = np.bincount(bins, weights)
+    density = np.convolve(mass, _WINDOW)[12:-12]
+    variance = np.convolve(np.bincount(bins, weights**2), _WINDOW**2)[12:-12] / independent
+    before, after = _highest_so_far(density), len(mass) - 1 - _highest_so_far(density[::-1])[::-1]
+    peak = np.where(density[before] < density[after], before, after)
+    significance = (density[peak] - density) / np.sqrt(variance[peak] + variance + 1e-30)
+    below = np.cumsum(mass)
+    allowed = (density < depth * density[peak]) & (np.minimum(below, below[-1] - below) >= least)
+    significance = np.where(allowed, significance, 0)
+    best = significance.argmax()
+    return _Valley(significance[best], bins > best)
+
+
+def _highest_so_far(density: NDArray[Any]) -> NDArray[np.intp]:
+    """Give for each bin the place of the highest bin up to it."""
+    is_record = density == np.maximum.accumulate(density)
+    return np.maximum.accumulate(np.where(is_record, np.arange(len(density)), 0))

@@ -1,7 +1,7 @@
-"""Fit a given number of classes that shade into each other, as the tissues of a brain do.
+"""Partial-volume classes: a given number that shade into each other, as brain tissues do.
 
 Many voxels then mix two classes. Counting those as members would drag the centres together, so the
-mixture has components for blends too (after Santago and Gage 1993), with one spread for all.
+mixture has partial-volume components too (after Santago and Gage 1993), with one spread for all.
 """
 
 from typing import Any
@@ -12,21 +12,23 @@ from numpy.typing import NDArray
 from ...imaging.statistics import extremes
 from .class_search import has_background_class, nearest
 from .patches import Floats, Patches
-from .student_mixture import TClasses, relative_density, squared_distances, whitening
+from .student_mixture import StudentMixture, relative_density, squared_distances, whitening
 
 _FRACTIONS = (np.arange(4) + 0.5) / 4
-_STEPS, _CLIMBS = 30, 10
+_STEPS, _MEAN_SHIFTS = 30, 10
 # Points times classes: with many classes, the points are thinned.
 _MOST_WORK = 36_000
-# The blends already explain most of what would be heavy tails.
+# The partial volumes already explain most of what would be heavy tails.
 _FREEDOM = 20
 # An outermost class lies within _MARGIN deviations of all but the _EXTREME share of the values,
 # unless it is already _APART deviations from the next.
 _EXTREME, _MARGIN, _APART = 0.002, 2.0, 4.0
 
 
-def fit_blends(patches: Patches, centres: NDArray[np.float64], whiteness: float) -> TClasses:
-    """Fit the classes, and blends of those that are next in brightness, from these ``centres``."""
+def fit_partial_volumes(
+    patches: Patches, centres: NDArray[np.float64], noise_share: float
+) -> StudentMixture:
+    """Fit the classes from these ``centres``, with partial volumes between successive ones."""
     background = np.empty((0, centres.shape[1]))
     if has_background_class(patches, len(centres)):
         background = np.array([patches.background])
@@ -37,9 +39,11 @@ def fit_blends(patches: Patches, centres: NDArray[np.float64], whiteness: float)
     centres = _at_modes(centres, points, scatter)
     scatters = np.array([scatter] * len(centres) + [scatter / 100] * len(background))
     # Where noise decides a pixel, its neighbours are a better guide than the classes' sizes.
-    priors = np.append(-(1 - whiteness) * np.log(shares), [0] * len(background))
+    priors = np.append(-(1 - noise_share) * np.log(shares), [0] * len(background))
     centres = np.vstack([centres, background])
-    return TClasses.seen_in(patches, centres, scatters, priors, np.zeros_like(centres), whiteness)
+    return StudentMixture.seen_in(
+        patches, centres, scatters, priors, np.zeros_like(centres), noise_share
+    )
 
 
 def _maximise_likelihood(
@@ -52,30 +56,30 @@ def _maximise_likelihood(
     floor = np.eye(len(origin)) * (span / 100) ** 2
     away = points - centres[nearest(points, centres)].T
     scatter = floor + away @ away.T / (2 * count)
-    recipes, kinds = _recipes(len(centres))
-    shares = np.ones(len(recipes))
+    fractions, kinds = _components(len(centres))
+    shares = np.ones(len(fractions))
     inertia = 1e-3 * np.eye(len(centres))  # It holds an empty class in place.
     centres = _pushed_out(centres, points, scatter, 2 * _APART)
     for _ in range(_STEPS):
-        members, pulls = _expect(points, recipes @ centres, scatter, shares)
+        members, pulls = _expect(points, fractions @ centres, scatter, shares)
         shares = (np.bincount(kinds, members) / np.bincount(kinds))[kinds] + 1e-6
         counts, sums = pulls.sum(axis=1), pulls @ points.T
-        normal = (recipes.T * counts) @ recipes + inertia
-        centres = np.linalg.solve(normal, recipes.T @ sums + inertia @ centres)
-        means = recipes @ centres
+        normal = (fractions.T * counts) @ fractions + inertia
+        centres = np.linalg.solve(normal, fractions.T @ sums + inertia @ centres)
+        means = fractions @ centres
         squares = (points * pulls.sum(axis=0)) @ points.T + (means.T * counts) @ means
         scatter = floor + (squares - means.T @ sums - sums.T @ means) / count
         centres = _pushed_out(centres, points, scatter, _APART)
-    return centres + origin, scatter, shares @ recipes
+    return centres + origin, scatter, shares @ fractions
 
 
-def _recipes(n_classes: int) -> tuple[NDArray[np.float64], NDArray[np.intp]]:
+def _components(n_classes: int) -> tuple[NDArray[np.float64], NDArray[np.intp]]:
     """Give each component's ``(M, K)`` fractions of the classes, and its kind: class or pair."""
     pure = np.eye(n_classes)
-    blends = pure[:-1, None] + _FRACTIONS[:, None] * np.diff(pure, axis=0)[:, None]
+    mixed = pure[:-1, None] + _FRACTIONS[:, None] * np.diff(pure, axis=0)[:, None]
     kinds = np.arange(2 * n_classes - 1)
     kinds = np.repeat(kinds, np.where(kinds < n_classes, 1, len(_FRACTIONS)))
-    return np.vstack([pure, *blends]), kinds
+    return np.vstack([pure, *mixed]), kinds
 
 
 def _expect(
@@ -102,7 +106,7 @@ def _at_modes(centres: NDArray[Any], points: Floats, scatter: NDArray[Any]) -> N
     labels, modes = nearest(points, centres), centres.copy()
     for label, mode in enumerate(modes[1:-1], 1):
         own = points.compress(labels == label, axis=1)
-        for _ in range(_CLIMBS if own.size else 0):
+        for _ in range(_MEAN_SHIFTS if own.size else 0):
             squares = squared_distances(own, mode, scatter)
             mode[:] = np.average(own, 1, np.exp(-np.minimum(squares / 2, 30)))
     moves = np.linalg.norm((modes - centres) @ whitening(scatter).T, axis=1, keepdims=True)
@@ -112,7 +116,7 @@ def _at_modes(centres: NDArray[Any], points: Floats, scatter: NDArray[Any]) -> N
 def _pushed_out(
     centres: NDArray[Any], points: NDArray[Any], scatter: NDArray[Any], apart: float
 ) -> NDArray[np.float64]:
-    """Keep the darkest and brightest class at the ends, since no blend lies beyond a pure class.
+    """Keep the darkest and brightest class at the ends, since no mixture lies beyond a pure class.
 
     Left alone, a rare class gives up its own tail to split a common neighbour in two.
     """

@@ -1,27 +1,131 @@
 """A sample of small patches: the spatial evidence in an image, at a fixed cost.
 
-A patch's level is five times less noisy than a pixel, and its purity says whether it lies inside
-one region. So classes that overlap in the histogram stand well apart among the pure patches.
-Channels come first and patches last, so that NumPy's inner loops are long.
+A patch's mean is five times less noisy than a pixel, and its homogeneity says whether it lies
+inside one region. So classes that overlap in the histogram stand well apart among homogeneous
+patches. Channels come first and patches last, so that NumPy's inner loops are long.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ...core.cache import cached
 from ...core.image import Image
 from ...imaging.statistics import MAD_TO_DEVIATION, extremes, weighted_median
-from .patch_sites import PatchSites
+
+# About 25 pixels a patch, by the number of axes that are long enough to hold one.
+_RADIUS = {0: 0, 1: 7, 2: 2, 3: 1}
+# How many patches an image gets, by its pixels. A large one can afford to look for rare classes.
+_PIXELS, _PATCHES = (2**13, 2**15, 2**18, 2**19), (1024, 4096, 4096, 8192)
+
+
+@dataclass(frozen=True, eq=False)
+class PatchSites:
+    """The places of ``n`` patches of ``P`` pixels.
+
+    Attributes
+    ----------
+    flat : (P, n) ndarray
+        Where each pixel lies in the flattened image.
+    places : (n, ndim) ndarray
+        Each patch's centre, as a fraction of the image's extent.
+    offsets : (P, ndim) ndarray
+        Each pixel's step from the centre, in strides.
+    independent : float
+        The share of the patches that would be left if none overlapped.
+    """
+
+    flat: NDArray[np.intp]
+    places: NDArray[np.float64]
+    offsets: NDArray[np.intp]
+    independent: float
+
+    @classmethod
+    def around(cls, image: Image, centres: NDArray[np.intp], area: float, stride: int) -> Self:
+        """Lay patches round flat ``centres``, each of which stands for ``area`` pixels.
+
+        A patch's pixels lie ``stride`` apart.
+        """
+        offsets = _offsets(image.shape)
+        middles = np.array(np.unravel_index(centres, image.shape))
+        jumps = stride * offsets @ np.cumprod([1, *image.shape[:0:-1]])[::-1]
+        flat, inside = centres + jumps[:, None], np.ones((len(offsets), len(centres)), bool)
+        for middle, steps, size in zip(middles, stride * offsets.T, image.shape, strict=True):
+            inside &= (middle >= -steps[:, None]) & (middle < size - steps[:, None])
+        if image.mask is not None:
+            inside &= image.mask.take(flat, mode="clip")
+        # Whole patches are best, but a thin mask has none: there the other pixels fill the gaps.
+        counts = inside.sum(axis=0)
+        kept = counts >= min(np.median(counts), 0.8 * len(offsets))
+        torn = kept & (counts < len(offsets))
+        flat[:, torn] = _filled(flat[:, torn], inside[:, torn])
+        places = (middles.T[kept] + 0.5) / image.shape
+        independent = min(1.0, area / (len(offsets) * stride**2))
+        return cls(flat.compress(kept, axis=1), places, offsets, independent)
+
+    @property
+    def middle(self) -> int:
+        """Which of a patch's pixels is its centre."""
+        return len(self.offsets) // 2
+
+    @property
+    def touching(self) -> NDArray[np.bool_]:
+        """Which ``(P, P)`` pairs of a patch's pixels are neighbours, diagonal ones too."""
+        return abs(self.offsets[:, None] - self.offsets).max(axis=2) == 1
+
+    def agreement(self, labels: NDArray[np.integer]) -> NDArray[np.float32]:
+        """Give the share of each patch's ``(P, n)`` labels that are the same as its centre's."""
+        return (labels == labels[self.middle]).sum(axis=0, dtype=np.uint8) / np.float32(len(labels))
+
+
+def draw_centres(image: Image, seed: int) -> tuple[NDArray[np.intp], float]:
+    """Give evenly spread flat sites inside the mask, and how many pixels each stands for."""
+    rng, values = np.random.default_rng(seed), image.values.reshape(-1, image.n_channels)
+    inside = None if image.mask is None else np.flatnonzero(image.mask)
+    total = len(values) if inside is None else len(inside)
+    wanted = int(np.interp(len(values), _PIXELS, _PATCHES)) // min(1 + image.n_channels // 8, 16)
+    sites = _spread(total, 16 * wanted, rng)
+    sites = sites if inside is None else inside[sites]
+    # A blank background gets half of the sample at most, however small the specimen on it.
+    brightness = sum(values.take(sites, axis=0).T)
+    is_blank = brightness == np.min(brightness)
+    blank, rest = sites[is_blank], sites[~is_blank]
+    blank = blank[_spread(len(blank), max(len(rest), _PATCHES[1] // 2), rng)]
+    pool = np.sort(np.concatenate([blank, rest]), kind="stable")
+    chosen = pool[_spread(len(pool), wanted, rng)]
+    return chosen, total / len(sites) * len(pool) / len(chosen)
+
+
+def _offsets(shape: tuple[int, ...]) -> NDArray[np.intp]:
+    radius = _RADIUS[sum(size >= 5 for size in shape)]
+    reaches = (min(radius, size // 5) for size in shape)
+    return np.array(list(product(*(range(-reach, reach + 1) for reach in reaches))))
+
+
+def _filled(flat: NDArray[np.intp], inside: NDArray[np.bool_]) -> NDArray[np.intp]:
+    """Replace the sites that are outside by those of the same patch that are inside, in turn."""
+    turns = np.cumsum(~inside, axis=0) % inside.sum(axis=0)
+    spare = np.take_along_axis(np.argsort(~inside, axis=0, kind="stable"), turns, axis=0)
+    return np.where(inside, flat, np.take_along_axis(flat, spare, axis=0))
+
+
+def _spread(total: int, count: int, rng: np.random.Generator) -> NDArray[np.intp]:
+    """Draw one number below ``total`` from each of ``count`` equal parts; or all, if fewer."""
+    if total <= count:
+        return np.arange(total)
+    return ((np.arange(count) + rng.random(count)) * (total / count)).astype(np.intp)
+
 
 Floats: TypeAlias = NDArray[np.float32]
 
 _BACKGROUND = 0.1
-# Above this whiteness, an image is made of even regions with sharp edges.
-CRISP = 0.85
+# Above this noise share, an image is made of even regions with sharp edges.
+PIECEWISE_CONSTANT = 0.85
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +139,7 @@ class Patches:
         Each centre pixel, held to what two neighbours reach. Thin lines survive.
     levels, variances : (C, n) ndarray
         Each patch's mean and variance, with outliers held back.
-    reliefs : (C, n) ndarray
+    trends : (C, n) ndarray
         The mean square of its slopes and curvatures: for pure noise, its variance.
     """
 
@@ -44,7 +148,7 @@ class Patches:
     despeckled: Floats
     levels: Floats
     variances: Floats
-    reliefs: Floats
+    trends: Floats
 
     @classmethod
     def of(cls, image: Image, sites: PatchSites) -> Self:
@@ -61,9 +165,9 @@ class Patches:
         shift = away.mean(axis=1, keepdims=True)
         away -= shift
         parts = _shapes(sites.offsets) @ away
-        reliefs = np.square(parts).sum(axis=1) / max(1, parts.shape[1])
+        trends = np.square(parts).sum(axis=1) / max(1, parts.shape[1])
         variances = np.square(away).mean(axis=1)
-        return cls(sites, pixels, despeckled, (median + shift)[:, 0], variances, reliefs)
+        return cls(sites, pixels, despeckled, (median + shift)[:, 0], variances, trends)
 
     def mapped(self, curve: Callable[[Floats], Floats], slopes: Floats) -> Self:
         """Give the patches in other units, without measuring them again.
@@ -72,7 +176,7 @@ class Patches:
         """
         values = (curve(part) for part in (self.pixels, self.despeckled, self.levels))
         return type(self)(
-            self.sites, *values, *(slopes**2 * np.array([self.variances, self.reliefs]))
+            self.sites, *values, *(slopes**2 * np.array([self.variances, self.trends]))
         )
 
     @cached_property
@@ -88,16 +192,16 @@ class Patches:
         return self.variances.mean(axis=0)
 
     @cached_property
-    def relief(self) -> Floats:
-        """Each patch's relief, averaged over the channels."""
-        return self.reliefs.mean(axis=0)
+    def trend(self) -> Floats:
+        """Each patch's trend, averaged over the channels."""
+        return self.trends.mean(axis=0)
 
     @cached_property
     def noise(self) -> Floats:
         """Each patch's variance about its own slope and curvature."""
         size, axes = len(self.sites.offsets), int(self.sites.offsets.any(axis=0).sum())
         terms = axes * (axes + 3) // 2
-        return np.maximum(size * self.variance - terms * self.relief, 0) / max(1, size - terms - 1)
+        return np.maximum(size * self.variance - terms * self.trend, 0) / max(1, size - terms - 1)
 
     @cached_property
     def clipped(self) -> NDArray[np.bool_]:
@@ -105,11 +209,11 @@ class Patches:
         return self.variance <= (1e-4 * self.span) ** 2
 
     @cached_property
-    def purity(self) -> Floats:
-        """From 1 for a patch with no more relief than its noise explains, to 0 across an edge."""
-        # Where there is little noise, the image's usual relief is the measure.
-        usual = min(self.typical(self.relief) / 2, 0.02 * self.span**2)
-        ratio = self.relief / np.maximum(self.noise, max(usual, (1e-3 * self.span) ** 2))
+    def homogeneity(self) -> Floats:
+        """From 1 for a patch with no more trend than its noise explains, to 0 across an edge."""
+        # Where there is little noise, the image's usual trend is the measure.
+        usual = min(self.typical(self.trend) / 2, 0.02 * self.span**2)
+        ratio = self.trend / np.maximum(self.noise, max(usual, (1e-3 * self.span) ** 2))
         return 1 / (1 + np.square(ratio / 1.5))
 
     @cached_property
@@ -127,16 +231,16 @@ class Patches:
             clear &= (self.pixels == self.background[:, None, None]).all(axis=0).mean(axis=0) < 0.2
         return clear | (self._noiseless or not clear.any())
 
-    def denoised(self, whiteness: float) -> Floats:
+    def denoised(self, noise_share: float) -> Floats:
         """Give the pixels, drawn toward their patch's level as far as their spread is noise."""
-        share = np.float32(whiteness)
+        share = np.float32(noise_share)
         return (1 - share) * self.pixels + share * self.levels[:, None]
 
     def typical(self, values: NDArray[Any], weights: NDArray[Any] | None = None) -> float:
         """Give the median of one value a patch, over the patches that are not clipped."""
         return weighted_median(values, ~self.clipped * (1.0 if weights is None else weights))
 
-    def whiteness(self, centres: NDArray[Any] | None = None) -> float:
+    def noise_share(self, centres: NDArray[Any] | None = None) -> float:
         """Give the share of the spread that is noise: in patches, or about ``(n, C)`` centres.
 
         It is near 1 where regions are even and crisp, and low where they shade into each other.
@@ -146,7 +250,7 @@ class Patches:
         if centres is None:
             return min(1.0, self.typical(self.noise / (self.variance + 1e-30)))
         spread = self.variance + np.square(self.levels - centres.T).mean(axis=0)
-        return min(1.0, self.typical(self.noise / (spread + 1e-30), self.purity))
+        return min(1.0, self.typical(self.noise / (spread + 1e-30), self.homogeneity))
 
     def boundary(self, labels: NDArray[np.integer] | None = None) -> float:
         """Give the share of the specimen's neighbours that lie in different regions.
@@ -156,13 +260,13 @@ class Patches:
         offsets = self.sites.offsets
         beside = abs(offsets).sum(axis=1) == 1
         if labels is None or not beside.any():
-            crossed = np.mean(self.purity[self.specimen] < 0.2)
+            crossed = np.mean(self.homogeneity[self.specimen] < 0.2)
             return float(crossed / (1 + 2 * offsets.max()))
         return float(np.mean((labels[beside] != labels[self.sites.middle])[:, self.specimen]))
 
     @property
     def _noiseless(self) -> bool:
-        return bool(self.purity[~self.clipped].sum() < 0.01 * self.purity.sum())
+        return bool(self.homogeneity[~self.clipped].sum() < 0.01 * self.homogeneity.sum())
 
 
 def _shapes(offsets: NDArray[np.intp]) -> Floats:
@@ -172,3 +276,54 @@ def _shapes(offsets: NDArray[np.intp]) -> Floats:
     shapes = np.hstack([steps, steps[:, first] * steps[:, second]])
     shapes = shapes - shapes.mean(axis=0)
     return (shapes / np.linalg.norm(shapes, axis=0)).T.astype(np.float32)
+
+
+_STRIDES = 2, 3
+# A stride is worth a look if a few of its patches are this white, and whiter by _GAIN than before.
+_PROBES, _LEAST_NOISE_SHARE, _GAIN = 512, 0.68, 0.05
+_WHITE = 0.95
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Patches from all over the mask.
+
+    Where neighbours share their noise, as after a blur or an enlargement, it looks like shading in
+    a patch of adjacent pixels. Then there are wider patches too, whose pixels lie a stride apart.
+    """
+
+    by_stride: dict[int, Patches]
+
+    @classmethod
+    def of(cls, image: Image, seed: int) -> "Sample":
+        """Draw the sample, or recall it. The mask must not be empty."""
+        return cached(image, (cls, seed), lambda: cls(_drawn(image, seed)))
+
+    @property
+    def fine(self) -> Patches:
+        """The patches of adjacent pixels."""
+        return self.by_stride[1]
+
+    @property
+    def noise(self) -> float:
+        """The share of a patch's variance that is noise, times how far neighbours share it."""
+        for stride, patches in self.by_stride.items():
+            # About their own levels, the homogeneous patches alone count.
+            if stride > 1 and patches.noise_share(patches.levels.T) >= _WHITE:
+                return float(stride)
+        return self.fine.noise_share()
+
+
+def _drawn(image: Image, seed: int) -> dict[int, Patches]:
+    centres, area = draw_centres(image, seed)
+
+    def patches(stride: int, every: int = 1) -> Patches:
+        return Patches.of(image, PatchSites.around(image, centres[::every], area, stride))
+
+    drawn = {1: patches(1)}
+    noise_share = drawn[1].noise_share()
+    for stride in _STRIDES if noise_share < PIECEWISE_CONSTANT else ():
+        wider = patches(stride, 1 + len(centres) // _PROBES).noise_share()
+        if wider >= max(_LEAST_NOISE_SHARE, noise_share + _GAIN):
+            drawn[stride], noise_share = patches(stride), wider
+    return drawn

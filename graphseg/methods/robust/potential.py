@@ -1,23 +1,25 @@
-"""Heavy-tailed node costs for classes that are found in the image itself."""
+"""The potentials of the model ``robust``: classes found in the image, and adaptive smoothing."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ...core.checks import check_count
+from ...core.checks import check_count, check_number
 from ...core.errors import InputError
 from ...core.image import Image, ImageLike, as_image
 from ...core.parallel import one_blas_thread
-from ...network.terms import NodeTerm
+from ...core.state import learned, with_state
+from ...network.terms import EdgeTerm, NodeTerm
 from ...network.topology import Topology
 from ...potentials.base import BasePotential, Hints, Report, needs_image
 from ...potentials.trained import check_enough_labels
-from .appearance import Appearance
-from .region_growing import grow
-from .sample import Sample
+from .appearance import Appearance, Settings
+from .class_search import Valleys
+from .patches import Sample
+from .published import grow
 
 _MOST_CLASSES = 256
 
@@ -26,8 +28,12 @@ _MOST_CLASSES = 256
 class Robust(BasePotential):
     """A label costs ``−log`` of its probability among Student's t-distributions.
 
-    The classes come from the image, with no labels: their number too, unless the model or the
-    network sets it. They are ordered from dark to bright, and follow the labels in refinement. RGB
+    With ``b`` the bias field and ``ε`` the share of outliers, class ``k`` of ``K`` costs::
+
+        −log((1 − ε) · p_k / Σ p + ε / K),    p_k = π_k · t(x / b; μ_k, Σ_k, ν)
+
+    All of these come from the image, with no labels: ``K`` too, unless the model or the network
+    sets it. The classes are ordered from dark to bright, and follow the labels in refinement. RGB
     images without much black in them, such as stained sections, are modelled in optical density.
 
     Parameters
@@ -36,16 +42,54 @@ class Robust(BasePotential):
         Whether to estimate uneven light, or an MRI's bias field, and divide it out.
     grow : bool
         Whether a `Model` starts its engine from `regions`. Local engines such as ICM gain by it.
-    """
+    bias_degree : int
+        The degree of the polynomial that is the logarithm of the bias field.
+    degrees_of_freedom : int
+        ``ν``. The fewer, the heavier the tails.
+    valley_depth : float
+        Two classes are told apart where the density between them falls to this share of the lower
+        peak. Raise it to find more classes.
+    significance : float
+        By how many standard errors that valley must lie below the peak.
+    max_classes : int
+        The most classes that are told apart by valleys.
 
-    bias: bool = True
-    grow: bool = False
-    appearance_: Appearance | None = field(default=None, repr=False)
-    n_labels_: int | None = field(default=None, repr=False)
-    seed_: int = field(default=0, repr=False)
+    References
+    ----------
+    .. [1] D. Peel and G. J. McLachlan, "Robust mixture modelling using the t distribution", 2000.
+    .. [2] K. Van Leemput et al., "Automated model-based bias field correction of MR images of the
+       brain", 1999.
+    .. [3] P. Santago and H. D. Gage, "Quantification of MR brain images by mixture density and
+       partial volume modeling", 1993.
+
+    Examples
+    --------
+    >>> steps = np.repeat([50, 100, 150], 20) + np.random.default_rng(0).normal(0, 5, (60, 60))
+    >>> Robust().prepare(Image(steps), Hints()).n_labels
+    3
+    """
 
     finds_n_labels = True
     array_names = ("bias",)
+
+    bias: bool = True
+    grow: bool = False
+    _: KW_ONLY
+    bias_degree: int = 4
+    degrees_of_freedom: int = 8
+    valley_depth: float = 0.5
+    significance: float = 1.5
+    max_classes: int = 12
+    appearance_: Appearance | None = learned()
+    n_labels_: int | None = learned()
+    seed_: int = learned(0)
+
+    def __post_init__(self) -> None:
+        check_count(self.bias_degree, "bias_degree", most=8)
+        check_count(self.degrees_of_freedom, "degrees_of_freedom", most=1000)
+        check_number(self.valley_depth, "valley_depth", 0, 1)
+        check_number(self.significance, "significance", 0.1)
+        check_count(self.max_classes, "max_classes", most=_MOST_CLASSES // 2)
 
     @property
     def n_labels(self) -> int | None:
@@ -64,12 +108,12 @@ class Robust(BasePotential):
         if hints.n_labels is not None:
             check_count(hints.n_labels, "The number of classes of Robust", most=_MOST_CLASSES)
         if image.mask is not None and not image.mask.any():
-            return replace(self, appearance_=None, n_labels_=hints.n_labels or 1)
+            return with_state(self, appearance_=None, n_labels_=hints.n_labels or 1)
         with one_blas_thread():
             sample = Sample.of(image, hints.seed)
-            found = Appearance.of(sample, hints.n_labels, rgb=image.rgb, bias=self.bias)
+            found = Appearance.of(sample, self._settings(hints), rgb=image.rgb)
         n_labels = hints.n_labels or len(found.classes.centres)
-        return replace(self, appearance_=found, n_labels_=n_labels, seed_=hints.seed)
+        return with_state(self, appearance_=found, n_labels_=n_labels, seed_=hints.seed)
 
     def update(self, image: Image, labels: NDArray[np.int32]) -> Self:
         """Give a copy whose classes and light are refitted to the current labels."""
@@ -79,7 +123,7 @@ class Robust(BasePotential):
             return self
         with one_blas_thread():
             refitted = self.appearance_.following(Sample.of(image, self.seed_), labels)
-        return replace(self, appearance_=refitted)
+        return with_state(self, appearance_=refitted)
 
     def reach(self, image: Image) -> float:
         return 0
@@ -111,7 +155,7 @@ class Robust(BasePotential):
         found = self.appearance_
         if found is None:
             return self
-        return replace(self, appearance_=replace(found, light=found.light.within(region, shape)))
+        return with_state(self, appearance_=replace(found, light=found.light.within(region, shape)))
 
     def report(self, image: Image) -> Report:
         """Say what was found, and give the light as the array ``"bias"``."""
@@ -124,3 +168,88 @@ class Robust(BasePotential):
         if most - least > 0.1:
             notes.append(f"Uneven light, from {least:.2f} to {most:.2f}, was divided out.")
         return Report(notes, {"bias": light})
+
+    def _settings(self, hints: Hints) -> Settings:
+        valleys = Valleys(self.valley_depth, self.significance, self.max_classes)
+        degree = self.bias_degree if self.bias else 0
+        return Settings(hints.n_labels, degree, self.degrees_of_freedom, valleys)
+
+
+@dataclass
+class AdaptivePotts(BasePotential):
+    """`Potts`, stronger the noisier the image and the larger its regions.
+
+    For node costs in nats, the strength is::
+
+        scale · sqrt(noise) · log((1 − boundary) / boundary)
+
+    ``noise`` is the share of a small patch's variance that no slope or curve explains, times the
+    distance in pixels over which neighbours share it. ``boundary`` is the share of neighbours whose
+    labels differ: judged from the patches until there are labels. So noisy blobs are smoothed hard,
+    while print and folded tissue keep their detail.
+
+    Parameters
+    ----------
+    scale : float
+        The strength for each nat of the odds against a boundary, under white noise.
+    min_boundary : float
+        The least value of ``boundary``, which limits the strength.
+
+    References
+    ----------
+    .. [1] J. Besag, "On the statistical analysis of dirty pictures", 1986.
+
+    Examples
+    --------
+    >>> noise = Image(np.random.default_rng(0).normal(size=(60, 60)))
+    >>> round(AdaptivePotts().prepare(noise, Hints()).strength)
+    2
+    """
+
+    scale_free = True
+
+    scale: float = 0.45
+    min_boundary: float = 0.01
+    noise_: float | None = learned()
+    boundary_: float = learned(0.1)
+    seed_: int = learned(0)
+
+    def __post_init__(self) -> None:
+        check_number(self.scale, "scale", 0)
+        check_number(self.min_boundary, "min_boundary", 1e-9, 0.5)
+
+    @property
+    def strength(self) -> float:
+        """What neighbours with different labels cost."""
+        noise = 1.0 if self.noise_ is None else self.noise_
+        boundary = np.clip(self.boundary_, self.min_boundary, 0.5)
+        return float(self.scale * noise**0.5 * np.log(1 / boundary - 1))
+
+    def prepare(self, image: Image, hints: Hints) -> Self:
+        """Give a copy that has measured this image's noise."""
+        if image.mask is not None and not image.mask.any():
+            return with_state(self, noise_=1.0)
+        sample = Sample.of(image, hints.seed)
+        return with_state(
+            self, noise_=sample.noise, boundary_=sample.fine.boundary(), seed_=hints.seed
+        )
+
+    def update(self, image: Image, labels: NDArray[np.int32]) -> Self:
+        """Give a copy that has measured how much boundary these labels have."""
+        if image.mask is not None and not image.mask.any():
+            return self
+        patches = Sample.of(image, self.seed_).fine
+        return with_state(self, boundary_=patches.boundary(labels.take(patches.sites.flat)))
+
+    def reach(self, image: Image) -> float:
+        return 0
+
+    def term(self, graph: Topology, image: Image | None, n_labels: int) -> EdgeTerm:
+        own = self if self.noise_ is not None else self.prepare(needs_image(self, image), Hints())
+        return EdgeTerm(strength=tuple(own.strength * part for part in graph.boundary_weights))
+
+    def report(self, image: Image) -> Report:
+        """Say how strong the smoothing is."""
+        return Report(
+            [f"Smoothing was set to {self.strength:.2f}."], settings={"smoothing": self.strength}
+        )

@@ -1,4 +1,4 @@
-"""Classes as Student's t-distributions, and what a value costs in each."""
+"""Classes as Student's t-distributions with a share of outliers: their costs, and their fit."""
 
 from dataclasses import dataclass
 from math import exp, gamma
@@ -7,17 +7,17 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from ...imaging.statistics import MAD_TO_DEVIATION, extremes
 from .class_search import first_smallest, nearest
-from .patches import Patches
+from .patches import Floats, Patches
 
-_FREEDOM = 8
-_FEWEST_STRAYS = 1e-4
+_FEWEST_OUTLIERS = 1e-4
 # Blur alone spreads a class by about this share of the way to the next.
 _BLUR = 1 / 16
 
 
 @dataclass(frozen=True, eq=False)
-class TClasses:
+class StudentMixture:
     """``K`` heavy-tailed classes in ``C`` channels.
 
     Attributes
@@ -27,17 +27,19 @@ class TClasses:
     priors : (K,) ndarray
         Each class's cost before a pixel is seen.
     drifts : (K, C) ndarray
-        How far each centre moves with the `shade`. It is 0 where the light multiplies the class as
+        How far each centre moves with the `haze`. It is 0 where the light multiplies the class as
         it does the others, and not where it is haze, or falls on the ground alone.
-    strays : float
+    outlier_share : float
         The share of pixels whose value says nothing of their class. It bounds every cost.
+    degrees_of_freedom : int
     """
 
     centres: NDArray[np.float64]
     scatters: NDArray[np.float64]
     priors: NDArray[np.float64]
     drifts: NDArray[np.float64]
-    strays: float
+    outlier_share: float
+    degrees_of_freedom: int = 8
 
     @classmethod
     def seen_in(
@@ -47,17 +49,17 @@ class TClasses:
         scatters: NDArray[np.float64],
         priors: NDArray[np.float64],
         drifts: NDArray[np.float64],
-        whiteness: float,
+        noise_share: float,
     ) -> Self:
         """Give fitted classes with room for the blur and the outliers in the patches."""
         gaps = np.square(centres[:, None] - centres).sum(axis=2)
         gap = min(gaps[np.triu_indices(len(centres), 1)], default=0)
-        scatters = scatters + (1 - whiteness) * _BLUR**2 * gap * np.eye(centres.shape[1])
+        scatters = scatters + (1 - noise_share) * _BLUR**2 * gap * np.eye(centres.shape[1])
         variances = np.trace(scatters, axis1=1, axis2=2)[nearest(patches.levels, centres)]
         jumps = np.square(patches.pixels[:, patches.sites.middle] - patches.despeckled).sum(axis=0)
         # As many outliers again fall too near their neighbours to be seen.
-        strays = np.clip(2 * np.mean(jumps > 9 * variances), _FEWEST_STRAYS, 0.5)
-        return cls(centres, scatters, priors, drifts, float(strays))
+        outlier_share = np.clip(2 * np.mean(jumps > 9 * variances), _FEWEST_OUTLIERS, 0.5)
+        return cls(centres, scatters, priors, drifts, float(outlier_share))
 
     @property
     def deviations(self) -> NDArray[np.float64]:
@@ -68,7 +70,7 @@ class TClasses:
         """Give the same classes in the order of their keys."""
         order = np.argsort(keys, kind="stable")
         parts = self.centres[order], self.scatters[order], self.priors[order], self.drifts[order]
-        return type(self)(*parts, self.strays)
+        return type(self)(*parts, self.outlier_share, self.degrees_of_freedom)
 
     def distances(self, values: NDArray[np.float32]) -> NDArray[np.float32]:
         """Give the ``(..., K)`` distances of ``(..., C)`` values, in deviations a channel."""
@@ -79,30 +81,32 @@ class TClasses:
 
     def brightness_density(self, label: int, values: NDArray[Any]) -> NDArray[np.float64]:
         """Give the density of one class's mean over the channels."""
-        variance = _FREEDOM * self.scatters[label].mean()
-        height = gamma((_FREEDOM + 1) / 2) / gamma(_FREEDOM / 2) / (np.pi * variance) ** 0.5
+        variance = self.degrees_of_freedom * self.scatters[label].mean()
+        height = (
+            gamma((self.degrees_of_freedom + 1) / 2)
+            / gamma(self.degrees_of_freedom / 2)
+            / (np.pi * variance) ** 0.5
+        )
         squares = np.square(values - self.centres[label].mean())
-        return height * (1 + squares / variance) ** (-(_FREEDOM + 1) / 2)
+        return height * (1 + squares / variance) ** (-(self.degrees_of_freedom + 1) / 2)
 
-    def costs(self, points: NDArray[np.float32], light: NDArray[np.float32]) -> NDArray[np.float32]:
+    def costs(self, points: NDArray[np.float32], bias: NDArray[np.float32]) -> NDArray[np.float32]:
         """Give ``−log P(class | value)`` for ``(C, n)`` points in this light, as ``(K, n)``."""
-        tails = self._tails(points, light)
-        shares = relative_density(tails, _FREEDOM + len(points))
-        shares *= (1 - self.strays) / shares.sum(axis=0)
-        shares += self.strays / len(shares)
+        tails = self._tails(points, bias)
+        shares = relative_density(tails, self.degrees_of_freedom + len(points))
+        shares *= (1 - self.outlier_share) / shares.sum(axis=0)
+        shares += self.outlier_share / len(shares)
         return np.negative(np.log(shares, out=shares), out=shares)
 
     def likeliest(
-        self, points: NDArray[np.float32], light: NDArray[np.float32]
+        self, points: NDArray[np.float32], bias: NDArray[np.float32]
     ) -> NDArray[np.uint8]:
         """Give the cheapest class of each of ``(C, ..., n)`` points, in ``(n,)`` light."""
-        light = np.broadcast_to(light, points.shape[1:])
-        tails = self._tails(points.reshape(len(points), -1), light.ravel())
-        return first_smallest(tails).reshape(light.shape)
+        bias = np.broadcast_to(bias, points.shape[1:])
+        tails = self._tails(points.reshape(len(points), -1), bias.ravel())
+        return first_smallest(tails).reshape(bias.shape)
 
-    def _tails(
-        self, points: NDArray[np.float32], light: NDArray[np.float32]
-    ) -> NDArray[np.float32]:
+    def _tails(self, points: NDArray[np.float32], bias: NDArray[np.float32]) -> NDArray[np.float32]:
         """Give ``(K, n)`` numbers of which each class's share times its density is a power."""
         n_classes, n_channels = self.centres.shape
         # Far beyond the outermost class, a wider class's tail would win over it.
@@ -113,19 +117,19 @@ class TClasses:
         )
         tails = np.empty((n_classes, points.shape[1]), np.float32)
         hazy = self.drifts.any()
-        shades, drifts = shade(light) if hazy else 0, self.drifts.astype(np.float32)[..., None]
+        hazes, drifts = haze(bias) if hazy else 0, self.drifts.astype(np.float32)[..., None]
         for row, centre, scatter, drift in zip(
             tails, self.centres, self.scatters, drifts, strict=True
         ):
-            steady = points - drift * shades if drift.any() else points
+            steady = points - drift * hazes if drift.any() else points
             row[:] = squared_distances(steady, centre, scatter)
         if hazy:  # Haze adds no noise, so dividing it out has narrowed the classes.
-            tails *= np.square(light)
-        tails += _FREEDOM
+            tails *= np.square(bias)
+        tails += self.degrees_of_freedom
         heights = self.priors + np.linalg.slogdet(self.scatters)[1] / 2
-        tails *= np.exp((heights - heights.min()) * 2 / (_FREEDOM + n_channels), dtype=np.float32)[
-            :, None
-        ]
+        tails *= np.exp(
+            (heights - heights.min()) * 2 / (self.degrees_of_freedom + n_channels), dtype=np.float32
+        )[:, None]
         return tails
 
 
@@ -144,9 +148,9 @@ def relative_density(tails: NDArray[np.float32], power: int) -> NDArray[np.float
     return raised
 
 
-def shade(light: NDArray[np.float32]) -> NDArray[np.float32]:
+def haze(bias: NDArray[np.float32]) -> NDArray[np.float32]:
     """Give what becomes of a constant when the light is divided out, less that constant."""
-    return np.reciprocal(light) - 1
+    return np.reciprocal(bias) - 1
 
 
 def squared_distances(
@@ -164,3 +168,83 @@ def squared_distances(
 def whitening(scatter: NDArray[Any]) -> NDArray[np.float64]:
     """Give the matrix that turns this scatter into the identity."""
     return np.linalg.inv(np.linalg.cholesky(scatter))
+
+
+_PATCHES_A_CLASS = 500
+# With no noise at all: how far spreads are drawn together, and how much a class's share counts.
+_SHARED, _RARITY = 0.2, 0.35
+# A class drifts with the light only if that varies across it, and explains some of its variance.
+_LITTLE_HAZE, _LEAST_EXPLAINED = 0.05, 0.03
+
+
+def fit_regions(
+    patches: Patches,
+    bias: Floats,
+    labels: NDArray[np.integer],
+    centres: NDArray[np.float64],
+    noise_share: float,
+) -> StudentMixture:
+    """Fit classes to the patches' ``(P, n)`` labels. One without any pixels keeps its centre."""
+    own = labels[patches.sites.middle]
+    # Under noise, only whole patches can be trusted. Without it, so can a stroke of ink.
+    confidence = (
+        patches.homogeneity**noise_share * patches.sites.agreement(labels) ** (8 * noise_share**2)
+        + 1e-12
+    )
+    floor = np.eye(centres.shape[1]) * (patches.span / 500) ** 2
+    centres, scatters = centres.copy(), np.array([floor] * len(centres))
+    drifts, hazes = np.zeros_like(centres), haze(bias)
+    counts, noise = np.bincount(own, minlength=len(centres)), patches.typical(patches.noise)
+    for label in np.flatnonzero(counts):
+        rows = np.flatnonzero(own == label)
+        # A zero background or a saturated spot that has joined a class says nothing of it.
+        apart = (
+            abs(patches.levels.take(rows, axis=1) - centres[label, :, None]).max(axis=0)
+            > patches.span / 20
+        )
+        joined = patches.clipped[rows] & apart
+        rows = rows if joined.all() else rows[~joined]
+        rows = rows[:: 1 + len(rows) // _PATCHES_A_CLASS]
+        weights = (confidence[rows] * (labels.take(rows, axis=1) == label)).ravel()
+        drift = _drift(patches.despeckled[:, rows], hazes[rows], confidence[rows])
+        steady = patches.pixels.take(rows, axis=2) - drift[:, None, None] * hazes[rows]
+        drifts[label], points = drift, steady.reshape(-1, len(weights))
+        centres[label], scatters[label] = _locate(points, weights, floor)
+        # Clipping hides the noise of a class, but not that of the pixels along its edge.
+        hidden = np.average(patches.clipped[rows], weights=confidence[rows])
+        scatters[label] += hidden * noise / 2 * np.eye(len(floor))
+    # A spread that is not noise is in part shading and blur, which any class may have.
+    scatters += _SHARED * (1 - noise_share) * (scatters.mean(axis=0) - scatters)
+    # Without its rarity counted against it, a small class creeps into the shading of a large one.
+    shares = (1 + counts) / len(own)
+    priors = -_RARITY * (1 - noise_share) * np.log(shares)
+    return StudentMixture.seen_in(patches, centres, scatters, priors, drifts, noise_share)
+
+
+def _drift(points: Floats, hazes: Floats, weights: NDArray[Any]) -> Floats:
+    """Give the slope of ``(C, n)`` points against their shades, if it is large enough to matter."""
+    weights = weights / weights.sum()
+    hazes = hazes - hazes @ weights
+    away = points - (points @ weights)[:, None]
+    slope = away @ (weights * hazes) / (np.square(hazes) @ weights + _LITTLE_HAZE**2)
+    explained = np.square(slope).sum() * np.square(hazes) @ weights
+    return slope * (explained > _LEAST_EXPLAINED * np.square(away).sum(axis=0) @ weights)
+
+
+def _locate(
+    points: NDArray[np.float32], weights: NDArray[Any], floor: NDArray[np.float64]
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Give the centre and scatter of ``(C, n)`` points, leaving out the outliers."""
+    trusted = points.compress(weights >= weights.mean() / 2, axis=1)
+    centre = extremes(trusted, 0.5)[0]
+    spread = MAD_TO_DEVIATION * extremes(abs(trusted - centre[:, None]), 0.5)[0]
+    scatter = floor + np.diag(spread**2)
+    for _ in range(2):
+        distances = squared_distances(points, centre, scatter)
+        limit = max((len(points) ** 0.5 + 2.25) ** 2, distances[weights > 0].min())
+        kept = weights * (distances <= limit)
+        kept /= kept.sum()
+        centre = centre + (points - centre[:, None]) @ kept
+        away = points - centre[:, None]
+        scatter = floor + (away * kept) @ away.T
+    return centre, scatter

@@ -50,9 +50,9 @@ class ValueSpace:
         linear *= self.gains.reshape(by_channel)
         return linear
 
-    def compared(self, linear: Floats, light: Floats) -> Floats:
+    def compared(self, linear: Floats, bias: Floats) -> Floats:
         """Divide the light out of `linear` values, and give those of the classes."""
-        even = linear / light
+        even = linear / bias
         if self.density:
             np.maximum(even, 0, out=even)
             even += _STRAY_LIGHT
@@ -63,10 +63,10 @@ class ValueSpace:
         """Do as `linear`, for patches."""
         return patches.mapped(self.linear, self.gains[:, None])
 
-    def compared_patches(self, linear: Patches, light: Floats) -> Patches:
+    def compared_patches(self, linear: Patches, bias: Floats) -> Patches:
         """Do as `compared`, for patches and the light on each."""
-        run = np.maximum(linear.levels, 0) + _STRAY_LIGHT * light if self.density else light
-        return linear.mapped(partial(self.compared, light=light), np.reciprocal(run))
+        run = np.maximum(linear.levels, 0) + _STRAY_LIGHT * bias if self.density else bias
+        return linear.mapped(partial(self.compared, bias=bias), np.reciprocal(run))
 
     def brightness(self, compared: NDArray[Any]) -> NDArray[Any]:
         """Give a measure that orders ``(..., C)`` points as the mean of their channels does."""

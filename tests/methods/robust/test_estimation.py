@@ -5,17 +5,17 @@ import pytest
 from scipy import stats
 
 import graphseg as gs
-from graphseg.methods.robust.partial_volume import fit_blends
-from graphseg.methods.robust.patches import Patches
-from graphseg.methods.robust.region_classes import fit_regions
-from graphseg.methods.robust.sample import Sample
-from graphseg.methods.robust.student_mixture import TClasses
+from graphseg.core.cache import caching
+from graphseg.methods.robust.partial_volume import fit_partial_volumes
+from graphseg.methods.robust.patches import Patches, Sample
+from graphseg.methods.robust.student_mixture import StudentMixture, fit_regions
 from graphseg.methods.robust.value_space import ValueSpace
 
 
 def test_a_sample_is_recalled_for_its_own_seed_alone(rng):
     image = gs.Image(rng.random((64, 64)))
-    assert Sample.of(image, 0) is Sample.of(image, 0) is not Sample.of(image, 1)
+    with caching():
+        assert Sample.of(image, 0) is Sample.of(image, 0) is not Sample.of(image, 1)
 
 
 def test_no_patch_reaches_outside_the_mask(rng):
@@ -41,7 +41,7 @@ def test_mapped_patches_are_those_of_the_mapped_image(rng, density):
 def test_costs_are_the_posteriors_of_students_t(rng, n_channels):
     centres = np.array([[0.3, 0.3], [0.6, 0.7]])[:, :n_channels]
     scatters = np.array([[[2, 1], [1, 2]], [[1, 0], [0, 3]]])[:, :n_channels, :n_channels] / 100
-    classes = TClasses(centres, scatters, np.array([0, 1.0]), np.zeros_like(centres), 0.0)
+    classes = StudentMixture(centres, scatters, np.array([0, 1.0]), np.zeros_like(centres), 0.0)
     points = rng.uniform(0.2, 0.7, (n_channels, 50)).astype(np.float32)
     parts = zip(centres, scatters, [1, np.exp(-1)], strict=True)
     joint = np.array([w * stats.multivariate_t(c, s, df=8).pdf(points.T) for c, s, w in parts])
@@ -65,9 +65,9 @@ def test_a_class_that_the_light_does_not_reach_is_followed(rng):
 
 def test_an_inner_class_lies_at_its_mode_despite_a_long_dark_tail(rng):
     patches = Sample.of(gs.Image(rng.random((256, 256))), 0).fine
-    count = len(patches.purity)
+    count = len(patches.homogeneity)
     gray = 0.6 - 0.1 * rng.exponential(size=count) + rng.normal(0, 0.02, count)
     values = np.where(rng.random(count) < 0.3, rng.normal(0.85, 0.06, count), gray)
     skewed = replace(patches, despeckled=np.float32([values]))
-    centres = fit_blends(skewed, np.array([[0.3], [0.55], [0.85]]), 0.1).centres
+    centres = fit_partial_volumes(skewed, np.array([[0.3], [0.55], [0.85]]), 0.1).centres
     assert centres[1, 0] == pytest.approx(0.56, abs=0.02)
