@@ -85,8 +85,9 @@ def _allowed(labels: NDArray[np.integer], flat: FlatNetwork) -> NDArray[np.integ
 class Counts:
     """How often a chain had each label at each node and, if asked, each pair on each edge."""
 
-    def __init__(self, sweeper: Sweeper, edges: NDArray[np.intp] | None) -> None:
+    def __init__(self, sweeper: Sweeper, with_factors: bool) -> None:
         n_labels = sweeper.flat.n_labels
+        edges = sweeper.flat.graph.edges if with_factors else None
         self.total = 0
         self._places, self._edges = sweeper.places, None if edges is None else sweeper.places[edges]
         self._nodes = np.zeros((n_labels, sweeper.blank.size), np.uint32)

@@ -1,6 +1,11 @@
-"""Tell whether chains have forgotten where they began."""
+"""Tell whether chains support their marginals: R̂, batch means, and dispersed starts.
+
+R̂ is pooled over the nodes, and so sees slow drifts of the whole network. The other two checks go
+by the worst node, so that a few stuck nodes cannot hide among many that mix.
+"""
 
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,10 +15,77 @@ from ..monitor import Monitor
 from .chain import Chain, Counts, batch_size
 from .sweeper import BATCH_WORK, Sweeper
 
-# Chains disagree if their R̂ is above this.
-MIXED = 1.1
+MAX_R_HAT = 1.1
+MAX_STANDARD_ERROR = 0.06
+# Chains in different modes differ by more than this in some marginal, and noise does not.
+MAX_DIFFERENCE = 0.4
 
-_FIRST_TRIAL = 16
+N_BATCHES = 20
+_FIRST_TRIAL = 32
+
+
+class Diagnosis(NamedTuple):
+    """What the checks found.
+
+    Attributes
+    ----------
+    r_hat : float or None
+        Gelman and Rubin's R̂; ``None`` if there were too few sweeps to tell.
+    standard_error : float or None
+        The largest Monte Carlo standard error of any marginal, likewise.
+    difference : float
+        The most by which one chain's marginals differ from those of all.
+    """
+
+    r_hat: float | None
+    standard_error: float | None = None
+    difference: float = 0.0
+
+    @property
+    def has_mixed(self) -> bool:
+        """Whether every check could be made, and passed."""
+        if self.r_hat is None or self.standard_error is None:
+            return False
+        precise = self.standard_error <= MAX_STANDARD_ERROR
+        return precise and self.r_hat <= MAX_R_HAT and self.difference <= MAX_DIFFERENCE
+
+
+class BatchMeans(Counts):
+    """Counts that also keep the spread of the frequencies between batches of ``length`` sweeps."""
+
+    def __init__(self, sweeper: Sweeper, with_factors: bool, length: int) -> None:
+        super().__init__(sweeper, with_factors)
+        self._length = length
+        self.sums: Any = 0.0
+        self.squares: Any = 0.0
+
+    @property
+    def n_batches(self) -> int:
+        """The number of complete batches."""
+        return self.total // self._length
+
+    def add(self, states: NDArray[Any]) -> None:
+        ends = range(self._length - self.total % self._length, len(states), self._length)
+        for part in np.split(states, ends):
+            super().add(part)
+            if self.total % self._length == 0:
+                before, self.sums = self.sums, self.marginals() * self.n_batches
+                self.squares += np.square(self.sums - before)
+
+
+def standard_error(chains: Sequence[BatchMeans]) -> float | None:
+    """Give the largest standard error of any marginal, by the method of batch means."""
+    if chains[0].n_batches < N_BATCHES:
+        return None
+    count = sum(chain.n_batches for chain in chains)
+    mean = sum(chain.sums for chain in chains) / count
+    variance = sum(chain.squares for chain in chains) / count - mean**2
+    return float(np.sqrt(np.max(variance, initial=0) / (count - 1)))
+
+
+def difference(first: NDArray[np.float64], second: NDArray[np.float64]) -> float:
+    """Give the largest difference between two sets of marginals."""
+    return float(np.abs(first - second).max(initial=0))
 
 
 def r_hat(energies: NDArray[np.float64], marginals: Sequence[NDArray[np.float64]]) -> float | None:
@@ -46,42 +118,60 @@ def _square(values: NDArray[np.float64]) -> float:
     return float(np.einsum("ik,ik->", values, values))
 
 
-def r_hat_of_dispersed(
+def check_dispersed(
+    found: Diagnosis,
     sweeper: Sweeper,
     marginals: NDArray[np.float64],
     beta: float,
     most: int,
     seed: int,
     clock: Monitor,
-) -> float:
-    """Check one chain's marginals: alone, it cannot tell that it is stuck in one mode.
+) -> Diagnosis:
+    """Add a check against chains that start far away: chains in one mode cannot see another.
 
-    Dispersed chains start at its rarest label everywhere, at its commonest, and at random. Each
-    runs until it agrees, or for ``most`` sweeps. Give the highest R̂ of the chain with one of them.
+    Each runs in trials of doubling length, until one agrees or ``most`` sweeps are made. ``most``
+    must be well below the length of the run: a mode that lasts that long would carry weight.
     """
-    n_nodes, n_labels = marginals.shape
-    rngs, usage = np.random.default_rng([seed, 1]).spawn(3), np.einsum("ik->k", marginals)
-    starts = usage.argmin(), usage.argmax(), rngs[2].integers(n_labels, size=n_nodes)
-    # A short trial can agree by chance, so the first is as long as is cheap.
-    first = max(_FIRST_TRIAL, min(most // 3, BATCH_WORK // max(sweeper.work, 1)))
+    rng = np.random.default_rng([seed, 1])
+    starts = _dispersed_labels(sweeper, marginals, rng)
+    # A chain can leave its mode early by luck, so each start is repeated where that is cheap.
+    starts *= 2 if most * sweeper.work <= BATCH_WORK else 1
 
-    def dispersed(number: int) -> float:
-        start = sweeper.flat.graph.unpack(np.full(n_nodes, starts[number], np.int32))
-        chain, left, length, figure = Chain(sweeper, start, rngs[number]), most, first, np.inf
-        while figure > MIXED and left > 0 and not clock.interruption:
-            length = length if left >= 3 * length else max(left, _FIRST_TRIAL)
-            figure = _of_labels([marginals, _trial(chain, sweeper, beta, length, clock)])
+    def run(job: tuple[NDArray[Any], np.random.Generator]) -> Diagnosis:
+        chain = Chain(sweeper, sweeper.flat.graph.unpack(job[0]), job[1])
+        left, length = most, _FIRST_TRIAL
+        while True:
+            trial = _trial(chain, sweeper, beta, length, clock)
+            figure = _of_labels([marginals, trial]) if chain.energy < np.inf else np.inf
+            own = Diagnosis(figure, found.standard_error, difference(marginals, trial))
             left, length = left - length, 2 * length
-        return figure if chain.energy < np.inf else 1.0  # Else it never found an allowed state.
+            if own.has_mixed or left < length or clock.interruption:
+                return own
 
-    return max(each(dispersed, range(len(starts))))
+    checks = [found, *each(run, zip(starts, rng.spawn(len(starts)), strict=True))]
+    figure = max(check.r_hat or 1.0 for check in checks)
+    return Diagnosis(figure, found.standard_error, max(check.difference for check in checks))
+
+
+def _dispersed_labels(
+    sweeper: Sweeper, marginals: NDArray[np.float64], rng: np.random.Generator
+) -> list[NDArray[Any]]:
+    """Give each node's rarest label; the rarest and the commonest everywhere; and random ones."""
+    allowed = sweeper.flat.graph.pack(sweeper.flat.costs) < np.inf
+    usage, (n_nodes, n_labels) = np.einsum("ik->k", marginals), marginals.shape
+    return [
+        np.where(allowed, marginals, np.inf).argmin(axis=1),
+        np.full(n_nodes, usage.argmin()),
+        np.full(n_nodes, usage.argmax()),
+        rng.integers(n_labels, size=n_nodes),
+    ]
 
 
 def _trial(
     chain: Chain, sweeper: Sweeper, beta: float, sweeps: int, clock: Monitor
 ) -> NDArray[np.float64]:
     """Give the marginals of a chain's next sweeps."""
-    counts = Counts(sweeper, None)
+    counts = Counts(sweeper, with_factors=False)
     while counts.total < sweeps and not (counts.total and clock.interruption):
         chain.advance(np.full(min(batch_size(sweeper), sweeps - counts.total), beta))
         counts.add(chain.states)

@@ -20,8 +20,16 @@ from ..base import BaseEngine, Solution
 from ..dispatch import as_engine, as_network
 from ..monitor import Monitor
 from ..result import Status
-from .chain import Chain, Counts, batch_size
-from .diagnostics import MIXED, r_hat, r_hat_of_dispersed
+from .chain import Chain, batch_size
+from .diagnostics import (
+    N_BATCHES,
+    BatchMeans,
+    Diagnosis,
+    check_dispersed,
+    difference,
+    r_hat,
+    standard_error,
+)
 from .sweeper import Sweeper
 
 MAX_SWEEPS = 10**9
@@ -36,8 +44,11 @@ class Sampler(BaseEngine):
 
     The result has the marginals, and the best labelling seen. Its ``details`` hold ``"sweeps"``
     (those kept), ``"energies"`` (after each sweep of each chain, burn-in included),
-    ``"r_hat"``, which is near 1 once the chains agree, and ``"last"``, the first chain's last
-    labels, from which another run can go on.
+    ``"r_hat"``, which is near 1 once the chains agree, ``"standard_error"``, the largest of any
+    marginal, and ``"last"``, the first chain's last labels, from which another run can go on.
+
+    Under ``task="mar"``, or with several chains, the status is ``"finished"`` only if R̂, the
+    standard errors and short chains from dispersed starts all support the marginals.
 
     Parameters
     ----------
@@ -50,7 +61,6 @@ class Sampler(BaseEngine):
         whole run, burn-in included, and joined geometrically.
     chains : int
         How many chains to run. Without ``init``, all but the first start from random labels.
-        Under ``task="mar"``, a single chain is checked against short ones that start far from it.
     edge_marginals : bool
         Whether to give the edges' marginals too.
     """
@@ -85,7 +95,10 @@ class Sampler(BaseEngine):
         check_memory(24 * self.chains * n_counts, "Sampling", "Use fewer chains, or a crop.")
         sweeper = self.sweeper(flat)
         chains = self.start_chains(sweeper)
-        counts = [Counts(sweeper, graph.edges if self.edge_marginals else None) for _ in chains]
+        # The marginals are the point of the task "mar", and of running several chains.
+        judged = self.task == "mar" or (self.chains > 1 and not self._anneals)
+        length = max(1, self.sweeps // N_BATCHES) if judged else MAX_SWEEPS
+        counts = [BatchMeans(sweeper, self.edge_marginals, length) for _ in chains]
         for _ in self.kept_batches(sweeper, chains, monitor):
             each(lambda pair: pair[0].add(pair[1].states), zip(counts, chains, strict=True))
         kept = counts[0].total
@@ -93,28 +106,42 @@ class Sampler(BaseEngine):
             for count, chain in zip(counts, chains, strict=True):
                 count.add(chain.states[-1:])
         frequencies = [count.marginals() for count in counts]
+        marginals = np.mean(frequencies, axis=0) if self.chains > 1 else frequencies[0]
         pairs = (count.pairs / (count.total * self.chains) for count in counts)
         energies = np.array([np.concatenate([[], *chain.energies]) for chain in chains])
-        figure = r_hat(energies[:, energies.shape[1] - kept :], frequencies)
-        complete = kept == self.sweeps
-        if complete and self._needs_dispersed(figure):
-            beta, most = self._betas(range(1))[0], self.burn_in + kept
-            figure = max(
-                figure or 1,
-                r_hat_of_dispersed(sweeper, frequencies[0], beta, most, self.seed, monitor),
-            )
-            complete = figure <= MIXED or not monitor.interruption
+        found = Diagnosis(
+            r_hat(energies[:, energies.shape[1] - kept :], frequencies),
+            standard_error(counts),
+            max(difference(own, marginals) for own in frequencies) if self.chains > 1 else 0.0,
+        )
+        status: Status = "not_converged" if found.r_hat == np.inf else "finished"
+        if kept < self.sweeps:
+            status = monitor.interruption or "time_limit"
+        elif judged:
+            found, status = self._judge(found, sweeper, marginals, monitor)
         best = min(chains, key=lambda chain: chain.best_energy)
-        last = sweeper.labels(chains[0].states[-1])
+        details = {
+            "sweeps": kept,
+            "energies": energies,
+            "last": sweeper.labels(chains[0].states[-1]),
+        }
         return Solution(
             sweeper.labels(best.best_state),
-            self._status(figure) if complete else monitor.interruption or "time_limit",
-            marginals=graph.unpack(
-                np.mean(frequencies, axis=0) if frequencies[1:] else frequencies[0], 0
-            ),
+            status,
+            marginals=graph.unpack(marginals, 0),
             edge_marginals=np.asarray(sum(pairs)) if self.edge_marginals else None,
-            details={"sweeps": kept, "energies": energies, "r_hat": figure, "last": last},
+            details={**details, "r_hat": found.r_hat, "standard_error": found.standard_error},
         )
+
+    def _judge(
+        self, found: Diagnosis, sweeper: Sweeper, marginals: NDArray[np.float64], monitor: Monitor
+    ) -> tuple[Diagnosis, Status]:
+        """Call a run finished only if every check supports its marginals."""
+        if self._anneals or not found.has_mixed:
+            return found, "not_converged"
+        beta, most = self._betas(range(1))[0], self.burn_in + self.sweeps // 2
+        found = check_dispersed(found, sweeper, marginals, beta, most, self.seed, monitor)
+        return found, "finished" if found.has_mixed else monitor.interruption or "not_converged"
 
     def start_chains(self, sweeper: Sweeper) -> list[Chain]:
         """Give the chains, at their first labels."""
@@ -164,16 +191,6 @@ class Sampler(BaseEngine):
     @property
     def _anneals(self) -> bool:
         return bool(np.ptp(self.temperature))
-
-    def _needs_dispersed(self, figure: float | None) -> bool:
-        alone = self.chains == 1 or self.init is not None
-        return self.task == "mar" and alone and not self._anneals and (figure or 1) <= MIXED
-
-    def _status(self, figure: float | None) -> Status:
-        """Doubt the chains only where their agreement was the point, and not while annealing."""
-        judged = (self.chains > 1 or self.task == "mar") and not self._anneals
-        unmixed = judged and figure is not None and figure > MIXED
-        return "not_converged" if unmixed or figure == np.inf else "finished"
 
 
 def draw_samples(

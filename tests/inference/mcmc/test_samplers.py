@@ -127,6 +127,31 @@ def test_one_chain_that_is_stuck_in_a_mode_is_reported(sampler, rng):
         assert sampler(task="mar").run(network).status == "finished"
 
 
+@pytest.mark.parametrize("strength", [4.0, 6.0, 7.0])
+@pytest.mark.parametrize(("sampler", "chains"), [(Gibbs, 1), (Gibbs, 2), (Metropolis, 1)])
+def test_finished_marginals_are_near_the_truth_however_slow_the_chain(sampler, chains, strength):
+    network = from_arrays(np.zeros((4, 2)), strength=strength)
+    results = [sampler(task="mar", chains=chains, seed=seed).run(network) for seed in range(30)]
+    assert all(r.status != "finished" or abs(r.marginals - 0.5).max() < 0.25 for r in results)
+
+
+@pytest.mark.parametrize("table", [20 - 20 * np.eye(2), np.where(np.eye(2), np.inf, 0)])
+def test_two_stuck_nodes_do_not_hide_among_many_that_mix(table):
+    free, stuck = (from_arrays(np.zeros((500, 2)), t, edges=[(0, 1)]) for t in (None, table))
+    assert Gibbs(task="mar").run(free).status == "finished"
+    assert Gibbs(task="mar").run(stuck).status == "not_converged"
+
+
+@pytest.mark.parametrize("options", [{"sweeps": 3}, {"sweeps": 30}, {"temperature": (1.1, 1)}])
+def test_a_short_or_annealed_run_does_not_vouch_for_its_marginals(options):
+    assert Gibbs(task="mar", **options).run(ising(4, 0.1)).status == "not_converged"
+
+
+def test_the_standard_error_of_independent_draws_is_binomial():
+    result = Gibbs(task="mar", sweeps=2500).run(from_arrays(np.zeros((1, 2))))
+    assert result.details["standard_error"] == pytest.approx(0.5 / 50, rel=0.4)
+
+
 @pytest.mark.parametrize("n_labels", [3, 4, 5, 8])
 @pytest.mark.parametrize("scale", [1, 200])
 def test_the_checkerboard_draws_any_number_of_labels_beside_huge_costs(n_labels, scale, rng):
