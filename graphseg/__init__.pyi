@@ -42,6 +42,7 @@ from .model.superpixels import Superpixels as Superpixels
 from .network.dense import DenseTerm as DenseTerm
 from .network.exchange.uai import read_uai as read_uai
 from .network.exchange.uai import write_uai as write_uai
+from .network.factors import FactorTerm as FactorTerm
 from .network.feature_terms import EdgeFeatureTerm as EdgeFeatureTerm
 from .network.feature_terms import NodeFeatureTerm as NodeFeatureTerm
 from .network.graph import Graph as Graph

@@ -1,9 +1,10 @@
 """The contract that every engine keeps, and the base class that keeps it for ours."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Protocol, runtime_checkable
+from functools import partial
+from typing import Any, ClassVar, Protocol, Self, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -13,6 +14,7 @@ from ..core.errors import InputError, UnsupportedNetworkError
 from ..core.parallel import limit_threads
 from ..network.costs import check_unchanged
 from ..network.evidence import as_labels
+from ..network.factors import FactorTables
 from ..network.flat import FlatNetwork
 from ..network.network import MarkovNetwork
 from .monitor import Callback, Monitor
@@ -91,11 +93,20 @@ class BaseEngine(ABC):
     kinds : tuple of str
         The kinds of factor group that `solve` takes, and ``"partition"`` if it takes a network with
         no fixed labels. Other groups are reduced to these where that is exact, and else refused.
+    guarantees : tuple of str
+        What `gs.testing.check_engine` holds it to, besides the contract of all engines:
+        ``"local"``, no change of one node improves labels that have converged; ``"forests"``, it is
+        exact where the factor graph has no cycle; ``"exact"``, it always is; ``"variational"``, its
+        ``ln Z`` is a lower bound.
+    takes_any_grid : bool
+        Whether `solve` takes a grid that is not ``is_standard``. If not, it gets it as a `Graph`.
     """
 
     name: ClassVar[str]
     tasks: ClassVar[tuple[str, ...]] = ("map",)
     kinds: ClassVar[tuple[str, ...]] = ("edges",)
+    guarantees: ClassVar[tuple[str, ...]] = ()
+    takes_any_grid: ClassVar[bool] = False
 
     task: str = "map"
     seed: int = 0
@@ -154,7 +165,7 @@ class BaseEngine(ABC):
         if flat.n_labels and "edges" not in self.kinds:
             return "takes only partitions, which have no fixed number of labels"
         if taken := flat.as_kinds(self.kinds):
-            return self.objection(taken)
+            return self.objection(self._on_own_graph(taken))
         foreign = dict.fromkeys(g.description for g in flat.others if g.kind not in self.kinds)
         reason = f"does not take {' or '.join(foreign)}"
         reduced = flat.reduced(sums=self.task != "map")
@@ -162,19 +173,28 @@ class BaseEngine(ABC):
             return f"{reason}, and their pairwise form does not suit it"
         return None if reduced else reason
 
-    def dispatch(self, flat: FlatNetwork, monitor: Monitor) -> Solution:
-        """Solve any network that has no `refusal`, reduced if need be, in its own nodes."""
+    def prepared(self, flat: FlatNetwork) -> FlatNetwork:
+        """Give the form that `solve` takes of a network that has no `refusal`.
+
+        If its graph is another, that is a `Graph` which begins with the network's packed nodes.
+        """
         if taken := flat.as_kinds(self.kinds):
-            return self.solve(taken, monitor)
+            return self._on_own_graph(taken)
         reduced = flat.reduced(sums=self.task != "map")
         assert reduced is not None
-        graph, n_labels = flat.graph, flat.n_labels
+        return reduced
+
+    def dispatch(self, flat: FlatNetwork, monitor: Monitor) -> Solution:
+        """Solve a network that has no `refusal` in its `prepared` form, and answer in its own."""
+        prepared, graph, n_labels = self.prepared(flat), flat.graph, flat.n_labels
+        if prepared.graph is graph:
+            return self.solve(prepared, monitor)
 
         def own(values: Any, fill: float = -1) -> Any:
             return None if values is None else graph.unpack(values[: graph.n_nodes], fill)
 
-        init = None if self.init is None else _lifted(graph.pack(self.start(flat)), reduced)
-        found = replace(self, init=init).solve(reduced, monitor.translating(own))
+        engine = self.translated(partial(_lifted, flat, prepared))
+        found = engine.solve(prepared, monitor.translating(own))
         nodes, edges = found.marginals, found.edge_marginals
         return replace(
             found,
@@ -184,6 +204,13 @@ class BaseEngine(ABC):
             edge_marginals=None if edges is None else edges[: graph.n_edges, :n_labels, :n_labels],
             persistent=own(found.persistent, False),
         )
+
+    def translated(self, lift: Callable[[ArrayLike], NDArray[np.int32]]) -> Self:
+        """Give a copy whose options that hold labels are in the nodes of a `prepared` form."""
+        return self if self.init is None else replace(self, init=lift(self.init))
+
+    def _on_own_graph(self, flat: FlatNetwork) -> FlatNetwork:
+        return flat if flat.graph.is_standard or self.takes_any_grid else flat.packed()
 
     def _result(
         self, network: MarkovNetwork, flat: FlatNetwork, solution: Solution, monitor: Monitor
@@ -209,10 +236,11 @@ class BaseEngine(ABC):
             labels,
             energy,
             status=solution.status,
-            engine=solution.engine or solution.details.get("engine", self.name),
+            engine=solution.engine or self.name,
             lower_bound=bound,
             marginals=solution.marginals,
             edge_marginals=solution.edge_marginals,
+            factor_marginals=_by_term(network, solution.factor_marginals),
             persistent=solution.persistent,
             log_partition=solution.log_partition,
             trace=(*monitor.trace, Step(monitor.seconds, energy, bound)),
@@ -220,15 +248,24 @@ class BaseEngine(ABC):
             details=solution.details,
             names=network.graph.names,
             state_names=network.state_names,
-            spacing=getattr(network.graph, "spacing", None),
+            spacing=network.graph.spacing,
         )
 
 
-def _lifted(labels: NDArray[np.int32], reduced: FlatNetwork) -> NDArray[np.int32]:
-    """Add the auxiliary nodes' best labels to those of a network's own nodes."""
-    lifted = np.zeros(reduced.graph.n_nodes, np.int32)
-    lifted[: len(labels)] = labels
-    lifted[len(labels) :] = reduced.conditional_costs(lifted)[len(labels) :].argmin(axis=1)
+def _by_term(
+    network: MarkovNetwork, marginals: Sequence[NDArray[np.float64]] | None
+) -> dict[str, NDArray[np.float64]] | None:
+    if not marginals:
+        return None
+    return dict(zip(network.names_of_kind(FactorTables.kind), marginals, strict=False))
+
+
+def _lifted(flat: FlatNetwork, prepared: FlatNetwork, labels: ArrayLike) -> NDArray[np.int32]:
+    """Pack a network's labels, and add the best ones for the auxiliary nodes of its other form."""
+    own = flat.graph.pack(as_labels(labels, flat.graph, flat.n_labels, "initial labels"))
+    lifted = np.pad(own, (0, prepared.graph.n_nodes - len(own)))
+    if len(lifted) > len(own):
+        lifted[len(own) :] = prepared.conditional_costs(lifted)[len(own) :].argmin(axis=1)
     return lifted
 
 

@@ -64,7 +64,7 @@ def _run_own(engine: Engine, network: MarkovNetwork) -> Result:
         trace=result.trace or (Step(seconds, result.energy, result.lower_bound),),
         names=network.graph.names,
         state_names=network.state_names,
-        spacing=getattr(network.graph, "spacing", None),
+        spacing=network.graph.spacing,
     )
 
 

@@ -50,6 +50,8 @@ class Result:
         Each node's label probabilities, 0 outside the mask.
     edge_marginals : (n_edges, K, K) ndarray or None
         Each edge's, in the order of ``graph.edges``, if they were asked for.
+    factor_marginals : mapping of str to (F, k1, …, kr) ndarray, or None
+        Each factor's, by the name of its `FactorTerm`; given with the edges'.
     persistent : ndarray of bool or None
         The nodes whose label is proved to be that of a best labelling, if the engine can tell.
     log_partition : float or None
@@ -72,6 +74,7 @@ class Result:
     lower_bound: float | None = None
     marginals: NDArray[np.float64] | None = None
     edge_marginals: NDArray[np.float64] | None = None
+    factor_marginals: Mapping[str, NDArray[np.float64]] | None = None
     persistent: NDArray[np.bool_] | None = None
     log_partition: float | None = None
     trace: tuple[Step, ...] = ()

@@ -31,7 +31,7 @@ def batched(data: Sequence[Labelled], fewest: int = 1) -> list[Labelled]:
 def _kind(network: MarkovNetwork) -> Hashable:
     """Give all that networks must share to be joined."""
     graph, terms = network.graph, network.terms
-    if not is_pairwise(network):
+    if not (is_pairwise(network) and graph.is_standard):
         return object()
     layout = (graph.offsets, graph.spacing) if isinstance(graph, Grid) else None
     return layout, *((name, type(term), term.shared_part()) for name, term in terms.items())

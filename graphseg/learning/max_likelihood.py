@@ -224,9 +224,10 @@ class _Marginals:
             first, second = nodes[network.graph.edges.T]
             pairs = first[:, :, None] * second[:, None, :]
         means = np.empty(len(network.weights))
-        for term, own in zip(network.terms.values(), weight_slices(network), strict=True):
-            if term.is_pairwise:
-                means[own] = term.expected_features(nodes, pairs)
+        factors = result.factor_marginals or {}
+        for (name, term), own in zip(network.terms.items(), weight_slices(network), strict=True):
+            if term.is_pairwise or name in factors:
+                means[own] = term.expected_features(nodes, factors.get(name, pairs))
             else:
                 means[own] = [self._mean_feature(network, i) for i in range(own.start, own.stop)]
         return means

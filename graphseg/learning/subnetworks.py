@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..network.graph import Graph
 from ..network.grid import Grid
 from ..network.network import MarkovNetwork
 from ..network.topology import Topology
@@ -23,8 +22,7 @@ def subnetwork(network: MarkovNetwork, keep: NDArray[np.bool_]) -> tuple[MarkovN
     graph = network.graph
     if np.count_nonzero(keep) == math.prod(graph.shape) or not is_pairwise(network):
         return network, ...
-    cut = _crop_grid if isinstance(graph, Grid) else _subgraph
-    smaller, nodes, edges = cut(graph, keep)
+    smaller, nodes, edges = graph.restricted(keep)
     return _rebuilt(network, smaller, _pick, nodes, edges), nodes
 
 
@@ -89,31 +87,11 @@ def _multiply(factors: NDArray[np.float64], values: NDArray[Any]) -> NDArray[Any
     return factors.reshape(factors.shape + (1,) * (values.ndim - factors.ndim)) * values
 
 
-def _crop_grid(grid: Any, keep: NDArray[np.bool_]) -> tuple[Topology, Any, tuple[Any, ...]]:
-    box = tuple(slice(int(places.min()), int(places.max()) + 1) for places in np.nonzero(keep))
-    inside = keep[box]
-    edges = tuple(
-        tuple(slice(s.start, s.stop - abs(step)) for s, step in zip(box, offset, strict=True))
-        for offset in grid.offsets
-    )
-    mask = None if inside.all() else inside
-    return Grid(inside.shape, grid.connectivity, grid.spacing, mask), box, edges
-
-
-def _subgraph(graph: Any, keep: NDArray[np.bool_]) -> tuple[Topology, Any, tuple[Any, ...]]:
-    kept = keep[graph.edges].all(axis=1)
-    renumbered = (np.cumsum(keep) - 1)[graph.edges[kept]]
-    return Graph(int(np.count_nonzero(keep)), renumbered), keep, (kept,)
-
-
 def boundary_of(graph: Topology, keep: NDArray[np.bool_]) -> NDArray[np.bool_]:
     """Give the kept nodes that have a neighbour which is not kept."""
     lost = ~keep if graph.mask is None else ~keep & graph.mask
-    touched = np.zeros(graph.shape, bool)
+    touched, numbers = np.zeros(graph.shape, bool), np.arange(graph.size).reshape(graph.shape)
     for first, second in graph.ends:
         for own, other in (first, second), (second, first):
-            if isinstance(graph, Grid):
-                touched[own] |= lost[other]
-            else:
-                touched[own[lost[other]]] = True
+            touched.flat[numbers[own][lost[other]]] = True
     return touched & keep

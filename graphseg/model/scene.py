@@ -14,7 +14,6 @@ from ..core.image import Image
 from ..network.costs import weighted
 from ..network.grid import Grid
 from ..network.network import MarkovNetwork
-from ..network.node_costs import node_part
 from ..network.terms import Constraint, NodeTerm, Term
 from ..potentials.adapter import as_given
 from ..potentials.base import BasePotential, Hints
@@ -92,7 +91,7 @@ class Scene:
         alone = MarkovNetwork(self.grid, network.n_labels)
         term = alone.add(name, self.given[name], self.image, weight=weight).terms[name]
         if isinstance(term, NodeTerm):
-            costs, factor = node_part(term, alone.weights)
+            costs, factor = term.unweighted(alone.weights)
             # In pieces, so that no weighted copy is held whole.
             for into, piece in zip(*(np.array_split(a, 64) for a in (total, costs)), strict=True):
                 into += weighted(piece, factor)

@@ -1,7 +1,7 @@
-"""Arrays of costs: checking them, and multiplying them without losing a forbidden state."""
+"""Arrays of costs: checking, adding and multiplying them, without losing a forbidden state."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,14 +11,13 @@ from ..core.checks import as_real_array, first_place
 from ..core.errors import InputError
 from ..core.jit import read_only
 from ..core.limits import check_memory
-from ..core.parallel import each, spans
-from .graph import Graph
+from ..core.parallel import chunks, each, spans
 from .topology import EdgeArrays, Topology
 
 # Kernels read these as they are, which spares a copy of the largest arrays in a network.
 _NATIVE = tuple(map(np.dtype, (np.float64, np.float32, np.int32, np.int64)))
 
-_FEW, _WORTH_A_THREAD = 9, 2**18
+_FEW, _FITS_THE_CACHE, _WORTH_A_THREAD = 9, 2**16, 2**18
 
 
 def as_costs(
@@ -61,8 +60,9 @@ def as_edge_arrays(
     blocks = _split_blocks(values, graph, what, tail)
     if len(blocks) != len(graph.ends):
         raise InputError(
-            f"{what} must be {len(graph.ends)} arrays, one for each of grid.offsets, with shapes "
-            f"{[shape + tail for shape in graph.block_shapes]}, but {len(blocks)} were given."
+            f"{what} must be {len(graph.ends)} arrays, one for each of grid.offsets and then any "
+            f"for extra edges, with shapes {[shape + tail for shape in graph.block_shapes]}, "
+            f"but {len(blocks)} were given."
         )
     return tuple(_as_block(given, graph, block, what, tail) for block, given in enumerate(blocks))
 
@@ -86,7 +86,7 @@ def _as_block(
     if array.ndim == 0 and not tail:
         return as_costs(array.astype(np.float64), what, describe=lambda _: "every edge")
     if array.shape != shape + tail:
-        edges = "the graph's edges" if isinstance(graph, Graph) else f"grid.offsets[{block}]"
+        edges = graph.describe_block(block)
         raise InputError(f"{what} has shape {array.shape}, but {edges} need {shape + tail}.")
     return as_costs(
         array,
@@ -176,3 +176,23 @@ def check_some_label_allowed(costs: NDArray[Any], graph: Topology, what: str) ->
             f"{what} forbid every label at node {node!r} ({np.count_nonzero(stuck):,} such nodes "
             "in all). Give each node a finite cost for at least one label."
         )
+
+
+def sum_node_costs(
+    parts: Sequence[tuple[NDArray[Any], float]], graph: Topology, n_labels: int
+) -> NDArray[Any]:
+    """Give the read-only sum of ``(costs, weight)`` pairs. One array of weight 1 is not copied."""
+    if len(parts) == 1:
+        return read_only(weighted(*parts[0]))
+    total = np.zeros((*graph.shape, n_labels))
+    if not parts:
+        return read_only(total)
+    listed = [(costs.reshape(-1), weight) for costs, weight in parts]
+
+    def add_up(chunk: slice) -> None:
+        for costs, weight in listed:
+            total.reshape(-1)[chunk] += weighted(costs[chunk], weight)
+
+    each(add_up, chunks(total.size, _FITS_THE_CACHE))
+    check_some_label_allowed(total, graph, "The terms together")
+    return read_only(total)

@@ -11,11 +11,10 @@ from numpy.typing import NDArray
 
 from ..core.jit import read_only
 from ..core.limits import check_memory
-from .bins import sum_by_bin
 from .costs import finite_part, has_infinity, highest, lowest, times, weighted
 from .graph import Graph
 from .groups import FactorGroup
-from .tally import Tally, tally_potts, tally_shared, tally_tables
+from .tally import Tally, sum_by_bin, tally_potts, tally_shared, tally_tables
 from .topology import EdgeArrays, Topology
 
 _MILD = 1e6  # Added to a number this many times as large, a float keeps ten digits.

@@ -19,12 +19,12 @@ def edge_rows(
     graph: Topology, block: int, values: NDArray[Any]
 ) -> tuple[NDArray[Any], NDArray[Any], Rows]:
     """Give node values from the first and from the second end of a block's first edge onwards."""
-    if isinstance(graph, Grid):
+    if isinstance(graph, Grid) and graph.ndim <= 3 and block < len(graph.offsets):
         first, second, rows = grid_rows(graph.shape, graph.offsets[block])
         listed = values.ravel()
         return listed[first:], listed[second:], rows
-    first_ends, second_ends = graph.ends[block]
-    return values.take(first_ends), values.take(second_ends), one_row(len(first_ends))
+    at_first, at_second = (values.reshape(graph.shape)[end].ravel() for end in graph.ends[block])
+    return at_first, at_second, one_row(len(at_first))
 
 
 def one_row(n_edges: int) -> Rows:
@@ -42,12 +42,17 @@ def numbered_rows(graph: Topology) -> list[tuple[NDArray[np.intp], NDArray[np.in
 
 @lru_cache(maxsize=1024)
 def grid_rows(shape: tuple[int, ...], offset: tuple[int, ...]) -> tuple[int, int, Rows]:
-    """Give the numbers of the two ends of an offset's first edge, and the rows of its block."""
+    """Give the numbers of the two ends of an offset's first edge, and the rows of its block.
+
+    The grid has at most three axes. The steps may have any length and sign.
+    """
     sides, steps = (1, 1, *shape)[-3:], (0, 0, *offset)[-3:]
     strides = [math.prod(sides[axis + 1 :]) for axis in range(3)]
-    first = sum(stride for stride, step in zip(strides, steps, strict=True) if step < 0)
-    second = sum(stride for stride, step in zip(strides, steps, strict=True) if step > 0)
-    depth, height, width = (side - abs(step) for side, step in zip(sides, steps, strict=True))
+    first = sum(stride * max(-step, 0) for stride, step in zip(strides, steps, strict=True))
+    second = sum(stride * max(step, 0) for stride, step in zip(strides, steps, strict=True))
+    depth, height, width = (
+        max(side - abs(step), 0) for side, step in zip(sides, steps, strict=True)
+    )
     return first, second, (depth, height, width, strides[0], strides[1])
 
 

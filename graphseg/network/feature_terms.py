@@ -11,9 +11,9 @@ from numpy.typing import ArrayLike, NDArray
 from ..core.checks import as_real_array, first_place
 from ..core.errors import InputError
 from ..core.jit import read_only
-from .bins import sum_by_bin
 from .costs import as_costs, as_edge_arrays, has_infinity, zero_outside
 from .edge_costs import LabelRewards
+from .tally import sum_by_bin
 from .terms import ArrayMap, Term
 
 _LARGE = 2**23

@@ -1,6 +1,7 @@
 """A network with its weighted terms summed: the one form that engines read."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
@@ -8,9 +9,10 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from ..core.errors import TooLargeError
 from ..core.jit import read_only
 from ..core.limits import check_memory
-from .costs import check_some_label_allowed
+from .costs import check_some_label_allowed, sum_node_costs
 from .edge_costs import EdgeCosts, EdgeTables, sum_edge_costs
 from .graph import Graph
 from .groups import FactorGroup, Reduction
@@ -56,11 +58,12 @@ class FlatNetwork:
         pairs, constant = sum_edge_costs(_only(EdgeCosts, groups), graph, costs.shape[-1])
         classes = dict.fromkeys(type(group) for group in groups if group.kind != EdgeCosts.kind)
         others = tuple(group for each in classes for group in each.joined(_only(each, groups)))
-        for group in others:
-            if (counts := group.state_counts()) is not None:
-                lacking = np.arange(costs.shape[-1]) >= graph.unpack(counts)[..., None]
-                costs = read_only(np.where(lacking, np.inf, costs))
-                check_some_label_allowed(costs, graph, "The terms together")
+        if limits := [counts for group in others if (counts := group.state_counts()) is not None]:
+            counts = graph.unpack(np.minimum.reduce(limits))
+            costs = read_only(
+                np.where(np.arange(costs.shape[-1]) < counts[..., None], costs, np.inf)
+            )
+            check_some_label_allowed(costs, graph, "The terms together")
         return cls(graph, costs, pairs, offset + constant, others)
 
     @property
@@ -110,13 +113,17 @@ class FlatNetwork:
         """Give the same energy, with each group conditioned on the nodes that have one label."""
         allowed = self.graph.pack(self.costs) < np.inf
         held = np.where(allowed.sum(axis=1) == 1, allowed.argmax(axis=1), -1).astype(np.int32)
-        return replace(self, others=tuple(group.conditioned(held) for group in self.others))
+        parts = [part for group in self.others for part in group.conditioned(held)]
+        nodes = [(costs, 1.0) for costs in (self.costs, *_only(np.ndarray, parts))]
+        costs = sum_node_costs(nodes, self.graph, self.n_labels)
+        return replace(self, costs=costs, others=tuple(_only(FactorGroup, parts)))
 
     def as_kinds(self, kinds: Sequence[str]) -> "FlatNetwork | None":
         """Give the same energy on the same nodes, in groups of these kinds; or ``None``."""
         if all(group.kind in kinds for group in self.others):
             return self
-        groups = [each for group in self.others if (each := group.as_kinds(kinds)) is not None]
+        taken_first = sorted(self.others, key=lambda group: group.kind not in kinds)
+        groups = [each for group in taken_first if (each := group.as_kinds(kinds)) is not None]
         if len(groups) < len(self.others):
             return None
         return FlatNetwork.of(self.graph, self.costs, [self.pairs, *groups], self.offset)
@@ -124,13 +131,15 @@ class FlatNetwork:
     def reduced(self, sums: bool) -> "FlatNetwork | None":
         """Give an exact pairwise form, or ``None``. See `FactorGroup.reduction`.
 
-        It is on a `Graph` that begins with this network's packed nodes, and with its edges.
+        It is on a `Graph` that begins with this one's packed nodes and, if ``sums``, its edges.
         """
         if sums not in self._reduced:
-            packed = self.packed().conditioned()
-            parts = [part for group in packed.others if (part := group.reduction(sums))]
-            complete = len(parts) == len(packed.others)
-            self._reduced[sums] = _assembled(packed, parts) if complete else None
+            self._reduced[sums] = None
+            with suppress(TooLargeError):
+                packed = self.packed().conditioned()
+                parts = [part for group in packed.others if (part := group.reduction(sums))]
+                if len(parts) == len(packed.others):
+                    self._reduced[sums] = _assembled(packed, parts, merge_edges=not sums)
         return self._reduced[sums]
 
     @cached_property
@@ -138,11 +147,11 @@ class FlatNetwork:
         return {}
 
 
-def _only(kind: Any, groups: Sequence[FactorGroup]) -> list[Any]:
+def _only(kind: Any, groups: Sequence[Any]) -> list[Any]:
     return [group for group in groups if isinstance(group, kind)]
 
 
-def _assembled(packed: FlatNetwork, parts: Sequence[Reduction]) -> FlatNetwork:
+def _assembled(packed: FlatNetwork, parts: Sequence[Reduction], merge_edges: bool) -> FlatNetwork:
     """Join a network's node and edge costs with the reductions of its other groups."""
     n_nodes, n_labels = packed.costs.shape
     width = max([n_labels, *(part.costs.shape[1] for part in parts)])
@@ -164,4 +173,7 @@ def _assembled(packed: FlatNetwork, parts: Sequence[Reduction]) -> FlatNetwork:
     graph, all_costs = Graph(sum(map(len, costs)), np.concatenate(edges)), np.concatenate(costs)
     check_some_label_allowed(all_costs, graph, "The terms together")
     offset = packed.offset + sum(part.offset for part in parts)
-    return FlatNetwork(graph, all_costs, EdgeTables(graph, (np.concatenate(tables),)), offset)
+    pairs = EdgeTables(graph, (np.concatenate(tables),))
+    if merge_edges:  # A sum may be submodular though its parts are not.
+        pairs = pairs.merged(graph.edges, pairs.tables[0], graph.n_nodes)
+    return FlatNetwork(pairs.graph, all_costs, pairs, offset)

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ..core.checks import as_integer_array, check_count, first_place
 from ..core.errors import InputError
-from .topology import EdgeArrays, Topology
+from .topology import EdgeArrays, Part, Topology
 
 
 class Graph(Topology):
@@ -54,6 +54,11 @@ class Graph(Topology):
     def describe_edge(self, block: int, place: tuple[int, ...]) -> str:
         first, second = (self.names[i] if self.names else int(i) for i in self._edges[place])
         return f"edge {place[0]}, from node {first!r} to node {second!r}"
+
+    def restricted(self, keep: NDArray[np.bool_]) -> Part:
+        kept = keep[self._edges].all(axis=1)
+        renumbered = (np.cumsum(keep) - 1)[self._edges[kept]]
+        return Part(Graph(int(np.count_nonzero(keep)), renumbered), keep, (kept,))
 
     def __repr__(self) -> str:
         return f"<Graph {self.n_nodes:,} nodes, {self.n_edges:,} edges>"

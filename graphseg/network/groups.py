@@ -77,12 +77,12 @@ class FactorGroup(ABC):
         """Move the group to the grid of a box that holds all of the mask."""
         return replace(self, graph=graph)
 
-    def conditioned(self, held: NDArray[np.int32]) -> Self:
-        """Give a group, no harder, with the same costs wherever the nodes keep these labels.
+    def conditioned(self, held: NDArray[np.int32]) -> list["FactorGroup | NDArray[np.float64]"]:
+        """Give simpler groups and node costs, with the same sum wherever nodes keep these labels.
 
         ``held`` is ``(n_nodes,)``, with −1 for a free node.
         """
-        return self
+        return [self]
 
     def state_counts(self) -> NDArray[np.intp] | None:
         """Give how many labels the group allows each node, or ``None`` if it allows all."""

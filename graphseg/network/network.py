@@ -16,11 +16,12 @@ from ..core.errors import InputError, unknown_name
 from ..core.image import ImageLike, as_image
 from ..core.jit import read_only
 from ..core.limits import MAX_LABELS, check_memory
+from .costs import sum_node_costs
 from .evidence import as_labels, evidence_array
 from .flat import FlatNetwork
 from .graph import Graph
 from .grid import Grid
-from .node_costs import node_part, sum_node_costs
+from .groups import FactorGroup
 from .potential import Potential
 from .terms import Constraint, EdgeTerm, NodeTerm, Term
 from .topology import Topology
@@ -85,6 +86,8 @@ class MarkovNetwork:
         spacing: Sequence[float] | None = None,
         mask: ArrayLike | None = None,
         edges: ArrayLike | None = None,
+        *,
+        offsets: ArrayLike | None = None,
     ) -> Self:
         """Make a network with the terms ``"nodes"`` and ``"edges"``, from numbers as they are.
 
@@ -94,23 +97,26 @@ class MarkovNetwork:
             The cost of each label at each node; ``(N, K)`` with ``edges``.
         pairwise, strength : optional
             The table and the strengths of an `EdgeTerm`; by default Potts, with strength 1.
-        connectivity, spacing, mask : optional
-            As for `Grid`. Neither of the first two scales any cost.
+        connectivity, spacing, mask, offsets : optional
+            As for `Grid`. None of them scales any cost.
         edges : (E, 2) array_like of int, optional
             Makes the network a general `Graph`.
         """
         nodes = NodeTerm(costs)
         shape = nodes.costs.shape
         graph: Topology
-        if not 2 <= len(shape) <= (4 if edges is None else 2):
-            wanted = "(*shape, K), with 1 to 3 spatial axes" if edges is None else "(N, K)"
+        if not 2 <= len(shape) <= (5 if edges is None else 2):
+            wanted = "(*shape, K), with 1 to 4 axes of nodes" if edges is None else "(N, K)"
             raise InputError(f"The costs must have shape {wanted}, not {shape}.")
         if edges is None:
-            graph = Grid(shape[:-1], connectivity, spacing, mask)
-        elif connectivity is None and spacing is None and mask is None:
+            graph = Grid(shape[:-1], connectivity, spacing, mask, offsets=offsets)
+        elif all(option is None for option in (connectivity, spacing, mask, offsets)):
             graph = Graph(shape[0], edges)
         else:
-            raise InputError("connectivity, spacing and mask describe a grid: omit them or edges.")
+            raise InputError(
+                "connectivity, spacing, mask and offsets describe a grid: omit them or edges. "
+                "For a grid with extra edges, use gs.Grid(shape, edges=edges)."
+            )
         return cls(graph, shape[-1]).add("nodes", nodes).add("edges", EdgeTerm(pairwise, strength))
 
     def add(
@@ -220,12 +226,17 @@ class MarkovNetwork:
         return np.concatenate([np.empty(0), *parts])
 
     def expected_features(
-        self, marginals: NDArray[np.float64], edge_marginals: NDArray[np.float64]
+        self,
+        marginals: NDArray[np.float64],
+        edge_marginals: NDArray[np.float64],
+        factor_marginals: Mapping[str, NDArray[np.float64]] | None = None,
     ) -> NDArray[np.float64]:
-        """Give the mean of `features` under a result's node and edge marginals."""
-        packed = self.graph.pack(marginals)
-        parts = (term.expected_features(packed, edge_marginals) for term in self._terms.values())
-        return np.concatenate([np.empty(0), *parts])
+        """Give the mean of `features` under a result's node, edge and factor marginals."""
+        packed, parts = self.graph.pack(marginals), [np.empty(0)]
+        for name, term in self._terms.items():
+            own: Any = edge_marginals if term.is_pairwise else (factor_marginals or {}).get(name)
+            parts.append(term.expected_features(packed, own))
+        return np.concatenate(parts)
 
     def copy(self) -> Self:
         """Give a network that shares these arrays, but whose terms and weights change alone."""
@@ -259,11 +270,17 @@ class MarkovNetwork:
 
     def flatten(self) -> FlatNetwork:
         """Sum the weighted terms into the form that engines read."""
-        parts = [node_part(term, self._weights[name]) for name, term in self._terms.items()]
+        parts = [term.unweighted(self._weights[name]) for name, term in self._terms.items()]
         nodes = [part for part in parts if isinstance(part[0], np.ndarray)]
         groups = [costs for costs, _ in parts if not isinstance(costs, np.ndarray)]
         costs = sum_node_costs(nodes, self.graph, self.n_labels)
         return FlatNetwork.of(self.graph, costs, groups, self.offset)
+
+    def names_of_kind(self, kind: str) -> list[str]:
+        """Name the terms that flatten to factor groups of one kind, in the groups' order."""
+        parts = {name: term.weighted(self._weights[name]) for name, term in self._terms.items()}
+        groups = {name: part for name, part in parts.items() if isinstance(part, FactorGroup)}
+        return [name for name, group in groups.items() if group.kind == kind]
 
     def to_pgmpy(self) -> Any:
         """Give a pgmpy ``DiscreteMarkovNetwork`` whose factors multiply to ``exp(−energy)``."""
@@ -298,7 +315,7 @@ class MarkovNetwork:
             for name, t in self.terms.items()
         ]
         graph = markup.tag("div", repr(self.graph).strip("<>"))
-        title = f"MarkovNetwork with {self.n_labels} labels"
+        title = f"MarkovNetwork with {self.n_labels or 'any number of'} labels"
         return markup.card(title, graph, markup.table(rows, ("term", "kind", "weight")))
 
     def __repr__(self) -> str:

@@ -10,9 +10,9 @@ from ..core.errors import InputError
 from .edge_costs import EdgeCosts
 from .feature_terms import EdgeFeatureTerm
 from .flat import FlatNetwork
-from .merging import merge_nodes
 from .network import MarkovNetwork
 from .terms import EdgeTerm, NodeTerm, Term
+from .transforms import merge_nodes
 
 
 class Regions:

@@ -1,5 +1,6 @@
-"""Add up the costs of a labelling in float64. Labels below zero lie outside the mask."""
+"""Sums in float64: the costs of a labelling, and rows by bin. Labels below zero are outside."""
 
+import math
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeAlias
 
@@ -7,8 +8,8 @@ import numpy as np
 from numpy import uintp
 from numpy.typing import NDArray
 
-from ..core.jit import float_kernel, lean_inline, lean_kernel, read_only
-from ..core.parallel import each
+from ..core.jit import float_kernel, kernel, lean_inline, lean_kernel, read_only
+from ..core.parallel import chunks, each
 from .edge_rows import Rows, count_cut, edge_rows, is_cut, row_start
 from .topology import EdgeArrays, Topology
 
@@ -63,7 +64,7 @@ def sum_over_nodes(
     if labels.size <= _PART:
         return sums(costs, labels, *more)
     # The parts do not depend on the number of threads, so neither does the sum's rounding.
-    parts = [slice(start, start + _PART) for start in range(0, labels.size, _PART)]
+    parts = chunks(labels.size, _PART)
     return _add_up(each(lambda part: sums(costs[part], labels[part], *more), parts))
 
 
@@ -164,3 +165,19 @@ def _sum_tables(
 def _finite(cost: float) -> float:
     """Give 0 for infinity; and for NaN, which on an edge is zero times infinity."""
     return cost if cost < np.inf else 0.0
+
+
+def sum_by_bin(rows: NDArray[Any], bins: NDArray[np.integer], n_bins: int) -> NDArray[np.float64]:
+    """Add up ``(n, ...)`` rows into ``(n_bins, ...)``, each in the bin it names; −1 is none."""
+    sums = np.zeros((n_bins, math.prod(rows.shape[1:])))
+    plain = np.ascontiguousarray(rows, np.result_type(rows, np.float32))
+    _add_rows(read_only(plain.reshape(len(rows), sums.shape[1])), bins.astype(np.intp), sums)
+    return sums.reshape(n_bins, *rows.shape[1:])
+
+
+@kernel
+def _add_rows(rows: NDArray[Any], bins: NDArray[np.intp], sums: NDArray[np.float64]) -> None:
+    for row in range(len(bins)):
+        if bins[row] >= 0:
+            for column in range(rows.shape[1]):
+                sums[bins[row], column] += rows[row, column]

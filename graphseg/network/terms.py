@@ -77,10 +77,17 @@ class Term(ABC):
     def evaluate(self, labels: NDArray[np.int32]) -> tuple[NDArray[np.float64], bool]:
         """Give a labelling's features, and whether it avoids every forbidden state."""
 
+    def unweighted(self, weights: NDArray[np.float64]) -> tuple[Any, float]:
+        """Give `weighted` as costs and a factor still to be applied, if that spares a copy."""
+        return self.weighted(weights), 1.0
+
     def expected_features(
-        self, marginals: NDArray[np.float64], edge_marginals: NDArray[np.float64]
+        self, marginals: NDArray[np.float64], factor_marginals: NDArray[np.float64]
     ) -> NDArray[np.float64]:
-        """Give the mean features under ``(n_nodes, K)`` and ``(n_edges, K, K)`` marginals."""
+        """Give the mean features under ``(n_nodes, K)`` marginals, and those of its own factors.
+
+        For a term on the graph's edges, these are the ``(n_edges, K, K)`` edge marginals.
+        """
         raise self._lacks("expected_features", "the likelihood")
 
     def local_features(self, labels: NDArray[np.int32]) -> NDArray[Any]:
@@ -156,6 +163,9 @@ class NodeTerm(Term):
 
     def weighted(self, weights: NDArray[np.float64]) -> NDArray[Any]:
         return weighted(self.costs, weights[0])
+
+    def unweighted(self, weights: NDArray[np.float64]) -> tuple[Any, float]:
+        return self.costs, weights[0] if self.n_weights else 1.0
 
     def evaluate(self, labels: NDArray[np.int32]) -> tuple[NDArray[np.float64], bool]:
         finite, forbidden = tally_nodes(self.costs, labels)

@@ -1,18 +1,30 @@
 """What a grid and a general graph have in common, so that code for both is written once.
 
-Edges come in *blocks*: one for each offset of a grid, and a single one for a graph. A value on
-the edges is a tuple with one array for each block, and ``graph.ends`` picks both ends of each.
+Edges come in *blocks*: one for each offset of a grid, one more for its extra edges, and a single
+one for a graph. A value on the edges is a tuple with one array for each block, and ``graph.ends``
+picks both ends of each.
 """
 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 EdgeArrays: TypeAlias = tuple[NDArray[Any], ...]
+
+
+class Part(NamedTuple):
+    """Some nodes of a graph, and the edges among them.
+
+    ``nodes`` indexes the whole graph's values on nodes, and each of ``edges`` those on a block.
+    """
+
+    graph: "Topology"
+    nodes: Any
+    edges: tuple[Any, ...]
 
 
 class Topology(ABC):
@@ -31,6 +43,10 @@ class Topology(ABC):
         The shape of each block.
     names : sequence, or None
         A name for each node.
+    spacing : tuple of float, or None
+        The distance between nodes along each axis, if they lie in space.
+    is_standard : bool
+        False for a grid with a fourth axis, other offsets than a connectivity's, or extra edges.
     """
 
     shape: tuple[int, ...]
@@ -38,6 +54,8 @@ class Topology(ABC):
     ends: tuple[tuple[Any, Any], ...]
     block_shapes: tuple[tuple[int, ...], ...]
     names: Sequence[Hashable] | None = None
+    spacing: tuple[float, ...] | None = None
+    is_standard = True
 
     @property
     @abstractmethod
@@ -48,10 +66,23 @@ class Topology(ABC):
     def describe_edge(self, block: int, place: tuple[int, ...]) -> str:
         """Name one edge, for an error message."""
 
+    def describe_block(self, block: int) -> str:
+        """Name a block of edges, for an error message."""
+        return "the graph's edges"
+
+    @abstractmethod
+    def restricted(self, keep: NDArray[np.bool_]) -> Part:
+        """Give the part with just the marked nodes, of which there must be some."""
+
+    @property
+    def size(self) -> int:
+        """The number of entries in a labelling, those outside the mask included."""
+        return math.prod(self.shape)
+
     @property
     def n_nodes(self) -> int:
         """The number of nodes inside the mask."""
-        return math.prod(self.shape) if self.mask is None else int(np.count_nonzero(self.mask))
+        return self.size if self.mask is None else int(np.count_nonzero(self.mask))
 
     @property
     def n_edges(self) -> int:

@@ -2,7 +2,14 @@
 
 from .brute_force import Truth, brute_force
 from .contract import check_engine
-from .networks import small_networks
+from .networks import small_factor_graphs, small_networks
 from .phantoms import synthetic_nuclei
 
-__all__ = ["Truth", "brute_force", "check_engine", "small_networks", "synthetic_nuclei"]
+__all__ = [
+    "Truth",
+    "brute_force",
+    "check_engine",
+    "small_factor_graphs",
+    "small_networks",
+    "synthetic_nuclei",
+]

@@ -7,10 +7,12 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from ..network.factors import FactorTerm
 from ..network.feature_terms import EdgeFeatureTerm
+from ..network.graph import Graph
 from ..network.grid import Grid
 from ..network.network import MarkovNetwork
-from ..network.terms import EdgeTerm
+from ..network.terms import EdgeTerm, NodeTerm
 
 Named: TypeAlias = Iterator[tuple[str, MarkovNetwork]]
 
@@ -26,6 +28,62 @@ def small_networks(seed: int = 0) -> dict[str, MarkovNetwork]:
         for kinds in (_grids, _graphs, _edge_costs, _extremes):
             networks |= {f"{name}, K={n_labels}": net for name, net in kinds(rng, n_labels)}
     return networks
+
+
+def small_factor_graphs(seed: int = 0) -> dict[str, MarkovNetwork]:
+    """Give more of them: with factors of any order, and on grids with any offsets and edges."""
+    rng = np.random.default_rng(seed)
+    networks = {f"random factor graph {number}": _random_factors(rng) for number in range(6)}
+    for n_labels in (2, 3):
+        for kinds in (_factors, _any_grids):
+            networks |= {f"{name}, K={n_labels}": net for name, net in kinds(rng, n_labels)}
+    return networks
+
+
+def _random_factors(rng: np.random.Generator) -> MarkovNetwork:
+    """Mix orders, numbers of states and forbidden entries, sparing those of one labelling."""
+    sizes = rng.integers([1, 2, 2, 2, 2, 2, 2], 4)
+    allowed, network = rng.integers(sizes), MarkovNetwork(Graph(len(sizes)), int(sizes.max()))
+    for number, order in enumerate([1, 2, 3, *rng.integers(2, 5, 3)]):
+        scope = rng.permutation(len(sizes))[:order]
+        costs = np.where(rng.random(sizes[scope]) < 0.15, np.inf, rng.normal(size=sizes[scope]))
+        costs[tuple(allowed[scope])] = rng.normal()
+        network.add(f"factor {number}", FactorTerm([scope], costs))
+    return network
+
+
+def _factors(rng: np.random.Generator, k: int) -> Named:
+    def with_factors(scopes: Any, costs: Any) -> MarkovNetwork:
+        nodes = _network(rng.normal(size=(6, k)), edges=[])
+        return nodes.add("factors", FactorTerm(scopes, costs))
+
+    ring, labels = [(0, 1, 2), (2, 3, 4), (4, 5, 0)], np.indices((k, k, k))
+    yield "factor tree", with_factors([(0, 1, 2), (4, 2, 3)], rng.normal(size=(2, k, k, k)))
+    yield "one table on a ring", with_factors(ring, rng.normal(size=(k, k, k)))
+    yield "pairs as factors", with_factors(_LOOP, _distances(k) / 2)
+    yield "parity", with_factors(ring, np.where(labels.sum(axis=0) % k, np.inf, 0))
+    observed = with_factors(ring, rng.normal(size=(3, k, k, k)))
+    yield "factors given evidence", observed.condition({0: 1, 1: 0, 2: 1})
+
+    mask = np.array([[1, 1, 1], [1, 1, 1], [1, 1, 0]], bool)
+    squares = np.add.outer([0, 1, 3, 4], [0, 1, 3, 4])
+    potts = np.ones((k,) * 4)
+    potts[np.diag_indices(k, 4)] = rng.random(k) / 2
+    patches = _network(rng.normal(size=(3, 3, k)), strength=0.2, mask=mask)
+    yield "Potts patches", patches.add("patches", FactorTerm(squares, potts), weight=1.5)
+
+
+def _any_grids(rng: np.random.Generator, k: int) -> Named:
+    mask = np.array([[1, 0, 1, 1], [1, 1, 1, 0]], bool)
+    grids = {
+        "long offsets": Grid((2, 4), offsets=[(0, 1), (-1, 2), (0, -3), (5, 0)], mask=mask),
+        "extra edges": Grid((2, 3), edges=[(0, 5), (4, 0), (1, 0)]),
+        "four axes": Grid((2, 2, 1, 2)),
+    }
+    for name, grid in grids.items():
+        network = MarkovNetwork(grid, k).add("nodes", NodeTerm(rng.normal(size=(*grid.shape, k))))
+        table = _distances(k) + np.triu(_distances(k)) * (name == "long offsets")
+        yield name, network.add("edges", EdgeTerm(table / 2, _strengths(rng, grid)))
 
 
 def _strengths(rng: np.random.Generator, grid: Grid) -> list[NDArray[Any]]:

@@ -57,7 +57,7 @@ def test_a_ball_costs_about_the_same_on_any_lattice(connectivity, spacing):
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: gs.Grid((2, 2, 2, 2)), "1, 2 or 3 axes"),
+        (lambda: gs.Grid((2, 2, 2, 2, 2)), "1 to 4 axes"),
         (lambda: gs.Grid((0, 2)), "at least 1"),
         (lambda: gs.Grid((2, 2), 6), "4 or 8"),
         (lambda: gs.Grid((2, 2), spacing=(1, 0)), "positive"),
@@ -74,3 +74,51 @@ def test_a_ball_costs_about_the_same_on_any_lattice(connectivity, spacing):
 def test_a_bad_graph_is_refused_with_the_cause(make, message):
     with pytest.raises(gs.InputError, match=message):
         make()
+
+
+@pytest.mark.parametrize("shape", [(4, 5), (3, 1, 4), (2, 3, 2, 3)])
+def test_any_offsets_and_extra_edges_give_the_edges_that_they_name(shape):
+    rng = np.random.default_rng(0)
+    offsets = [(1,) * len(shape), (0,) * (len(shape) - 1) + (-2,), (9,) + (0,) * (len(shape) - 1)]
+    grid = gs.Grid(shape, offsets=offsets, edges=[(0, 7), (5, 2)])
+    numbers = {place: number for number, place in enumerate(np.ndindex(shape))}
+    steps = [(p, tuple(np.add(p, offset))) for offset in offsets for p in numbers]
+    expected = [[numbers[p], numbers[q]] for p, q in steps if q in numbers] + [[0, 7], [5, 2]]
+    assert grid.edges.tolist() == expected
+
+    table, labels = rng.random((3, 3)), rng.integers(3, size=shape)
+    network = gs.MarkovNetwork(grid, 3).add("edges", gs.EdgeTerm(table))
+    assert network.energy(labels) == pytest.approx(table[*labels.ravel()[grid.edges.T]].sum())
+
+    keep = rng.random(shape) < 0.8
+    part = grid.restricted(keep)
+    kept = grid.edges[keep.ravel()[grid.edges].all(axis=1)]
+    assert np.flatnonzero(keep)[part.graph.edges].tolist() == kept.tolist()
+
+
+def test_the_offsets_of_a_connectivity_weigh_the_same_in_any_order_and_direction():
+    usual = gs.Grid((4, 4), 8).boundary_weights
+    turned = gs.Grid((4, 4), offsets=[(-1, 1), (0, -1), (1, 1), (1, 0)]).boundary_weights
+    assert turned == tuple(usual[block] for block in (3, 1, 2, 0))
+    assert gs.Grid((4, 4), offsets=[(0, 1), (0, 4)], edges=[(0, 9)]).boundary_weights == (
+        1,
+        0.25,
+        1,
+    )
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"offsets": [(0, 0)]}, "to itself"),
+        ({"offsets": [(0, 2), (0, -2)]}, "twice"),
+        ({"offsets": [(0, 1, 0)]}, "2 steps"),
+        ({"offsets": []}, "one or more"),
+        ({"offsets": [(0, 1)], "connectivity": 8}, "not both"),
+        ({"edges": [(0, 16)]}, "out of range"),
+        ({"edges": [[(0, 0), (4, 1)]]}, r"\(4, 1\), outside"),
+    ],
+)
+def test_bad_offsets_and_extra_edges_are_refused(options, cause):
+    with pytest.raises(gs.InputError, match=cause):
+        gs.Grid((4, 4), **options)

@@ -47,6 +47,7 @@ class Exact(BaseEngine):
     """
 
     name = "exact"
+    guarantees = ("exact",)
     tasks = ("map", "mar", "pr")
 
     max_entries: float = 1e9

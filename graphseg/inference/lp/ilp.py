@@ -47,6 +47,7 @@ class ILP(BaseEngine):
     """
 
     name = "ilp"
+    guarantees = ("exact",)
 
     def solve(self, flat: FlatNetwork, monitor: Monitor) -> Solution:
         best = Incumbent(PairwiseNetwork(flat), self.start(flat), rounds_up=True)

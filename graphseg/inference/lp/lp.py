@@ -68,6 +68,7 @@ class LP(BaseEngine):
     """
 
     name = "lp"
+    guarantees = ("forests",)
 
     solver: str = "auto"
 

@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 
 from ...core.checks import check_choice
 from ...network.costs import check_unchanged
-from ...network.cropping import crop_to_mask
 from ...network.flat import FlatNetwork
 from ...network.grid import Grid
 from ...network.topology import Topology
+from ...network.transforms import crop_to_mask
 from ..base import BaseEngine, Solution
 from ..monitor import Monitor
 from .construction import as_cut_problem
@@ -68,6 +68,7 @@ class GraphCut(BaseEngine):
     """
 
     name = "graphcut"
+    guarantees = ("exact",)
 
     backend: str = "auto"
 

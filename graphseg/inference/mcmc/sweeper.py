@@ -11,7 +11,7 @@ from ...core.errors import InputError
 from ...core.parallel import each, spans
 from ...network.costs import has_infinity
 from ...network.flat import FlatNetwork
-from ...network.merging import merge_nodes
+from ...network.transforms import merge_nodes
 
 # Python runs after this much work, about a twentieth of a second, and so can notice Ctrl-C.
 BATCH_WORK = 20_000_000

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...core.jit import lean_inline, lean_kernel
-from ...network.bins import sum_by_bin
 from ...network.costs import finite_part, has_infinity, times, zero_outside
 from ...network.flat import FlatNetwork
+from ...network.tally import sum_by_bin
 from ..adjacency import strength_and_tables
 from ..rows import Index, Row
 from .counter_rng import draw, uniform

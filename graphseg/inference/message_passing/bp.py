@@ -77,6 +77,7 @@ class BP(IterativeEngine):
     """
 
     name = "bp"
+    guarantees = ("forests",)
     tasks = tuple(TASKS)
 
     max_iterations: int = 500

@@ -63,6 +63,7 @@ class MeanField(IterativeEngine):
     """
 
     name = "meanfield"
+    guarantees = ("variational",)
     tasks = tuple(TASKS)
     kinds = ("edges", "dense")
 

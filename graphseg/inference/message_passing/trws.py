@@ -63,6 +63,7 @@ class TRWS(IterativeEngine):
     """
 
     name = "trws"
+    guarantees = ("forests",)
 
     tolerance: float = 5e-5
 

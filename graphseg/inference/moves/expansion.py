@@ -52,6 +52,7 @@ class Expansion(MoveEngine):
     """
 
     name = "expansion"
+    guarantees = ("local",)
 
     def objection(self, flat: FlatNetwork) -> str | None:
         violation = find_violation(flat, expansion_choices)

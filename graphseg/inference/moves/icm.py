@@ -48,6 +48,7 @@ class ICM(BaseEngine):
     """
 
     name = "icm"
+    guarantees = ("local",)
 
     max_iterations: int = 1000
 

@@ -15,11 +15,11 @@ from ...core.errors import TooLargeError
 from ...core.jit import Int, lean_inline, read_only
 from ...core.limits import check_memory
 from ...network.costs import finite_part, has_infinity, lowest
-from ...network.cropping import Crop, crop_to_mask
 from ...network.edge_rows import grid_rows
 from ...network.flat import FlatNetwork
 from ...network.grid import Grid
 from ...network.topology import EdgeArrays
+from ...network.transforms import Crop, crop_to_mask
 from ..adjacency import sort_arcs
 
 _BYTES_A_NODE, _BYTES_AN_EDGE = 60, 32

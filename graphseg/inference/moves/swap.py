@@ -52,6 +52,7 @@ class Swap(MoveEngine):
     """
 
     name = "swap"
+    guarantees = ("local",)
 
     def objection(self, flat: FlatNetwork) -> str | None:
         violation = find_violation(flat, swap_choices)
