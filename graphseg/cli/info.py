@@ -23,7 +23,7 @@ def command(file: str, as_json: bool, **selection: Any) -> None:
 
     Shape and spacing are in the order z, y, x. Of several series, the first is described.
     """
-    facts = describe(open_input(file, **{**selection, "series": selection["series"] or 0}))
+    facts = describe(open_input(file, **selection))
     if as_json:
         print_json(facts)
         return

@@ -55,7 +55,7 @@ def write_meshes(
             points.append((corners + [side.start - 1 for side in box]) * lengths)
             cells.append(np.column_stack([np.full(len(joins), values[place]), joins + n_points]))
             n_points += len(corners)
-    with atomic_path(path) as scratch:
+    with atomic_path(path, overwrite=overwrite) as scratch:
         scratch.write_bytes(_polydata(np.concatenate(points), np.concatenate(cells)))
 
 

@@ -1,42 +1,44 @@
 """Read images, and the label, mask and scribble files that go with them."""
 
+from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..core.checks import as_integer_array
+from ..core.checks import as_integer_array, first_place
 from ..core.errors import InputError
 from ..core.image import Image
-from .colors import encode, is_colored
+from .colors import as_indices, as_rgb, encode, is_colored, shows_nothing
 from .geometry import check_same_grid
-from .imagefile import ImageFile, Selection
-from .registry import JPEG, PathLike
-from .scribbles import brush_strokes, is_painted, unreadable
+from .imagefile import AmbiguousAxesError, ImageFile, Selection
+from .registry import PathLike
+from .scribbles import brush_strokes, has_soft_edges, is_painted, unreadable
+
+_NEAREST = "Resample labels by nearest neighbour, and paint them without antialiasing."
 
 
 def read_image(
-    path: PathLike,
+    path: PathLike | Sequence[PathLike],
     *,
     time: int | None = None,
     series: int | str | None = None,
-    channel: int | None = None,
+    channel: int | str | None = None,
     axes: str | None = None,
 ) -> Image:
     """Read an image or volume, with the axes, spacing and unit that its file gives.
 
     Parameters
     ----------
-    path : str or path
-        A TIFF, LSM, PNG, JPEG, NIfTI, NRRD, MetaImage, NetCDF, OME-Zarr or ``.npy`` file, or a
-        folder of slices.
+    path : str or path, or a list of them
+        A file in any of the manual's formats, a folder of slices, or a file for each channel.
     time : int, optional
         The time point, from 0. Needed where the file has several.
     series : int or str, optional
-        The series or NetCDF variable, by number or name. Needed where the file has several.
-    channel : int, optional
-        The one channel to keep, from 0. By default all are kept.
+        The series, position or variable, by number or name. Needed where the file has several.
+    channel : int or str, optional
+        The one channel to keep, by its number from 0 or its name. By default all are kept.
     axes : str, optional
         What the stored axes are, where the file is silent or wrong: a letter for each, from
         T, Z, Y, X, C (channels) and S (RGB).
@@ -44,8 +46,14 @@ def read_image(
     Returns
     -------
     image : Image
-        Upright, in the order ``(z, y, x)``, with channels last. Fill values, NaN and fully
+        Upright, in the order ``(z, y, x)``, with channels last. No-data values, NaN and fully
         transparent pixels are outside its mask.
+
+    Examples
+    --------
+    >>> from graphseg.samples import sample_path
+    >>> read_image(sample_path("ihc"), channel=2)
+    <Image 512×512, uint8>
     """
     return ImageFile(path, Selection(time, series, channel, axes)).read()
 
@@ -54,32 +62,69 @@ def read_labels(path: PathLike, like: Image | None = None) -> NDArray[np.integer
     """Read a file of labels as integers.
 
     A palette's indices are its labels. An RGB colour becomes the number ``0xRRGGBB``, so that
-    it means the same in every file. Transparent pixels and fill values are 0.
+    it means the same in every file. Values that are nearly whole are rounded, and labels that
+    were interpolated are refused.
 
     Parameters
     ----------
     path : str or path
+        The file.
     like : Image, optional
         The image that the labels belong to. A file on another grid is then an error.
+
+    Returns
+    -------
+    labels : ndarray of int
+        With 0 for transparent pixels and no-data values.
     """
     file = open_over(path, like)
-    if file.format is JPEG:
-        raise InputError(f"{path} is a JPEG, which changes label values. Save it as PNG or TIFF.")
-    return as_labels(file, file.samples())
+    if file.stored.lossy:
+        raise InputError(
+            f"{path} has JPEG's lossy compression, which changes label values. Save the labels "
+            "as PNG, or as a TIFF without it."
+        )
+    labels = as_labels(file, file.samples())
+    if has_soft_edges(labels):
+        raise InputError(
+            f"The labels in {path} were interpolated: their edges pass through values in between. "
+            f"{_NEAREST}"
+        )
+    return labels
 
 
 def read_mask(path: PathLike, like: Image | None = None) -> NDArray[np.bool_]:
-    """Read a mask, which is true where the file is not 0. The arguments are `read_labels`'s."""
+    """Read a mask.
+
+    Parameters
+    ----------
+    path, like
+        As for `read_labels`.
+
+    Returns
+    -------
+    mask : ndarray of bool
+        True where the file is neither 0, black nor transparent.
+    """
     file = open_over(path, like)
     return as_inside(file, file.samples())
 
 
 def read_scribbles(path: PathLike, like: Image | None = None) -> NDArray[np.integer]:
-    """Read a user's marks, with 0 where there is none. The arguments are `read_labels`'s.
+    """Read a user's marks.
 
-    Gray values and palette indices are kept. Strokes painted in colours, on a transparent,
-    black or white layer, on a gray picture or on a copy of ``like``, are numbered from 1 in the
-    order of their (red, green, blue) values.
+    Gray values and palette indices on a background of 0 are kept. Any other file is a painting:
+    its background is transparent, a copy of ``like``, plain paper or a gray picture, and each
+    plain colour on that is a class.
+
+    Parameters
+    ----------
+    path, like
+        As for `read_labels`.
+
+    Returns
+    -------
+    scribbles : ndarray of int
+        0 is unmarked. Colours count from 1, in the order of their (red, green, blue) values.
     """
     return read_marks(path, like)[0]
 
@@ -89,10 +134,10 @@ def read_marks(
 ) -> tuple[NDArray[np.integer], NDArray[np.uint8] | None]:
     """Give the scribbles, and the RGB colour of each value from 0 if the file has colours."""
     file = open_over(path, like)
-    if file.format is JPEG:
-        raise unreadable(file.name, "is a JPEG, which smears the colours of strokes")
+    if file.stored.lossy:
+        raise unreadable(file.name, "has JPEG's lossy compression, which smears strokes")
     samples, stored = file.samples(), file.stored
-    if is_painted(samples.data, stored, file.name):
+    if is_painted(samples.filled(0), stored, file.name):
         return brush_strokes(samples.data, stored, like, file.name)
     return as_labels(file, samples), None if stored.palette is None else stored.palette[:, :3]
 
@@ -100,9 +145,15 @@ def read_marks(
 def open_over(path: PathLike, like: Image | None) -> ImageFile:
     """Open a file that must lie on the grid of ``like``, at its time point if it has several."""
     picked = like.metadata.get("selection", Selection()) if like else Selection()
-    file = ImageFile(path, Selection(spacing=picked.spacing))
+    try:
+        file = ImageFile(path, Selection(spacing=picked.spacing))
+    except AmbiguousAxesError:
+        if like is None or (like.ndim == 2 and picked.time is None):
+            raise
+        axes = "ZYX" if like.ndim == 3 else "TYX"  # The image says what the stack runs along.
+        file = ImageFile(path, Selection(axes=axes, spacing=picked.spacing))
     if file.stored.length("T") > 1:
-        file = ImageFile(path, Selection(picked.time, spacing=picked.spacing))
+        file = file.with_selection(time=picked.time)
     if like is not None:
         check_same_grid(file.outline, like)
     return file
@@ -110,27 +161,73 @@ def open_over(path: PathLike, like: Image | None) -> ImageFile:
 
 def as_labels(file: ImageFile, samples: np.ma.MaskedArray[Any, Any]) -> NDArray[np.integer]:
     """Turn samples read from a label file into one integer for each pixel."""
-    values = as_integer_array(_shown(file, samples), f"The labels in {file.name}")
+    values = _shown(file, samples, _is_reordered(file, is_mask=False))
+    if not _is_nearly_whole(values):
+        place = first_place(np.abs(values - np.round(values)) > 0)
+        raise InputError(
+            f"The labels in {file.name} must be whole numbers, but {values[place]:g} stands at "
+            f"{place[:-1]}: they were interpolated, or are probabilities. {_NEAREST}"
+        )
+    rounded = np.round(values) if values.dtype.kind == "f" else values
+    values = as_integer_array(rounded, f"The labels in {file.name}")
     if not is_colored(values):
         return np.ascontiguousarray(values[..., 0])
-    if values.shape[-1] != 3 or values.dtype != np.uint8 or "S" not in file.stored.axes:
+    is_picture = "S" in file.stored.axes or file.stored.palette is not None
+    if values.shape[-1] != 3 or values.dtype != np.uint8 or not is_picture:
         raise InputError(f"{file.name} has {values.shape[-1]} channels, and labels have one.")
     return encode(values)
 
 
 def as_inside(file: ImageFile, samples: np.ma.MaskedArray[Any, Any]) -> NDArray[np.bool_]:
     """Turn samples read from a mask file into one boolean for each pixel."""
-    shown = _shown(file, samples)
-    if file.stored.alpha and not shown.any():  # Black paint on a transparent layer.
-        opaque = samples.data[..., -1] > 0
+    stored, by_color = file.stored, _is_reordered(file, is_mask=True)
+    shown = _shown(file, samples, by_color)
+    if (stored.alpha or by_color) and not shown.any():  # Black paint on a transparent layer.
+        opaque = _samples_or_colors(file, samples, by_color)[..., -1] > 0
         return opaque & ~opaque.all()
-    inside = shown > 127 if file.format is JPEG else shown != 0
+    if shown.dtype.kind == "f" and np.abs(shown).max() > 0.5 and _is_nearly_whole(shown):
+        shown = np.round(shown)
+    inside = shown > 127 if stored.lossy else shown != 0
     return reduce(np.logical_or, np.moveaxis(inside, -1, 0))
 
 
-def _shown(file: ImageFile, samples: np.ma.MaskedArray[Any, Any]) -> NDArray[Any]:
+def _is_nearly_whole(values: NDArray[Any]) -> bool:
+    """Tell whole numbers that were stored with a scale factor from those that were blended."""
+    if values.dtype.kind != "f" or np.abs(values - np.round(values)).max() < 1e-3:
+        return True
+    distinct = np.unique(values)
+    whole = np.round(distinct)
+    return bool(np.abs(distinct - whole).max() < 0.25 and np.diff(whole).all())
+
+
+def _is_reordered(file: ImageFile, is_mask: bool) -> bool:
+    """Tell whether an editor has ordered the palette, so that the background is not index 0."""
+    palette = file.stored.palette
+    if palette is None or palette[0, 3] == 0:
+        return False
+    counts = file.index_counts
+    blank = shows_nothing(palette) & (counts > 0)
+    if shows_nothing(palette)[0]:
+        return bool(palette[counts.argmax(), 3] == 0)
+    # Among classes in colours, a little black is one more class, such as "void".
+    plainly = is_mask or blank[counts.argmax()] or not is_colored(palette[counts > 0, :3])
+    return bool(blank.any() and (plainly or not palette[blank, 3].all()))
+
+
+def _samples_or_colors(
+    file: ImageFile, samples: np.ma.MaskedArray[Any, Any], by_color: bool
+) -> NDArray[Any]:
+    values, palette = samples.filled(0), file.stored.palette
+    return palette[as_indices(values)] if by_color and palette is not None else values
+
+
+def _shown(file: ImageFile, samples: np.ma.MaskedArray[Any, Any], by_color: bool) -> NDArray[Any]:
     """Give the samples without alpha, and with 0 where they are transparent or missing."""
-    values = samples.filled(0)
+    values, stored = _samples_or_colors(file, samples, by_color), file.stored
     if values.dtype.kind == "f":
         values = np.where(np.isnan(values), 0, values)
-    return values[..., :-1] * (values[..., -1:] > 0) if file.stored.alpha else values
+    if stored.alpha or by_color:
+        return as_rgb(values[..., :-1], stored) * (values[..., -1:] > 0)
+    return (
+        ~values if stored.color == "inverted" and values.dtype == bool else as_rgb(values, stored)
+    )

@@ -26,8 +26,6 @@ from .registry import (
     split_name,
 )
 
-_READ_ONLY_SUFFIXES = {".lsm": ".tif", ".nhdr": ".nrrd", ".mhd": ".mha"}
-
 
 def write_labels(
     path: PathLike,
@@ -80,11 +78,9 @@ def format_to_write(path: PathLike, ndim: int = 2, real: bool = False) -> Format
         raise InputError(
             f"Cannot write {path}: JPEG is lossy and changes values. Use .png or .tif."
         )
-    if kind is None:
-        known = ", ".join(f.suffixes[0] for f in FORMATS if f is not JPEG)
+    if kind is None or suffix not in kind.written:
+        known = ", ".join(f.written[0] for f in FORMATS if f.written)
         raise InputError(f"Cannot write {path}: its suffix must be one of {known}.")
-    if suffix in _READ_ONLY_SUFFIXES:
-        raise InputError(f"Cannot write {suffix} files. Use {_READ_ONLY_SUFFIXES[suffix]}.")
     if kind is PNG and (ndim != 2 or real):
         held = "real numbers" if real else f"{ndim}D labels"
         raise InputError(f"Cannot write {path}: a PNG cannot hold {held}. Use .tif or .nii.gz.")
@@ -99,10 +95,10 @@ def _write(
     like = Image(values) if like is None else like
     check_shape(values, like.shape, "The array to write", "its image")
     kind = format_to_write(path, values.ndim, real=values.dtype.kind == "f")
-    check_outputs([path], [like.metadata.get("path")], overwrite)
+    check_outputs([path], like.metadata.get("sources", ()), overwrite)
     metadata = {**like.metadata, "colors": colors}
     image = replace(like, data=values, channel_axis=None, mask=None, metadata=metadata)
-    with atomic_path(path) as scratch:
+    with atomic_path(path, overwrite=overwrite) as scratch:
         try:
             kind.module.write(scratch, image)
         except (OSError, RuntimeError) as error:

@@ -153,8 +153,8 @@ def test_a_batch_lets_go_of_each_image(monkeypatch):
         decoded.append(weakref.ref(pixels := original(*arguments)))
         return pixels
 
-    decoded, original = [], picture._decode
-    monkeypatch.setattr(picture, "_decode", decode)
+    decoded, original = [], picture._decode_png
+    monkeypatch.setattr(picture, "_decode_png", decode)
     save("b.png")
     assert graphseg(f"segment a.png b.png {TWO} --threads 1").exit_code == 0
     assert len(decoded) == 2

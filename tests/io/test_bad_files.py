@@ -1,6 +1,9 @@
+import logging
+import re
 import struct
 import sys
 import zlib
+from contextlib import suppress
 
 import netCDF4
 import nibabel
@@ -64,7 +67,7 @@ def test_a_wrong_suffix_names_the_right_one(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "message"),
-    [("absent.tif", "does not exist"), ("file:///a.nc", "URL"), ("notes.txt", "suffix")],
+    [("absent.tif", "does not exist"), ("file:///a.nc", "URL"), ("notes.txt", "does not read")],
 )
 def test_what_is_no_image_is_refused(tmp_path, monkeypatch, name, message):
     monkeypatch.chdir(tmp_path)
@@ -137,3 +140,36 @@ def test_a_missing_extra_gives_the_install_command(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "SimpleITK", None)
     with pytest.raises(MissingDependencyError, match=r"pip install.*metaimage"):
         read_image(tmp_path / "a.mha")
+
+
+@pytest.mark.parametrize("name", ["a.vsi", "a.ims", "a.gif", "a.hdr", "a.img", "a.map", "a"])
+def test_a_format_that_is_not_read_gets_advice(tmp_path, name):
+    (tmp_path / name).write_bytes(b"II*\0" * (name == "a.vsi") + b"something else")
+    for path in tmp_path / name, tmp_path:
+        with pytest.raises(InputError, match="Convert it to OME-TIFF") as refusal:
+            read_image(path)
+        assert not re.search("damaged|wrong suffix|no images", str(refusal.value))
+
+
+@pytest.mark.parametrize("name", ["a.nii.gz", "a.nrrd", "a.mha", "a.ome.tif", "a.png"])
+def test_a_flipped_bit_never_gives_other_values(tmp_path, rng, name):
+    labels = np.kron(rng.integers(0, 5, (30, 30)), np.ones((4, 4), int))
+    write_labels(tmp_path / name, labels)
+    whole = (tmp_path / name).read_bytes()
+    for place in np.linspace(0.45 * len(whole), len(whole) - 1, 25).astype(int):
+        damaged = bytearray(whole)
+        damaged[place] ^= 4
+        (tmp_path / name).write_bytes(damaged)
+        with suppress(InputError):
+            np.testing.assert_array_equal(read_image(tmp_path / name).data, labels)
+
+
+@pytest.mark.parametrize("name", ["a.tif", "a.ome.tif", "pages.tif", "shaped.tif"])
+@pytest.mark.parametrize("kept", [0.3, 0.5, 0.9])
+def test_a_truncated_tiff_is_refused_with_logging_off(tmp_path, rng, monkeypatch, name, kept):
+    SAVERS[name](tmp_path / name, rng.integers(0, 256, (6, 40, 40), np.uint8))
+    whole = (tmp_path / name).read_bytes()
+    (tmp_path / name).write_bytes(whole[: int(kept * len(whole))])
+    monkeypatch.setattr(logging.getLogger("tifffile"), "disabled", True)
+    with pytest.raises(InputError, match="truncated"):
+        read_image(tmp_path / name)

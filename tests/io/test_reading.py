@@ -1,6 +1,10 @@
 import csv
+import json
 import pickle
+from copy import copy
 
+import h5py
+import mrcfile
 import netCDF4
 import nibabel
 import nrrd
@@ -11,8 +15,9 @@ import SimpleITK
 import tifffile
 import zarr
 from imagecodecs import png_encode
+from scipy.ndimage import gaussian_filter
 
-from graphseg import InputError
+from graphseg import Image, InputError, write_labels
 from graphseg.cli.info import describe
 from graphseg.io.imagefile import ImageFile, Selection
 from graphseg.io.reading import read_image, read_mask
@@ -205,7 +210,13 @@ def test_slices_stack_in_natural_order(tmp_path, volume):
         ("z0_dapi z0_gfp z1_dapi z1_gfp", "more than a number"),
         ("s7_z0_ch1 s7_z5_ch1 s7_z10_ch1 s7_z15_ch1", None),
         ("0_at103 1_at109 2_at110 3_at121", None),
-        ("a b c d", None),
+        ("z-2 z-1 z0 z1", None),
+        ("z0.5 z1.0 z1.5 z2.0", None),
+        ("img-1 img-2 img-3 img-4", None),
+        ("dapi gfp cy5 brightfield", "more than a number"),
+        ("A01 A02 A03 A04", "well or a field"),
+        ("plate_B03_s1 plate_B03_s2 plate_B03_s3 plate_B03_s4", "well or a field"),
+        ("t000 t001 t002 t003", "4 time points"),
     ],
 )
 def test_slices_must_be_one_even_run(tmp_path, volume, names, message):
@@ -253,6 +264,11 @@ def test_the_transformations_of_an_ome_zarr_apply_in_turn(tmp_path, volume):
     assert (image.spacing, image.metadata["origin"]) == ((20, 10, 10), (10, 20, 30))
 
 
+def save_hdf5(path, data, **attributes):
+    with h5py.File(path, "w") as file:
+        file.create_dataset("volume/data", data=data).attrs.update(attributes)
+
+
 SAVERS = {
     "plain.tif": lambda p, v: tifffile.imwrite(p, v, photometric="minisblack", byteorder=">"),
     "strips.tif": lambda p, v: tifffile.imwrite(p, v, photometric="minisblack", compression="lzw"),
@@ -261,6 +277,13 @@ SAVERS = {
     "a.nhdr": lambda p, v: nrrd.write(str(p), v.T),
     "a.mhd": lambda p, v: SimpleITK.WriteImage(SimpleITK.GetImageFromArray(v), p),
     "a.npy": np.save,
+    "a.h5": save_hdf5,
+    "a.mrc": mrcfile.write,
+    "a.hdr": lambda p, v: nibabel.save(nibabel.AnalyzeImage(v.T.astype("i2"), np.eye(4)), p),
+    "a.mgz": lambda p, v: nibabel.save(nibabel.MGHImage(v.T.astype("i2"), np.eye(4)), p),
+    "turned.tif": lambda p, v: tifffile.imwrite(
+        p, np.rot90(v, 1, (1, 2)), photometric="minisblack", extratags=[(274, "H", 1, 6)]
+    ),
     "a.zarr": lambda p, v: zarr.create_array(p, data=v, chunks=(2, 2, 2)),
 }
 
@@ -272,3 +295,128 @@ def test_a_box_equals_that_part_of_the_whole(tmp_path, volume, name):
     np.testing.assert_array_equal(file.read().data, volume)
     for box in np.s_[1:3, 2:6, 0:2], np.s_[3:4, :, :], np.s_[0:2, 0:6, 0:5]:
         np.testing.assert_array_equal(file.read(box).data, volume[box])
+
+
+def test_numbered_images_are_slices_only_if_neighbours_are_alike(tmp_path, rng):
+    smooth = gaussian_filter(rng.normal(size=(8, 64, 64)), 2)
+    unrelated = gaussian_filter(rng.normal(size=(8, 64, 64)), (0, 2, 2))
+    for folder, stack in ("stack", smooth), ("wells", unrelated):
+        (tmp_path / folder).mkdir()
+        for i, plane in enumerate(stack):
+            tifffile.imwrite(tmp_path / folder / f"img{i}.tif", plane)
+    volume = read_image(tmp_path / "stack")
+    np.testing.assert_array_equal(volume.data, smooth)
+    with pytest.raises(InputError, match=r"no more alike.*--axes ZYX"):
+        read_image(tmp_path / "wells")
+    np.testing.assert_array_equal(read_image(tmp_path / "wells", axes="ZYX").data, unrelated)
+    assert read_mask(tmp_path / "wells", volume).shape == volume.shape
+
+
+def test_a_file_for_each_channel_is_one_image(tmp_path, volume):
+    paths = [tmp_path / f"A01_{name}.tif" for name in ("dapi", "gfp")]
+    for i, path in enumerate(paths):
+        write_labels(path, volume + i, Image(volume, spacing=(2, 1, 1), unit="um"))
+    image = read_image(paths)
+    assert (image.spacing, image.metadata["channel_names"]) == ((2, 1, 1), ("dapi", "gfp"))
+    np.testing.assert_array_equal(image.data, volume[..., None] + np.arange(2))
+    np.testing.assert_array_equal(read_image(paths, channel="gfp").data, volume + 1)
+    with pytest.raises(InputError, match="change the input"):
+        write_labels(paths[1], volume, image, overwrite=True)
+    write_labels(paths[1], volume[1:], overwrite=True)
+    with pytest.raises(InputError, match="another grid"):
+        read_image(paths)
+
+
+def test_planes_that_were_appended_are_one_stack(tmp_path, volume):
+    for plane in volume:
+        tifffile.imwrite(tmp_path / "a.tif", plane, append=True)
+    np.testing.assert_array_equal(read_image(tmp_path / "a.tif").data, volume)
+    np.testing.assert_array_equal(read_image(tmp_path / "a.tif", series=2).data, volume[2])
+
+
+@pytest.mark.parametrize("files", ["LIST\nz0.raw\nz1.raw\nz2.raw\nz3.raw", "z%d.raw 0 3 1"])
+def test_a_metaimage_with_a_file_for_each_slice(tmp_path, volume, files):
+    for z, plane in enumerate(volume):
+        plane.tofile(tmp_path / f"z{z}.raw")
+    header = "ObjectType = Image\nNDims = 3\nDimSize = 5 6 4\nElementType = MET_USHORT\n"
+    (tmp_path / "a.mhd").write_text(f"{header}ElementDataFile = {files}\n")
+    np.testing.assert_array_equal(read_image(tmp_path / "a.mhd").data, volume)
+
+
+def test_a_netcdf_variable_in_a_group(tmp_path, volume):
+    with netCDF4.Dataset(tmp_path / "a.nc", "w") as file:
+        axes = [file.createDimension(*axis) for axis in zip("zyx", SHAPE, strict=True)]
+        file.createVariable("x", "f4", "x")[:] = np.arange(5)
+        file.createVariable("sea/surface/v", "i2", axes)[:] = volume
+    np.testing.assert_array_equal(read_image(tmp_path / "a.nc").data, volume)
+
+
+NO_DATA_SAVERS = {
+    "a.tif": lambda p, v, n: tifffile.imwrite(p, v, extratags=[(42113, "s", 0, f"{n:g}", True)]),
+    "a.zarr": lambda p, v, n: zarr.create_array(p, data=v, attributes={"_FillValue": n}),
+    "a.h5": lambda p, v, n: save_hdf5(p, v, missing_value=n),
+}
+
+
+@pytest.mark.parametrize("name", NO_DATA_SAVERS)
+@pytest.mark.parametrize("fill", [np.int16(-9999), np.uint8(0), np.finfo("f4").min])
+def test_a_declared_no_data_value_is_outside_the_mask(tmp_path, name, fill):
+    NO_DATA_SAVERS[name](tmp_path / name, np.array([[1, fill], [2, 3]], fill.dtype), fill.item())
+    assert read_image(tmp_path / name).mask.tolist() == [[True, False], [True, True]]
+
+
+def test_a_colour_is_no_data_only_in_all_its_samples(tmp_path):
+    NO_DATA_SAVERS["a.tif"](tmp_path / "a.tif", np.uint8([[(0, 0, 0), (9, 0, 0)]] * 2), 0)
+    assert read_image(tmp_path / "a.tif").mask.tolist() == [[False, True]] * 2
+
+
+def test_hdf5_goes_by_ilastiks_axis_tags(tmp_path, volume):
+    tags = json.dumps({"axes": [{"key": key} for key in "cxy"]})
+    save_hdf5(tmp_path / "a.h5", volume, axistags=tags)
+    np.testing.assert_array_equal(read_image(tmp_path / "a.h5/volume/data").data, volume.T)
+
+
+def test_a_dicom_series_goes_by_its_positions(tmp_path, volume):
+    writer = SimpleITK.ImageFileWriter()
+    writer.KeepOriginalImageUIDOn()
+    for z, plane in enumerate(volume):
+        image = SimpleITK.GetImageFromArray(plane)
+        image.SetSpacing((0.5, 0.25))
+        tags = {"0008|0060": "CT", "0020|000e": "1.2.3", "0020|0032": f"1\\2\\{3 * z}"}
+        for tag, value in (tags | {"0020|0037": "1\\0\\0\\0\\1\\0"}).items():
+            image.SetMetaData(tag, value)
+        writer.SetFileName(tmp_path / "new.dcm")
+        writer.Execute(image)
+        (tmp_path / "new.dcm").rename(tmp_path / f"IM{9 - z}")
+    image = read_image(tmp_path)
+    assert (image.spacing, image.metadata["origin"]) == ((3, 0.25, 0.5), (0, 2, 1))
+    np.testing.assert_array_equal(image.data, volume)
+    (tmp_path / "IM8").unlink()
+    with pytest.raises(InputError, match="3 to 6 mm apart"):
+        read_image(tmp_path)
+
+
+def test_every_vendors_file_reads_as_expected(real_data):
+    folder = real_data / "formats_vendor"
+    rows = [
+        r for r in csv.DictReader((folder / "expected.csv").read_text().splitlines()) if r["sum"]
+    ]
+    assert rows
+    for row in rows:
+        file = ImageFile(folder / row["file"], Selection(time=0, series=0))
+        image, facts = file.read(), describe(file)
+        found = [
+            image.n_channels,
+            facts["time_points"],
+            len(facts["series"]) or 1,
+            facts["dtype"],
+            image.unit or "",
+        ]
+        wanted = [row[name] for name in ("channels", "time_points", "series", "dtype", "unit")]
+        assert list(map(str, found)) == wanted, row["file"]
+        assert image.shape == tuple(map(int, row["shape"].split())), row["file"]
+        spacing = [float(length) for length in row["spacing"].split()]
+        assert list(image.spacing or []) == pytest.approx(spacing, rel=1e-5), row["file"]
+        assert image.data.sum(dtype=float) == pytest.approx(float(row["sum"])), row["file"]
+        box = tuple(slice(1, n - 1) if n > 2 else slice(1, 2) for n in image.shape)
+        np.testing.assert_array_equal(copy(file).read(box).data, image.data[box])

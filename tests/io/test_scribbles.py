@@ -200,3 +200,17 @@ def test_black_paper_is_no_copy_of_a_black_image(tmp_path):
     paint("black", ["gray", "white"]).save(tmp_path / "a.png")
     marks = read_scribbles(tmp_path / "a.png", Image(np.zeros((64, 64), np.uint8)))
     assert_marks_lie_on_strokes(marks, count=2)
+
+
+@pytest.mark.parametrize("paper", [(220, 220, 220), (255, 248, 200), (40, 44, 52), (170, 210, 255)])
+@pytest.mark.parametrize("palette", [False, True])
+def test_paper_may_be_of_any_colour(tmp_path, paper, palette):
+    layer = paint(paper).convert("RGB")
+    (layer.quantize(200) if palette else layer).save(tmp_path / "a.png")
+    assert_marks_lie_on_strokes(read_scribbles(tmp_path / "a.png"))
+
+
+@pytest.mark.parametrize("mode", ["L", "RGB"])
+def test_gray_strokes_on_light_gray_paper(tmp_path, mode):
+    PIL.Image.fromarray(bars(225, 0, 120, 3)).convert(mode).save(tmp_path / "a.png")
+    np.testing.assert_array_equal(read_scribbles(tmp_path / "a.png"), bars(0, 1, 2, 3))

@@ -28,7 +28,7 @@ def test_labels_and_spacing_come_back(tmp_path, rng, suffix, shape, highest):
     np.testing.assert_array_equal(read_labels(tmp_path / f"a{suffix}", like), labels)
     image = read_image(tmp_path / f"a{suffix}")
     assert image.spacing == pytest.approx(like.spacing)
-    assert image.unit == (None if suffix == ".mha" else "um")
+    assert image.unit == "um"
 
 
 @pytest.mark.parametrize("suffix", [*SUFFIXES, ".npy", "/"])

@@ -14,7 +14,7 @@ from ...core.errors import InputError
 from ...core.extras import require
 from ...core.image import Image, as_image
 from ...inference.dispatch import as_engine
-from ...io.geometry import loses_position
+from ...io.geometry import hides_direction
 from ...io.meshes import write_meshes
 from ...io.reading import read_marks, read_mask
 from ...io.registry import ZARR
@@ -59,9 +59,9 @@ def segment_one(request: Request, model: Model, task: Task) -> Outcome:
         kind = format_to_write(task.outputs["labels"], outline.ndim)
     outcome = (_in_tiles if request.tiled else _whole)(request, model, task)
     note_origin(task.name, (path for path in task.outputs.values() if path in task.named))
-    if "labels" in task.outputs and loses_position(outline, kind):
+    if "labels" in task.outputs and hides_direction(outline, kind):
         outcome.facts["notes"].append(
-            f"{kind.name} has no place for the image's orientation. To overlay the labels in "
+            f"{kind.name} has no field for the image's direction. To overlay the labels in "
             "ITK-SNAP, write .nii.gz."
         )
     if outcome.rows is not None:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from ...core.errors import InputError
 from ...core.image import Image
-from ..geometry import unit_name
+from ..geometry import FLIP_LPS, geometry_notes, in_one_unit, with_notes
 from ..stored import Key, Series, Stored, series_index
 
 _AXIS_NAMES = {
@@ -34,32 +34,42 @@ def describe(path: Path, series: Series) -> Stored:
         names = _image_variables(file)
         if not names:
             raise InputError(f"{path} has no variable with two or more dimensions.")
-        variable = file[names[series_index(names, series)]]
-        axes = _axes(file, variable.dimensions)
+        name = names[series_index(names, series)]
+        variable = file[name]
+        coordinates = [d.group().variables.get(d.name) for d in variable.get_dims()]
+        axes = _axes(variable.dimensions, coordinates)
         grid = {
-            axis: _coordinate(file, name)
-            for axis, name in zip(axes, variable.dimensions, strict=True)
+            axis: (dimension, *_coordinate(coordinate))
+            for axis, dimension, coordinate in zip(
+                axes, variable.dimensions, coordinates, strict=True
+            )
             if axis in "ZYX"
         }
-        unit = unit_name(grid["X"][2].get("units"))
-        # Spacings in different units, such as metres of depth and degrees, make no one spacing.
-        even = {
-            axis: values
-            for axis, (_, values, notes) in grid.items()
-            if _is_even(values) and unit_name(notes.get("units")) == unit
+        even: dict[str, Any] = {
+            a: (at, notes.get("units")) for a, (_, at, notes) in grid.items() if _is_even(at)
         }
-        return Stored(
+        # Spacings in unlike units, such as metres of depth and degrees, make no one spacing.
+        steps, unit = in_one_unit({axis: (_step(at), own) for axis, (at, own) in even.items()})
+        origin = in_one_unit({axis: (float(at[0]), own) for axis, (at, own) in even.items()})[0]
+        metadata: dict[str, Any] = {"coordinates": grid}
+        if min(steps.values(), default=0) < 0:
+            affine = np.diag([*(steps.get(axis, 1.0) for axis in "XYZ"), 1.0])
+            affine[:3, 3] = [origin.get(axis, 0.0) for axis in "XYZ"]
+            metadata["affine"] = FLIP_LPS @ affine
+        stored = Stored(
             variable.shape,
             np.asarray(variable[(slice(0),) * variable.ndim]).dtype,
             axes,
-            partial(_fetch, path, variable.name),
-            spacing={axis: _step(values) for axis, values in even.items()},
+            partial(_fetch, path, name),
+            spacing={axis: abs(step) for axis, step in steps.items()},
+            origin=origin,
             unit=unit,
             seekable=True,
             chunks=tuple(chunks) if isinstance(chunks := variable.chunking(), list) else None,
             series=names,
-            metadata={"coordinates": grid},
+            metadata=metadata,
         )
+        return with_notes(stored, variable.__dict__)
 
 
 def write(path: Path, image: Image) -> None:
@@ -83,6 +93,7 @@ def write(path: Path, image: Image) -> None:
                 np.promote_types(dtype, np.int16 if dtype == np.uint8 else np.int32),
             )
         variable = file.createVariable(name, dtype, tuple(file.dimensions), zlib=True, complevel=1)
+        variable.setncatts(geometry_notes(image))
         variable[:] = image.data
 
 
@@ -107,18 +118,20 @@ def _image_variables(file: Any) -> list[str]:
         for role in ("bounds", "coordinates")
         for name in str(getattr(variable, role, "")).split()
     }
-    return [
+    own = [
         name
         for name, variable in file.variables.items()
         if variable.ndim >= 2 and name not in helpers and np.dtype(variable.dtype).kind in "iuf"
     ]
+    return own + [
+        f"{g}/{name}" for g, group in file.groups.items() for name in _image_variables(group)
+    ]
 
 
-def _axes(file: Any, dimensions: tuple[str, ...]) -> str:
+def _axes(dimensions: tuple[str, ...], coordinates: list[Any]) -> str:
     """Go by each dimension's attributes or name. The rest are x, y and z from the last."""
     letters = []
-    for name in dimensions:
-        coordinate = file.variables.get(name)
+    for name, coordinate in zip(dimensions, coordinates, strict=True):
         known = [axis for axis, names in _AXIS_NAMES.items() if name.lower() in names]
         known += ["T"] * (" since " in str(getattr(coordinate, "units", "")))
         stated = str(getattr(coordinate, "axis", "")).upper()
@@ -127,23 +140,22 @@ def _axes(file: Any, dimensions: tuple[str, ...]) -> str:
     return "".join([letter or next(unused, "Q") for letter in letters[::-1]][::-1])
 
 
-def _coordinate(file: Any, name: str) -> tuple[str, NDArray[Any] | None, dict[str, Any]]:
-    variable = file.variables.get(name)
+def _coordinate(variable: Any) -> tuple[NDArray[Any] | None, dict[str, Any]]:
     if variable is None or variable.ndim != 1 or np.dtype(variable.dtype).kind not in "iuf":
-        return name, None, {}
+        return None, {}
     notes = {key: variable.getncattr(key) for key in _KEPT_ATTRIBUTES if key in variable.ncattrs()}
-    return name, np.asarray(variable[:]), notes
+    return np.asarray(variable[:]), notes
 
 
 def _is_even(values: Any) -> bool:
     if values is None or len(values) < 2:
         return False
-    return np.allclose(np.abs(np.diff(values.astype(float))), _step(values), rtol=1e-2, atol=0)
+    return np.allclose(np.diff(values.astype(float)), _step(values), rtol=1e-2, atol=0)
 
 
 def _step(values: Any) -> float:
     # Six digits, since coordinates are mostly float32.
-    return float(f"{abs(float(values[-1]) - float(values[0])) / (len(values) - 1):.6g}")
+    return float(f"{(float(values[-1]) - float(values[0])) / (len(values) - 1):.6g}")
 
 
 def _fetch(path: Path, name: str, key: Key) -> NDArray[Any]:

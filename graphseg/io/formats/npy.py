@@ -7,13 +7,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ...core.errors import InputError
 from ...core.image import Image
-from ..stored import Key, Series, Stored, is_whole
+from ..stored import Key, Series, Stored, bare_axes, is_whole
 
 
 def describe(path: Path, series: Series) -> Stored:
     """Describe the array. Mapping the file reads no data, and never unpickles."""
-    array = np.load(path, mmap_mode="r")
+    try:
+        array = np.load(path, mmap_mode="r")
+    except ValueError as error:
+        if "Python objects" not in str(error):
+            raise
+        raise InputError(
+            f"{path} holds Python objects, and unpickling them could run code. Save the array "
+            "alone; from Cellpose, save the masks as PNG or TIFF."
+        ) from error
     return Stored(
         array.shape,
         array.dtype,
@@ -31,10 +40,3 @@ def write(path: Path, image: Image) -> None:
     """Write the bare array."""
     with path.open("wb") as file:
         np.save(file, image.data)
-
-
-def bare_axes(shape: tuple[int, ...]) -> str:
-    """Take every axis as spatial, unless the last could as well be channels."""
-    if len(shape) > 3 or (len(shape) == 3 and shape[-1] in (2, 3, 4)):
-        return "Q" * len(shape)
-    return "ZYX"[3 - len(shape) :]

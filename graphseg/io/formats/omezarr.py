@@ -1,5 +1,8 @@
 """OME-Zarr 0.4 and 0.5, and bare Zarr arrays, through zarr."""
 
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +12,8 @@ import zarr
 from ...core.errors import InputError
 from ...core.image import Image
 from ..geometry import LONG_UNITS, in_one_unit
-from ..stored import Series, Stored, series_index
-from .npy import bare_axes
+from ..registry import is_zarr
+from ..stored import Series, Stored, bare_axes, declared_no_data, letters, series_index
 
 _CHUNK_SIDES = {1: 2**20, 2: 1024, 3: 128}
 # Looking whether a chunk is all 0 takes longer than packing and writing it.
@@ -19,12 +22,11 @@ _LETTERS = {"time": "T", "channel": "C"}
 
 
 def describe(path: Path, series: Series) -> Stored:
-    """Describe the full resolution of one image."""
+    """Describe the full resolution of one image, or the level of a pyramid that the path names."""
     root = open_store(path)
-    if hasattr(root, "shape"):
-        return _stored(root, bare_axes(root.shape))
-    # bioformats2raw keeps each series in a numbered group.
-    groups = {"": root} if _scales(root) else {n: g for n, g in root.groups() if _scales(g)}
+    if isinstance(root, zarr.Array):
+        return _describe_array(root, path)
+    groups = dict(_images(root))
     if not groups:
         raise InputError(
             f"{path} holds no finished OME-Zarr image. Name the group or array inside it that "
@@ -33,7 +35,31 @@ def describe(path: Path, series: Series) -> Stored:
     names = sorted(groups, key=lambda name: (len(name), name))
     group = groups[names[series_index(names, series)]]
     scales = _scales(group)[0]
-    level = scales["datasets"][0]
+    return replace(_describe_level(group, scales, scales["datasets"][0]), series=names)
+
+
+def _images(group: Any, depth: int = 3) -> Iterator[tuple[str, Any]]:
+    """Find the images: bioformats2raw has a group for each, and a plate rows, wells and fields."""
+    if _scales(group):
+        yield group.path, group
+    elif depth:
+        for _, child in group.groups():
+            yield from _images(child, depth - 1)
+
+
+def _describe_array(array: Any, path: Path) -> Stored:
+    for parent in takewhile(is_zarr, path.parents):
+        group = open_store(parent)
+        for scales in _scales(group) or ():
+            for level in scales["datasets"]:
+                if parent / level["path"] == path:
+                    return _describe_level(group, scales, level)
+    names = array.metadata.to_dict().get("dimension_names") or array.attrs.get("_ARRAY_DIMENSIONS")
+    axes = letters(_letter({"name": name or ""}) for name in names or "?")
+    return _stored(array, bare_axes(array.shape) if "Q" in axes else axes)
+
+
+def _describe_level(group: Any, scales: Any, level: Any) -> Stored:
     array = group[level["path"]]
     described = [a if isinstance(a, dict) else {"name": a} for a in scales.get("axes", "tczyx")]
     axes = "".join(_letter(axis) for axis in described)
@@ -51,7 +77,9 @@ def describe(path: Path, series: Series) -> Stored:
         spacing=spacing if steps and ours.get("calibrated", True) else {},
         origin=in_one_unit({axis: (shift[i], own) for i, axis, own in spatial})[0],
         unit=unit,
-        series=names,
+        channel_names=[
+            c.get("label", "") for c in _ome(group).get("omero", {}).get("channels", ())
+        ],
         metadata={"affine": np.array(ours["affine"])} if "affine" in ours else {},
     )
 
@@ -110,14 +138,19 @@ def checked(array: Any) -> Any:
 
 
 def _stored(array: Any, axes: str, **facts: Any) -> Stored:
-    fetch, chunks = checked(array).__getitem__, array.chunks
-    return Stored(array.shape, array.dtype, axes, fetch, seekable=True, chunks=chunks, **facts)
+    facts |= {"seekable": True, "chunks": array.chunks, "no_data": declared_no_data(array.attrs)}
+    return Stored(array.shape, array.dtype, axes, checked(array).__getitem__, **facts)
+
+
+def _ome(group: Any) -> Any:
+    return group.attrs.get("ome", group.attrs)
 
 
 def _scales(group: Any) -> Any:
-    return group.attrs.get("ome", group.attrs).get("multiscales")
+    return _ome(group).get("multiscales")
 
 
 def _letter(axis: dict[str, Any]) -> str:
-    name = axis["name"].upper()
-    return _LETTERS.get(axis.get("type", ""), name if name in tuple("TCZYX") else "Q")
+    name = axis["name"]
+    own = name.upper() if name.upper() in tuple("TCZYX") else _LETTERS.get(name, "Q")
+    return _LETTERS.get(axis.get("type", ""), own)

@@ -1,49 +1,75 @@
-"""PNG and JPEG, through Pillow."""
+"""PNG, JPEG and BMP, through Pillow and libpng."""
 
+import struct
+import zlib
+from dataclasses import replace
 from functools import cache
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import PIL.Image
 from numpy.typing import NDArray
-from PIL import ExifTags, ImageMode, ImageOps
+from PIL import ExifTags, ImageMode
+from PIL.BmpImagePlugin import BmpImageFile
 from PIL.JpegImagePlugin import JpegImageFile
 from PIL.PngImagePlugin import PngImageFile
 
 from ...core.display.pictures import label_colors
 from ...core.errors import InputError
 from ...core.image import Image
-from ..stored import Series, Stored
+from ..geometry import convert
+from ..stored import Series, Stored, captured_log
 
-_SIDEWAYS = (5, 6, 7, 8)
 _PNG_SAMPLES = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}
+_PNG_HEADER_BYTES = 33
 
 
 def describe(path: Path, series: Series) -> Stored:
-    """Describe the picture as it is shown: turned as its EXIF orientation says."""
-    with _open(path) as picture:
-        mode, shape = ImageMode.getmode(picture.mode), picture.size[::-1]
-        dtype, n_samples, deep = np.dtype(mode.typestr), len(mode.bands), False
-        if picture.format == "PNG":
-            depth, color_type = _png_layout(path)
-            n_samples = _PNG_SAMPLES[color_type]
-            deep = depth == 16 and n_samples > 1
-        # A PNG's own getexif decodes every pixel, in case the tag stands after them.
-        turned = PIL.Image.Image.getexif(picture).get(ExifTags.Base.Orientation, 1) != 1
-        if turned and not deep and picture.getexif()[ExifTags.Base.Orientation] in _SIDEWAYS:
-            shape = shape[::-1]
-        palette = _palette(picture) if picture.mode == "P" else None
-    pixels = cache(lambda: _decode_deep(path) if deep else _decode(path, turned))
+    """Describe a JPEG or BMP as it is shown: turned as its EXIF orientation says."""
+    # Pillow's general opener refuses stitched scans for their size; our own limits stand instead.
+    kind = BmpImageFile if path.suffix.lower() == ".bmp" else JpegImageFile
+    with kind(path) as picture:
+        stored = replace(_through_pillow(picture, path), lossy=kind is JpegImageFile)
+        return stored.upright(picture.getexif().get(ExifTags.Base.Orientation, 1))
+
+
+def describe_png(path: Path, series: Series) -> Stored:
+    """Describe a PNG. libpng decodes it, since Pillow skips checksums and cuts colour to 8 bits."""
+    chunks = _small_chunks(path)
+    with PngImageFile(path) as picture:
+        if picture.n_frames > 1:
+            raise InputError(
+                f"{path} is an animation of {picture.n_frames} frames. Save them as a TIFF stack."
+            )
+        stored = _through_pillow(picture, path)
+    depth, color_type = chunks[b"IHDR"][8:10]
+    has_key = b"tRNS" in chunks and color_type in (0, 2)
+    n_samples = _PNG_SAMPLES[color_type] + has_key
+    # libpng would turn indices into colours, and bits into bytes.
+    by_pillow = color_type == 3 or (depth == 1 and not has_key)
+
+    @cache
+    def pixels() -> NDArray[Any]:
+        checked = _decode_png(path)
+        return _decode(PngImageFile, path) if by_pillow else checked
+
+    sizes = [float(text) for text in chunks.get(b"sCAL", b" 1\0001")[1:].split(b"\0")]
+    exif = PIL.Image.Exif()
+    exif.load(chunks.get(b"eXIf", b""))
     return Stored(
-        (*shape, n_samples) if n_samples > 1 else shape,
-        np.dtype(np.uint16) if deep else dtype,
+        stored.shape[:2] + (n_samples,) * (n_samples > 1),
+        stored.dtype if by_pillow else np.dtype(np.uint16 if depth == 16 else np.uint8),
         "YXS" if n_samples > 1 else "YX",
         lambda key: pixels()[key],
-        color="cmyk" if mode.mode == "CMYK" else "",
-        alpha="A" in mode.bands,
-        palette=palette,
-    )
+        # ITK, which is what writes and reads this chunk, has it in millimetres.
+        spacing=dict(zip("XY", sizes, strict=True)) if sizes != [1, 1] else {},
+        unit=None if chunks.get(b"tEXt") == b"graphseg_unit\0" else "mm",
+        alpha=n_samples in (2, 4),
+        palette=stored.palette,
+        metadata={"itk_reads_spacing": True},
+    ).upright(exif.get(ExifTags.Base.Orientation, 1))
 
 
 def write(path: Path, image: Image) -> None:
@@ -53,49 +79,78 @@ def write(path: Path, image: Image) -> None:
             f"A PNG holds labels from 0 to 65,535, and these run from {image.data.min():,} to "
             f"{image.data.max():,}. Use .tif."
         )
-    picture = PIL.Image.fromarray(np.ascontiguousarray(image.data))
+    picture, encoded = PIL.Image.fromarray(np.ascontiguousarray(image.data)), BytesIO()
     if image.data.dtype == np.uint8:
-        palette = np.array(label_colors(np.arange(256)), np.uint8)
-        if image.metadata.get("colors") is not None:
-            given = np.asarray(image.metadata["colors"])[:256]
-            palette[: len(given)] = given
-        picture.putpalette(palette.tobytes())
-    picture.save(path, "PNG")
+        picture.putpalette(label_palette(image).tobytes())
+    picture.save(encoded, "PNG")
+    scale = b""
+    if image.spacing:
+        height, width = (convert(length, image.unit, "mm") for length in image.spacing)
+        scale = _chunk(b"sCAL", f"\1{width}\0{height}".encode())
+        scale += b"" if image.unit else _chunk(b"tEXt", b"graphseg_unit\0")
+    png = encoded.getvalue()
+    path.write_bytes(png[:_PNG_HEADER_BYTES] + scale + png[_PNG_HEADER_BYTES:])
 
 
-def _open(path: Path) -> PIL.Image.Image:
-    # Pillow's general opener refuses stitched scans for their size; our own limits stand instead.
-    return PngImageFile(path) if path.suffix.lower() == ".png" else JpegImageFile(path)
-
-
-def _png_layout(path: Path) -> tuple[int, int]:
-    """Give the bit depth and the colour type, which Pillow does not tell."""
-    with path.open("rb") as file:
-        header = file.read(26)
-    return header[24], header[25]
-
-
-def _palette(picture: PIL.Image.Image) -> NDArray[np.uint8]:
-    palette = np.zeros((256, 4), np.uint8)
-    colors = np.frombuffer(bytes(picture.palette.palette if picture.palette else b""), np.uint8)
-    palette[: len(colors) // 3, :3], palette[:, 3] = colors.reshape(-1, 3), 255
-    transparency = picture.info.get("transparency", b"")
-    if isinstance(transparency, int):
-        palette[transparency, 3] = 0
-    else:
-        palette[: len(transparency), 3] = list(transparency)
+def label_palette(image: Image) -> NDArray[np.uint8]:
+    """Give 256 colours for labels: those of the user's strokes, and then the usual ones."""
+    palette = np.array(label_colors(np.arange(256)), np.uint8)
+    if image.metadata.get("colors") is not None:
+        given = np.asarray(image.metadata["colors"])[:248]
+        palette[: len(given)] = given
     return palette
 
 
-def _decode(path: Path, turned: bool) -> NDArray[Any]:
-    with _open(path) as picture:
-        pixels = np.array(ImageOps.exif_transpose(picture) if turned else picture)
+def _through_pillow(picture: PIL.Image.Image, path: Path) -> Stored:
+    mode, kind = ImageMode.getmode(picture.mode), type(picture)
+    n_samples, pixels = len(mode.bands), cache(lambda: _decode(kind, path))
+    return Stored(
+        picture.size[::-1] + (n_samples,) * (n_samples > 1),
+        np.dtype(mode.typestr),
+        "YXS" if n_samples > 1 else "YX",
+        lambda key: pixels()[key],
+        color="cmyk" if mode.mode == "CMYK" else "",
+        alpha="A" in mode.bands,
+        palette=_palette(picture) if picture.mode == "P" else None,
+    )
+
+
+def _palette(picture: PIL.Image.Image) -> NDArray[np.uint8]:
+    """Have Pillow convert one pixel of each index."""
+    assert picture.palette
+    swatch = PIL.Image.frombytes("P", (256, 1), bytes(range(256)))
+    swatch.putpalette(picture.palette.palette, picture.palette.rawmode or "RGB")
+    swatch.info = picture.info
+    return np.array(swatch.convert("RGBA"))[0]
+
+
+def _small_chunks(path: Path) -> dict[bytes, bytes]:
+    """Read the chunks that Pillow does not tell, or finds only by decoding every pixel."""
+    chunks: dict[bytes, bytes] = {}
+    with path.open("rb") as file:
+        file.seek(8)
+        while len(head := file.read(8)) == 8 and head[4:] != b"IEND":
+            length, kind = struct.unpack(">I4s", head)
+            end = file.tell() + length + 4
+            if kind in (b"IHDR", b"tRNS", b"sCAL", b"eXIf", b"tEXt"):
+                chunks.setdefault(kind, file.read(min(length, 2**20)))
+            file.seek(end)
+    return chunks
+
+
+def _chunk(kind: bytes, data: bytes) -> bytes:
+    return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+
+
+def _decode(kind: Any, path: Path) -> NDArray[Any]:
+    with kind(path) as picture:
+        pixels = np.array(picture)
     # Pillow's true is the byte 255, which compiled code does not take for a boolean.
     return pixels.view(np.uint8) > 0 if pixels.dtype == bool else pixels
 
 
-def _decode_deep(path: Path) -> NDArray[Any]:
-    """Decode 16-bit colour, which Pillow would cut to 8 bits."""
+def _decode_png(path: Path) -> NDArray[Any]:
     from imagecodecs import png_decode
 
-    return png_decode(path.read_bytes())
+    with captured_log("imagecodecs"):
+        return png_decode(path.read_bytes())
