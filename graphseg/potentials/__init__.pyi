@@ -6,6 +6,7 @@ from ..methods.robust.potential import Robust as Robust
 from ..methods.robust.published import GrownRegions as GrownRegions
 from ..methods.texture.potentials import Epitome as Epitome
 from ..methods.texture.potentials import PatchGMM as PatchGMM
+from ..methods.texture.potentials import TextureEnergy as TextureEnergy
 from .amn import AMN as AMN
 from .amn import AMNEdges as AMNEdges
 from .base import BasePotential as BasePotential

@@ -5,12 +5,13 @@ from scipy.ndimage import gaussian_filter
 import graphseg as gs
 from graphseg.core.errors import InputError, NotFittedError
 from graphseg.methods.atlas.position import Position
-from graphseg.methods.texture.potentials import Epitome, PatchGMM
+from graphseg.methods.texture.potentials import Epitome, PatchGMM, TextureEnergy
 from graphseg.potentials.potts import Potts
 
 MAKERS = {
     "epitome": lambda: Epitome(size=12, patch=4, rounds=3, n_patches=1000),
     "patches": PatchGMM,
+    "energy": lambda: TextureEnergy(scales=[0.7, 1.4], pool=2, reorient=True),
     "fuse": Position,
     "register": lambda: Position("register"),
     "share": lambda: Position("share"),

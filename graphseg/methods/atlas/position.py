@@ -1,7 +1,7 @@
 """Node costs from where each class lay in the training images."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -11,6 +11,7 @@ from ...core.checks import check_choice, check_count, check_number
 from ...core.errors import InputError
 from ...core.image import Image, ImageLike
 from ...core.parallel import each
+from ...core.state import learned
 from ...imaging.resample import enlarge
 from ...network.terms import NodeTerm
 from ...network.topology import Topology
@@ -65,8 +66,8 @@ class Position(BasePotential):
     method: str = "fuse"
     nearest: int = 4
     radius: float = 0.015
-    atlases_: list[Atlas] | None = field(default=None, repr=False)
-    shares_: NDArray[np.float32] | None = field(default=None, repr=False)
+    atlases_: list[Atlas] | None = learned()
+    shares_: NDArray[np.float32] | None = learned()
 
     scale_free = True
 

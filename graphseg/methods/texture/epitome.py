@@ -95,6 +95,7 @@ class ImageEpitome:
         *,
         temperature: float = 1.0,
         stride: int = 2,
+        origin: Sequence[int] | int = 0,
     ) -> tuple[NDArray[np.float32], float]:
         """Bound the texture cost ``−Σ_k τ log Σ_T P(z, Q, T)^(1/τ)`` by a cost for each pixel.
 
@@ -109,6 +110,8 @@ class ImageEpitome:
             ``τ``. Above 1 it flattens each patch's posterior.
         stride : int, optional
             The step between patches. It is cut down to a divisor of the patch's side.
+        origin : sequence of int, optional
+            Where the image begins in a larger one, whose lattice of patches it then shares.
 
         Returns
         -------
@@ -122,7 +125,7 @@ class ImageEpitome:
         image = self._checked(image)
         known = None if labels is None else _checked_labels(labels, image, self.n_labels)
         costs, log_likelihood = self._average(
-            -np.log(self.classes), image, known, temperature, stride
+            -np.log(self.classes), image, known, temperature, stride, origin
         )
         if known is None:
             return costs, -log_likelihood
@@ -136,13 +139,14 @@ class ImageEpitome:
         labels: NDArray[np.int32] | None,
         temperature: float,
         stride: int,
+        origin: Sequence[int] | int = 0,
     ) -> tuple[NDArray[np.float32], float]:
         """Give each pixel the mean of ``table`` under ``q``, and the log-likelihood."""
         check_positive(temperature, "temperature")
         check_count(stride, "stride")
         e_step = _EStep(self, temperature, labelled=labels is not None)
         cutter = PatchCutter(image, labels, self.patch)
-        corners, cover = cutter.lattice(stride)
+        corners, cover = cutter.lattice(stride, origin)
         depth = table.shape[-1]
         shares = (table / cover).astype(np.float32).reshape(-1, depth)
         windows = shares[e_step.windows].reshape(len(shares), -1)

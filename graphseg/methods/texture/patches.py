@@ -58,12 +58,13 @@ class PatchCutter:
         self.values = np.pad(image.values, [*margins, (0, 0)]).reshape(symbols.size, -1)
         self.offsets = np.ravel_multi_index(tuple(np.indices(patch)), self.shape).ravel()
 
-    def lattice(self, stride: int) -> tuple[NDArray[np.intp], int]:
+    def lattice(self, stride: int, origin: Sequence[int] | int) -> tuple[NDArray[np.intp], int]:
         """Name the patches on a lattice that touch the mask, and say how many cover each pixel."""
         strides = [math.gcd(side, stride) for side in self.patch]
+        origins = np.broadcast_to(origin, len(strides))
         starts = [
-            np.arange(step - 1, inner.stop, step)
-            for step, inner in zip(strides, self.interior, strict=True)
+            np.arange((-1 - at) % step, inner.stop, step)
+            for step, inner, at in zip(strides, self.interior, origins, strict=True)
         ]
         corners = np.ravel_multi_index(np.ix_(*starts), self.shape).ravel()
         touching = np.zeros(len(corners), bool)
