@@ -100,7 +100,7 @@ def workers(folder, sides):
 
 def in_tiles(model, path, tile, folder):
     file, output = ImageFile(path), folder / "labels.ome.zarr"
-    segment_in_tiles(model, Source.of_files(file), file.outline, output, tile=tile)
+    segment_in_tiles(model.pipeline(), Source.of_files(file), file.outline, output, tile=tile)
     return gs.read_labels(output)
 
 

@@ -13,8 +13,7 @@ from .common import SAMPLE_PREFIX, json_option, print_json
 def command(as_json: bool) -> None:
     """List the ready models, potentials, engines and samples."""
     from ..inference.registry import ENGINES, engine_class
-    from ..model.loading import ready_models
-    from ..model.recipe import part_classes
+    from ..model.loading import part_classes, ready_models
     from ..samples import SAMPLES
 
     sections = {

@@ -112,7 +112,7 @@ def command(
         ignore=ignore,
         label_kind=label_kind,
     )
-    model.save(output)
+    model.save(output, overwrite=overwrite)
     _report(model, colors, output, as_json)
     if plot:
         from ..plot.learning import learning_curve

@@ -30,11 +30,13 @@ def caching() -> Iterator[None]:
         _entries.reset(token)
 
 
-def cached(owner: object, key: Hashable, compute: Callable[[], Value]) -> Value:
+def cached(
+    owner: object, key: Hashable, compute: Callable[[], Value], *, keep: bool = True
+) -> Value:
     """Give ``compute()``, which within a run is called once for each owner and key.
 
     The owner, such as an `Image`, is known by its identity, and its entries go when it does.
-    Outside a run, or once the arrays that are kept fill `MAX_BYTES`, nothing more is kept.
+    Nothing more is kept outside a run, without ``keep``, or once its arrays fill `MAX_BYTES`.
 
     Examples
     --------
@@ -52,6 +54,8 @@ def cached(owner: object, key: Hashable, compute: Callable[[], Value]) -> Value:
     if key in own:
         return own[key]
     value = compute()
+    if not keep:
+        return value
     with _lock:
         kept = (old for values in entries.values() for old in values.values())
         if sum(old.nbytes for old in kept if isinstance(old, np.ndarray)) < MAX_BYTES:

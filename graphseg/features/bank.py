@@ -5,17 +5,17 @@ with a ``reach``, the distance that it looks in pixels of the finest axis, is co
 block on large images, through its method ``within(image, box)`` if it has one.
 """
 
-import hashlib
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from importlib import import_module
-from threading import Lock
 from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from ..core.blocks import Box, Tiling, corner, relative
+from ..core.cache import cached
 from ..core.checks import as_real_array, check_choice, first_place
 from ..core.errors import InputError
 from ..core.image import Image
@@ -23,7 +23,6 @@ from ..core.progress import track
 
 Feature: TypeAlias = Callable[[Image], ArrayLike]
 FeatureChoice: TypeAlias = str | Feature | Sequence[str | Feature]
-Box: TypeAlias = tuple[slice, ...]
 
 NAMES = {
     "intensity": "Intensity",
@@ -34,7 +33,6 @@ NAMES = {
 }
 
 BLOCK_VALUES = 2**22
-_CACHE_BYTES = 2**30
 
 
 @runtime_checkable
@@ -62,6 +60,15 @@ def _as_feature(feature: Any) -> Feature:
     return getattr(import_module("graphseg.features"), NAMES[feature])()
 
 
+@runtime_checkable
+class BoxFeature(Protocol):
+    """A local feature that can spare the memory for a block's margin."""
+
+    def within(self, image: Image, box: Box) -> NDArray[np.float32]:
+        """Give the features of one box of an image."""
+        ...
+
+
 def reach_of(choice: FeatureChoice | None) -> float:
     """Give how far the chosen features look; infinity if one of them does not say."""
     features = [] if choice is None else as_features(choice)
@@ -73,8 +80,7 @@ def stack_features(
 ) -> NDArray[np.float32]:
     """Give the chosen features of a whole image side by side, as ``(*shape, F)``.
 
-    With ``keep``, graphseg's own features are kept for later calls on an equal image, up to 1 GB
-    in all, so that fitting again does not compute them again.
+    With ``keep``, they are kept for the rest of a model's run, so that its folds share them.
 
     Examples
     --------
@@ -92,45 +98,28 @@ def feature_blocks(
     keep: bool = False,
 ) -> Iterator[tuple[Box, NDArray[np.float32]]]:
     """Give each block of an image that has ``wanted`` pixels, with its `stack_features`."""
-    boxes = list(_halve(tuple(slice(0, size) for size in image.shape), image))
+    tiling = Tiling.with_at_most(BLOCK_VALUES // image.n_channels, image.shape, image.steps)
     features = as_features(choice)
     whole = {
         index: _recall(feature, image, keep)
         for index, feature in enumerate(features)
-        if len(boxes) == 1 or not isinstance(feature, LocalFeature)
+        if len(tiling.tiles) == 1 or not isinstance(feature, LocalFeature)
     }
-    for box in track([box for box in boxes if wanted is None or wanted[box].any()], "Features"):
+    for box in track([box for box in tiling if wanted is None or wanted[box].any()], "Features"):
         parts = [
-            whole[index][box] if index in whole else _in_box(feature, image, box, keep)
+            whole[index][box] if index in whole else _recall(feature, image, keep, (tiling, box))
             for index, feature in enumerate(features)
         ]
         yield box, _side_by_side(parts)
 
 
-def _halve(box: Box, image: Image) -> Iterator[Box]:
-    """Cut a box across its longest side until it is small enough."""
-    sizes = [side.stop - side.start for side in box]
-    if math.prod(sizes) * image.n_channels <= BLOCK_VALUES or max(sizes) == 1:
-        yield box
-        return
-    axis = int(np.argmax(np.subtract(sizes, 1) * image.steps))
-    middle = box[axis].start + sizes[axis] // 2
-    for half in slice(box[axis].start, middle), slice(middle, box[axis].stop):
-        yield from _halve((*box[:axis], half, *box[axis + 1 :]), image)
-
-
-def _in_box(feature: Any, image: Image, box: Box, keep: bool) -> NDArray[np.float32]:
-    wide, inner = [], []
-    for side, step in zip(box, image.steps, strict=True):
-        margin = math.ceil(feature.reach / step) + 1
-        start = max(side.start - margin, 0)
-        wide.append(slice(start, side.stop + margin))
-        inner.append(slice(side.start - start, side.stop - start))
-    mask = None if image.mask is None else image.mask[tuple(wide)]
-    part = replace(image, data=image.data[tuple(wide)], mask=mask, full_scale=image.white)
-    if hasattr(feature, "within") and not keep:
-        return feature.within(part, tuple(inner))
-    return _recall(feature, part, keep)[tuple(inner)]
+def _in_box(feature: Any, image: Image, tiling: Tiling, box: Box) -> NDArray[np.float32]:
+    window = tiling.window(box, feature.reach)
+    mask = None if image.mask is None else image.mask[window]
+    part = replace(image, data=image.data[window], mask=mask, full_scale=image.white)
+    if isinstance(feature, BoxFeature):
+        return feature.within(part, relative(box, window))
+    return _compute(feature, part)[relative(box, window)]
 
 
 def _side_by_side(parts: list[NDArray[np.float32]]) -> NDArray[np.float32]:
@@ -140,30 +129,19 @@ def _side_by_side(parts: list[NDArray[np.float32]]) -> NDArray[np.float32]:
     return np.moveaxis(planes, 0, -1)
 
 
-_kept: dict[tuple[str, bytes], NDArray[np.float32]] = {}
-_kept_lock = Lock()
+def _recall(
+    feature: Feature, image: Image, keep: bool, block: tuple[Tiling, Box] | None = None
+) -> NDArray[np.float32]:
+    """Give a feature of an image or of one block, from the run's cache if it can be a key there."""
 
+    def compute() -> NDArray[np.float32]:
+        return _in_box(feature, image, *block) if block else _compute(feature, image)
 
-def _recall(feature: Feature, image: Image, keep: bool) -> NDArray[np.float32]:
-    # A user's function may answer differently from one call to the next, so it is never kept.
-    if not type(feature).__module__.startswith("graphseg.") or not (keep or _kept):
-        return _compute(feature, image)
-    key = f"{feature!r} {image.values.shape} {image.steps} {image.rgb}", _digest(image)
-    known = _kept.get(key)
-    values = _compute(feature, image) if known is None else known
-    if keep:
-        with _kept_lock:
-            _kept.pop(key, None)
-            _kept[key] = values
-            while sum(array.nbytes for array in _kept.values()) > _CACHE_BYTES:
-                del _kept[next(iter(_kept))]
-    return values
-
-
-def _digest(image: Image) -> bytes:
-    digest = hashlib.sha1(image.values.data, usedforsecurity=False)
-    digest.update(b"" if image.mask is None else image.mask.data)
-    return digest.digest()
+    try:
+        hash(feature)
+    except TypeError:
+        return compute()
+    return cached(image, (feature, block and corner(block[1])), compute, keep=keep)
 
 
 def _compute(feature: Feature, image: Image) -> NDArray[np.float32]:

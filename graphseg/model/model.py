@@ -1,29 +1,42 @@
 """The model: potentials, an engine and a learner, kept together for many images."""
 
+import logging
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from copy import deepcopy
+from dataclasses import KW_ONLY, dataclass, field, fields, is_dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..core.cache import caching
+from ..core.checks import as_real_array, check_count
 from ..core.display import markup
-from ..core.image import Image, ImageLike
+from ..core.errors import InputError, unknown_name
+from ..core.extras import require
+from ..core.image import Image, ImageLike, as_image
+from ..core.limits import MAX_LABELS
+from ..core.progress import track
 from ..inference.base import Engine
-from ..inference.dispatch import infer_with_hints
+from ..inference.dispatch import as_engine
 from ..inference.result import Result
 from ..learning.objective import LearningCurve
 from ..network.grid import CONNECTIVITIES, Grid
 from ..network.network import MarkovNetwork
 from ..network.potential import Potential
 from ..objects.labelling import ObjectStep
-from . import params, running, training
+from ..objects.step import as_step
+from ..potentials.adapter import as_potential
+from . import training
+from .geometry import Geometry
+from .running import Pipeline
 from .scene import Scene
 from .segmentation import Segmentation
+from .storage import write_model
 from .superpixels import Superpixels
-from .tiles.arrays import is_chunked, predict_in_tiles
+from .tiles.source import is_chunked, outline_of
+from .training_set import TrainingSet, ignored_values, labelled_images
 
 
 @dataclass(eq=False)
@@ -55,6 +68,8 @@ class Model:
         What the labels given to `fit` number, unless it is told otherwise.
     superpixels : Superpixels, optional
         If given, inference runs on these regions, and their labels are painted back.
+    find_padding : bool
+        Whether frames, the corners around a field of view and no-data values are left out.
     seed : int
         For anything random.
     description : str
@@ -81,12 +96,13 @@ class Model:
     objects: Sequence[ObjectStep] = ()
     label_kind: str = "classes"
     superpixels: Superpixels | None = None
+    find_padding: bool = True
     seed: int = 0
     description: str = ""
     fitted_: training.Fitted | None = field(default=None, init=False, repr=False)
 
     def __post_init__(self) -> None:
-        params.check_params(self)
+        _check_params(self)
 
     def fit(
         self,
@@ -114,9 +130,15 @@ class Model:
         spacing, channel_axis : optional
             As for `Image`; an image that was read from a file has its own.
         """
-        options = {"masks": masks, "spacing": spacing, "channel_axis": channel_axis}
+        options: Any = {"masks": masks, "spacing": spacing, "channel_axis": channel_axis}
         kind = label_kind or self.label_kind
-        self.fitted_ = training.fit(self, images, labels, label_kind=kind, ignore=ignore, **options)
+        ignored = ignored_values(ignore)
+        data = TrainingSet.of(labelled_images(images, labels, ignored, **options), kind)
+        potentials, steps = deepcopy(({**self.nodes, **self.edges}, list(self.objects)))
+        geometry = Geometry.of(data.images, channel_axis)
+        parts = data.classes, potentials, dict(self.weights), steps
+        blank = training.Fitted(*parts, kind, ignored, geometry=geometry)
+        self.fitted_ = training.fit(self._as_given(), blank, self.learner, data)
         return self
 
     def score(
@@ -127,13 +149,14 @@ class Model:
         ``ignore``, ``masks``, ``spacing`` and ``channel_axis`` are as for `fit`, whose ``ignore``
         is the default.
         """
-        return training.score(self, images, labels, **options)
+        fitted, ignore = self.fitted_, options.pop("ignore", None)
+        ignored = fitted.ignore if ignore is None and fitted else ignored_values(ignore)
+        pairs = labelled_images(images, labels, ignored, **options)
+        return training.score(self.pipeline(), pairs, (fitted or self).label_kind)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write a ``.gseg`` file for `load_model`, whole or not at all."""
-        from .storage import save_model
-
-        save_model(self, path)
+        write_model(self, path, overwrite)
 
     @property
     def classes_(self) -> NDArray[Any]:
@@ -149,6 +172,11 @@ class Model:
     def curve_(self) -> LearningCurve | None:
         """The learner's record of the last `fit`."""
         return self._learned().curve
+
+    def check_fitted_state(self) -> None:
+        """Refuse learned state of the wrong kind, as a damaged file's may be."""
+        if not isinstance(self.fitted_, training.Fitted | None):
+            raise InputError("It holds no model.")
 
     def _learned(self) -> training.Fitted:
         if self.fitted_ is None:
@@ -185,72 +213,304 @@ class Model:
 
     def run(
         self,
-        image: ImageLike,
+        image: Any,
         *,
-        scribbles: ImageLike | None = None,
-        mask: ImageLike | None = None,
+        scribbles: Any = None,
+        mask: Any = None,
+        masks: Any = None,
         spacing: Sequence[float] | None = None,
         channel_axis: int | None = None,
-    ) -> Segmentation:
+    ) -> Any:
         """Segment an image, and give all that was found.
 
         Parameters
         ----------
-        image : Image or array_like
-            What to segment. A Dask or Zarr array is read whole, if it fits: see `predict`.
+        image : Image or array_like, or a list of them
+            What to segment. A trained model reads bare arrays as `fit` read its own. A Dask or
+            Zarr array is read whole, if it fits: see `predict`.
         scribbles : array_like of int, optional
             Marks that the answer must keep; 0 is unmarked. Unless the model was trained, each
-            other value is a class.
-        mask : array_like of bool, optional
-            The pixels to segment. The others affect nothing, and get the label 0.
+            other value is a class. For a list of images, a list, or one array for all.
+        mask, masks : array_like of bool, optional
+            The pixels to segment. The others affect nothing, and get the label 0. For a list of
+            images, a list, or one array for all.
         spacing, channel_axis : optional
             As for `Image`; an image that was read from a file has its own.
-        """
-        options = {"channel_axis": channel_axis, "spacing": spacing, "mask": mask}
-        return running.run(self, running.whole_image(self, image, **options), scribbles)
 
-    def predict(self, image: ImageLike, **options: Any) -> Any:
+        Returns
+        -------
+        Segmentation, or a list of them
+        """
+        options = {"scribbles": scribbles, "spacing": spacing, "channel_axis": channel_axis}
+        return self._for_each(self._run, image, options | {"mask": mask, "masks": masks}, list)
+
+    def predict(self, image: Any, **options: Any) -> Any:
         """Give an image's labels, or its instances if the model finds objects.
 
-        The options are those of `run`. A Dask or Zarr array, or any image with ``tile=``, is
-        worked on in tiles and gives a Dask array; ``output``, ``scheduler`` and ``overwrite``
-        then say where.
+        The arguments are those of `run`, and a list gives a list. A Dask or Zarr array, or any
+        image with ``tile=``, is worked on in tiles and gives a Dask array; ``output``,
+        ``scheduler`` and ``overwrite`` then say where.
         """
-        if "tile" in options or is_chunked(image):
-            return predict_in_tiles(self, image, **options)
-        return self.run(image, **options).prediction
+        return self._for_each(self._predict, image, options, np.stack)
 
-    def predict_proba(self, image: ImageLike, **options: Any) -> NDArray[np.float64]:
-        """Give each pixel's ``(*shape, K)`` class probabilities. The options are those of `run`."""
-        return self.run(image, **options).probabilities
+    def predict_proba(self, image: Any, **options: Any) -> Any:
+        """Give each pixel's ``(*shape, K)`` class probabilities. The arguments are `run`'s."""
+
+        def probabilities(one: Any, **own: Any) -> NDArray[np.float64]:
+            return self._run(one, **own).probabilities
+
+        return self._for_each(probabilities, image, options, np.stack)
 
     @caching()
     def network(
         self, image: ImageLike, *, scribbles: ImageLike | None = None, **options: Any
     ) -> MarkovNetwork:
         """Give an image's network, before any refinement. The options are those of `run`."""
-        return self.scene(running.whole_image(self, image, **options), scribbles).network()
+        return self.scene(self._whole(image, **options), scribbles).network()
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """Give the parameters; if ``deep``, also those of the parts, as ``part__parameter``."""
-        return params.get_params(self, deep)
+        """Give the parameters; if ``deep``, also those of the parts, as ``part__parameter``.
+
+        The parts are the potentials by their names, the object steps by their classes' names, and
+        ``engine`` and ``learner``. Each potential also has a ``weight``.
+        """
+        return _get_params(self, deep)
 
     def set_params(self, **values: Any) -> Self:
         """Change parameters, named as by `get_params`: ``rounds=1, smooth__weight=3``."""
-        params.set_params(self, values)
+        _set_params(self, values)
         return self
 
     def scene(self, image: Image, scribbles: ImageLike | None = None) -> Scene:
         """Prepare the potentials for one image."""
-        return running.scene_of(self, image, scribbles)
+        return self.pipeline().scene(image, scribbles)
 
     def grid(self, image: Image) -> Grid:
         """Give the grid on which an image's network is built."""
-        connectivity = self.connectivity
-        if isinstance(connectivity, Sequence):
-            connectivity = next((n for n in connectivity if n in CONNECTIVITIES[image.ndim]), None)
-        return Grid(image.shape, connectivity, image.spacing, image.mask)
+        return self.pipeline().grid(image)
 
     def solve(self, network: MarkovNetwork, init: NDArray[np.int32] | None = None) -> Result:
         """Run the model's engine on a network."""
-        return infer_with_hints(network, self.engine, init=init, seed=self.seed or None)
+        return self.pipeline().solve(network, init)
+
+    def pipeline(self) -> Pipeline:
+        """Give the parts that run: the trained ones, if there are any."""
+        return self.fitted_.into(self._as_given()) if self.fitted_ else self._as_given()
+
+    def _as_given(self) -> Pipeline:
+        return Pipeline(
+            potentials={name: as_potential(p) for name, p in {**self.nodes, **self.edges}.items()},
+            on_edges=frozenset(self.edges),
+            weights=self.weights,
+            steps=list(map(as_step, self.objects)),
+            engine=self.engine,
+            n_classes=self.n_classes,
+            connectivity=self.connectivity,
+            rounds=self.rounds,
+            sketch=self.sketch,
+            superpixels=self.superpixels,
+            seed=self.seed,
+            find_padding=self.find_padding,
+            needs_training=self.learner is not None,
+            notes=(self.description,) if self.description else (),
+        )
+
+    def _run(self, image: Any, scribbles: Any = None, **options: Any) -> Segmentation:
+        return self.pipeline().run(self._whole(image, **options), scribbles)
+
+    def _predict(self, image: Any, **options: Any) -> Any:
+        if "tile" not in options and not is_chunked(image):
+            return self._run(image, **options).prediction
+        require("dask.array", "large", "Segmenting in tiles")
+        from .tiles.run import predict_in_tiles
+
+        options["channel_axis"] = self._channel_axis(image, options.get("channel_axis"))
+        return predict_in_tiles(self.pipeline(), image, **options)
+
+    def _whole(self, image: Any, channel_axis: int | None = None, **options: Any) -> Image:
+        """Give an image in memory. A Dask or Zarr array is read only once it is known to fit."""
+        channel_axis = self._channel_axis(image, channel_axis)
+        if is_chunked(image):
+            self.pipeline().check_fits(outline_of(image, channel_axis))
+            logging.getLogger("graphseg").warning(
+                "The whole array is being read into memory. Model.predict would work in tiles."
+            )
+        return as_image(image, channel_axis=channel_axis, **options)
+
+    def _channel_axis(self, image: Any, given: int | None) -> int | None:
+        """Find a bare array's channels where the training images had theirs, or else last."""
+        known = self.fitted_ and self.fitted_.geometry
+        if given is not None or not known or isinstance(image, Image):
+            return given
+        shape = np.shape(image)
+        axes = [] if known.channel_axis is None else [known.channel_axis, -1]
+        fits = (a for a in axes if len(shape) == known.ndim + 1 and shape[a] == known.n_channels)
+        return next(fits, None)
+
+    def _is_several(self, given: Any, options: Mapping[str, Any]) -> bool:
+        """Tell a list of images, or a bare stack of them as `fit` takes it, from one image."""
+        known = self.fitted_ and self.fitted_.geometry
+        if isinstance(given, list | tuple):
+            if all(isinstance(one, Image) or getattr(one, "ndim", 0) > 1 for one in given):
+                return True
+        elif not isinstance(given, np.ndarray) or "tile" in options:
+            return False
+        if not known or known.ndim < 2 or np.size(options.get("spacing", 1)) > known.ndim:
+            return False
+        axis = self._channel_axis(given[0], options.get("channel_axis")) if len(given) else None
+        if axis is None and (known.n_channels > 1 or np.shape(given[:1])[-1] in (1, 3, 4)):
+            return False
+        return len(given) > 0 and np.ndim(given[0]) == known.ndim + (axis is not None)
+
+    def _for_each(
+        self, work: Callable[..., Any], given: Any, options: dict[str, Any], stack: Any
+    ) -> Any:
+        """Work on one image, or on each of several. The answers for a bare stack are stacked."""
+        if (masks := options.pop("masks", None)) is not None:
+            options["mask"] = masks
+        given = list(given) if isinstance(given, Iterator) else given
+        if not self._is_several(given, options):
+            return work(given, **options)
+        if options.get("output") is not None:
+            raise InputError("output names the store of one image. Call predict for each image.")
+        own = {name: _one_each(options.get(name), given, name) for name in ("mask", "scribbles")}
+        answers = [
+            work(image, **options | {name: arrays[index] for name, arrays in own.items()})
+            for index, image in enumerate(track(given, "Images"))
+        ]
+        return stack(answers) if isinstance(given, np.ndarray) else answers
+
+
+def _one_each(arrays: Any, images: Any, name: str) -> Sequence[Any]:
+    """Give a mask, or scribbles, for each image, from a list or a stack of them or from one."""
+    if arrays is None or not len(images):
+        return [None] * len(images)
+    shape = images[0].shape if isinstance(images[0], Image) else np.shape(images[0])
+    if not isinstance(arrays, list | tuple) and np.shape(arrays) in (shape, shape[:-1], shape[1:]):
+        return [arrays] * len(images)
+    if len(arrays) != len(images):
+        raise InputError(
+            f"There are {len(images)} images, so {name}= must be a list of as many arrays, or "
+            "one array of an image's shape."
+        )
+    return arrays
+
+
+def parameter_names(part: Any) -> list[str]:
+    """Name what a dataclass, or an instance of it, is made with, leaving out what it learns."""
+    return [field.name for field in fields(part) if field.init and not field.name.endswith("_")]
+
+
+def parameters_of(part: Any) -> dict[str, Any]:
+    """Give what a dataclass was made with, leaving out what it has learned."""
+    if not is_dataclass(part):
+        return {}
+    return {name: getattr(part, name) for name in parameter_names(part)}
+
+
+def _check_params(model: Model) -> None:
+    """Refuse parameters that no model can have."""
+    _check_potentials(model.nodes, model.edges)
+    for name, weight in model.weights.items():
+        as_real_array(weight, f"The weight of {name!r}")
+        if name not in {**model.nodes, **model.edges}:
+            raise unknown_name("term in weights:", name, [*model.nodes, *model.edges])
+    for step in model.objects:
+        as_step(step)
+    as_engine(model.engine)
+    if not isinstance(model.superpixels, Superpixels | None):
+        raise InputError(
+            f"superpixels must be like gs.Superpixels(n_segments=500), not {model.superpixels}."
+        )
+    _check_connectivity(model.connectivity)
+    check_count(model.rounds, "rounds", most=1000)
+    check_count(model.seed, "The seed", least=0)
+    if model.sketch is not None:
+        check_count(model.sketch, "sketch")
+    if model.n_classes is not None:
+        check_count(model.n_classes, "The number of classes", most=MAX_LABELS)
+
+
+def _get_params(model: Model, deep: bool) -> dict[str, Any]:
+    """Give the model's parameters, and if ``deep`` those of its parts."""
+    params = parameters_of(model)
+    if deep:
+        for name, part in _parts(model).items():
+            params |= {f"{name}__{key}": value for key, value in parameters_of(part).items()}
+        weights = model.fitted_.weights if model.fitted_ else model.weights
+        params |= {
+            f"{name}__weight": weights.get(name, 1.0) for name in [*model.nodes, *model.edges]
+        }
+    return params
+
+
+def _set_params(model: Model, values: Mapping[str, Any]) -> None:
+    """Change parameters, all or none. The objects that the model was made with stay unchanged."""
+    own = {key: value for key, value in values.items() if key in parameters_of(model)}
+    changed = replace(model, **own)
+    if not own.keys() & {"nodes", "edges", "objects", "weights"}:
+        changed.fitted_ = model.fitted_
+    for key, value in values.items():
+        if key not in own:
+            part, _, parameter = key.rpartition("__")
+            if key not in (known := _get_params(changed, deep=True)):
+                of_part = [name for name in known if name.rpartition("__")[0] == part]
+                raise unknown_name("parameter", key, of_part or known)
+            _set_in_part(changed, part, parameter, value)
+    _check_params(changed)
+    vars(model).update(vars(changed))
+
+
+def _parts(model: Model) -> dict[str, Any]:
+    steps = {type(step).__name__: step for step in model.objects}
+    others = {name: getattr(model, name) for name in parameters_of(model)}
+    others |= {"engine": as_engine(model.engine), "superpixels": model.superpixels or Superpixels()}
+    return {**others, **steps, **model.nodes, **model.edges}
+
+
+def _set_in_part(model: Model, name: str, key: str, value: Any) -> None:
+    is_term = name in model.nodes or name in model.edges
+    is_step = any(type(step).__name__ == name for step in model.objects)
+
+    def in_terms(potentials: Mapping[str, Any]) -> dict[str, Any]:
+        return {n: _with(p, key, value) if n == name else p for n, p in potentials.items()}
+
+    def in_steps(steps: Any) -> list[Any]:
+        return [_with(s, key, value) if type(s).__name__ == name else s for s in steps]
+
+    fitted = model.fitted_
+    if is_term and key == "weight":
+        model.weights = {**model.weights, name: value}
+        model.fitted_ = fitted and replace(fitted, weights={**fitted.weights, name: value})
+    elif is_term:
+        model.nodes, model.edges = in_terms(model.nodes), in_terms(model.edges)
+        model.fitted_ = fitted and replace(fitted, potentials=in_terms(fitted.potentials))
+    elif is_step:
+        model.objects = in_steps(model.objects)
+        model.fitted_ = fitted and replace(fitted, objects=in_steps(fitted.objects))
+    else:
+        setattr(model, name, _with(_parts(model)[name], key, value))
+
+
+def _with(part: Any, key: str, value: Any) -> Any:
+    """Give a copy with one parameter changed and checked, which keeps what the part has learned."""
+    changed = replace(part, **{key: value})
+    vars(changed).update({f.name: getattr(part, f.name) for f in fields(part) if not f.init})
+    return changed
+
+
+def _check_potentials(nodes: Mapping[str, Potential], edges: Mapping[str, Potential]) -> None:
+    for group in (nodes, edges):
+        if not isinstance(group, Mapping):
+            raise InputError('nodes and edges are dicts of potentials: {"color": P.ColorGMM()}.')
+        for name, potential in group.items():
+            as_potential(potential, repr(name))
+    if shared := nodes.keys() & edges.keys():
+        raise InputError(f"{min(shared)!r} names both a node and an edge potential. Rename one.")
+
+
+def _check_connectivity(connectivity: Any) -> None:
+    known = sorted(count for counts in CONNECTIVITIES.values() for count in counts)
+    given = connectivity if isinstance(connectivity, list | tuple) else [connectivity]
+    if connectivity is not None and any(count not in known for count in given):
+        raise InputError(f"The connectivity must be one of {known}, not {connectivity!r}.")

@@ -1,131 +1,227 @@
-"""The steps of `Model.run`: check the image, prepare its scene, refine, and find the objects."""
+"""How a model runs: clean the image, prepare the potentials, infer in rounds, and find objects."""
 
-import logging
 import math
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from ..core.cache import caching
-from ..core.errors import NotFittedError
-from ..core.image import Image, ImageLike, as_image
+from ..core.checks import as_integer_array, check_shape
+from ..core.errors import InputError, NotFittedError
+from ..core.image import Image, ImageLike
 from ..core.limits import check_memory
+from ..imaging.normalisation import IntensityScale, ValueRange
+from ..imaging.padding import without_padding
 from ..imaging.resample import average_blocks
-from ..objects.labelling import Labelling
-from ..potentials.adapter import as_potential
-from ..potentials.base import Hints
+from ..inference.base import Engine
+from ..inference.dispatch import infer_with_hints
+from ..inference.result import Result
+from ..network.costs import zero_outside
+from ..network.grid import CONNECTIVITIES, Grid
+from ..network.network import MarkovNetwork
+from ..objects.step import BaseStep
+from ..potentials.base import BasePotential, Hints
 from ..potentials.scribbles import Scribbles
 from . import sketch
-from .marks import Marks, encode_scribbles
-from .refinement import Refined, refine
-from .scene import Scene
+from .geometry import Geometry, Transformed
+from .scene import Refined, Scene, refine
 from .segmentation import Segmentation
-from .tiles.arrays import is_chunked
+from .superpixels import Superpixels
 
-if TYPE_CHECKING:
-    from .model import Model
+MAX_SCRIBBLE_CLASSES = 255
 
 
-def whole_image(model: "Model", image: Any, **options: Any) -> Image:
-    """Give an image in memory. A Dask or Zarr array is read only once it is known to fit."""
-    if is_chunked(image):
-        _check_fits(model, _outline(image, options.get("channel_axis")))
-        logging.getLogger("graphseg").warning(
-            "The whole array is being read into memory. Model.predict would work in tiles."
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Pipeline:
+    """What a `Model` runs: its parts, trained or as given, each under its full contract.
+
+    Attributes
+    ----------
+    on_edges : frozenset of str
+        The names of the edge potentials.
+    classes : ndarray or None
+        The user's value for each label, if training has settled them.
+    needs_training : bool
+        Whether it has a learner that has not run.
+    scale, geometry
+        Those of the training images.
+    notes : tuple of str
+        The first lines of the summary.
+    """
+
+    potentials: Mapping[str, BasePotential]
+    on_edges: frozenset[str]
+    weights: Mapping[str, ArrayLike]
+    steps: Sequence[BaseStep]
+    engine: str | Engine
+    n_classes: int | None
+    connectivity: int | Sequence[int] | None
+    rounds: int
+    sketch: int | None
+    superpixels: Superpixels | None
+    seed: int
+    find_padding: bool
+    needs_training: bool = False
+    classes: NDArray[Any] | None = None
+    scale: IntensityScale | None = None
+    geometry: Geometry | None = None
+    notes: tuple[str, ...] = ()
+
+    @caching()
+    def run(self, image: Image, scribbles: ImageLike | None = None) -> Segmentation:
+        """Label an image, and take the object steps."""
+        own, image, marks = self.for_image(image, scribbles)
+        scene, network, result, traces = own._labelled(own.normalised(image)[0], marks)
+        labelling = scene.labelling(result.labels, network, own.notes)
+        for step in self.steps:
+            labelling = step.apply(labelling)
+        return Segmentation(image, scene, labelling, result, traces)
+
+    def scene(self, image: Image, scribbles: ImageLike | None = None) -> Scene:
+        """Prepare the potentials for one image."""
+        own, image, marks = self.for_image(image, scribbles)
+        return own.prepared(own.normalised(image)[0], marks)
+
+    def for_image(
+        self, image: Image, scribbles: ImageLike | None
+    ) -> tuple[Self, Image, NDArray[np.int32] | None]:
+        """Give a copy for one image, the image with its padding masked, and the marked labels."""
+        self.check_fits(image)
+        if scribbles is None:
+            given = (self.potentials[name].given_scribbles() for name in sorted(self.potentials))
+            scribbles = next((marks for marks in given if marks is not None), None)
+        marks, classes = None, self.classes
+        if scribbles is not None:
+            marks, classes = encode_scribbles(scribbles, image, classes)
+        if self.find_padding and self.cleans:
+            image = without_padding(image, None if marks is None else marks >= 0)
+        return replace(self, classes=classes)._adapted(image), image, marks
+
+    @property
+    def cleans(self) -> bool:
+        """Whether padding and outliers may be kept from the potentials."""
+        return not any(potential.needs_raw_image for potential in self.potentials.values())
+
+    def normalised(self, image: Image) -> tuple[Image, ValueRange | None]:
+        """Give an image as the potentials see it: on the training scale, with outliers clipped."""
+        if self.geometry:
+            image = self.geometry.completed(image)
+        if self.scale:
+            image = self.scale.match(image)
+        limits = ValueRange.of(image, image.white if self.scale else 0.0) if self.cleans else None
+        return limits.winsorised(image) if limits else image, limits
+
+    def prepared(self, image: Image, marks: NDArray[np.int32] | None) -> Scene:
+        """Prepare the potentials for an image that is `normalised`."""
+        potentials = dict(self.potentials)
+        if marks is not None and not any(p.holds_scribbles for p in potentials.values()):
+            potentials["scribbles'" if "scribbles" in potentials else "scribbles"] = Scribbles()
+        n_labels = self.n_classes if self.classes is None else len(self.classes)
+        if n_labels is None and self.needs_training:
+            raise NotFittedError(
+                "This model must be trained first. Call fit(images, labels), or run "
+                "`graphseg train` and pass the .gseg file that it writes."
+            )
+        hints = Hints(n_labels, marks, self.seed)
+        grid = self.grid(image)
+        return Scene.prepared(image, grid, potentials, self.weights, self.classes, hints)
+
+    def grid(self, image: Image) -> Grid:
+        """Give the grid on which an image's network is built."""
+        connectivity = self.connectivity
+        if isinstance(connectivity, Sequence):
+            connectivity = next((n for n in connectivity if n in CONNECTIVITIES[image.ndim]), None)
+        return Grid(image.shape, connectivity, image.spacing, image.mask)
+
+    def solve(self, network: MarkovNetwork, init: NDArray[np.int32] | None = None) -> Result:
+        """Run the engine on a network."""
+        return infer_with_hints(network, self.engine, init=init, seed=self.seed or None)
+
+    def check_fits(self, image: Image) -> None:
+        """Refuse an image whose network would not fit in memory."""
+        n_labels = self.n_classes or 2 if self.classes is None else len(self.classes)
+        check_memory(
+            math.prod(image.shape) * (12 * image.n_channels + 12 * n_labels + 50),
+            f"Segmenting {image!r}",
+            "Segment it in tiles (predict with tile=, or --tile on the command line), or crop it.",
         )
-    return as_image(image, **options)
 
+    def depends_on_geometry(self, name: str) -> bool:
+        """Tell whether a potential must see images as it did in training."""
+        potential = self.potentials[name]
+        return name not in self.on_edges and potential.learns and not potential.geometry_free
 
-def scene_of(model: "Model", image: Image, scribbles: ImageLike | None) -> Scene:
-    """Prepare the model's potentials for one image."""
-    marks = _marks(model, image, scribbles)
-    return _prepared(model, _on_training_scale(model, image), *marks)
-
-
-@caching()
-def run(model: "Model", image: Image, scribbles: ImageLike | None) -> Segmentation:
-    """Label an image, and take the model's object steps."""
-    scene, network, result, traces = _labelled(model, image, scribbles)
-    labelling = Labelling(
-        scene.image,
-        result.labels,
-        classes=scene.classes,
-        network=network,
-        potentials=scene.given,
-        scribbles=scene.scribbles,
-        notes=(model.description,) if model.description else (),
-    )
-    for step in model.fitted_.objects if model.fitted_ else model.objects:
-        labelling = step.apply(labelling)
-    return Segmentation(labelling, result, traces)
-
-
-def _on_training_scale(model: "Model", image: Image) -> Image:
-    return model.fitted_.scale.match(image) if model.fitted_ and model.fitted_.scale else image
-
-
-def _labelled(model: "Model", image: Image, scribbles: ImageLike | None) -> Refined:
-    """Refine an image's labels, by way of a sketch if the model has one and it is smaller."""
-    marks, classes = _marks(model, image, scribbles)
-    image = _on_training_scale(model, image)
-    shape = sketch.sketch_shape(image, marks, model.sketch) if model.sketch else image.shape
-    if shape == image.shape:
-        return _refined(model, _prepared(model, image, marks, classes), model.rounds)
-    few = None if marks is None else sketch.shrink_marks(marks, shape)
-    small = _prepared(model, average_blocks(image, shape), few, classes)
-    rough = _refined(model, small, model.rounds)
-    whole = sketch.full_size(rough.scene, rough.result.labels, image, model.grid(image), marks)
-    final = _refined(model, whole, rounds=1)
-    return final._replace(traces=rough.traces + final.traces)
-
-
-def _refined(model: "Model", scene: Scene, rounds: int) -> Refined:
-    regions = model.superpixels
-    return refine(
-        scene, regions.solver(scene.image, model.solve) if regions else model.solve, rounds
-    )
-
-
-def _marks(model: "Model", image: Image, scribbles: ImageLike | None) -> Marks:
-    """Check an image and its scribbles, which a `Scribbles` potential may also bring."""
-    _check_fits(model, image)
-    classes = model.fitted_.classes if model.fitted_ else None
-    if scribbles is None:
-        given = (as_potential(p).given_scribbles() for p in model.nodes.values())
-        scribbles = next((marks for marks in given if marks is not None), None)
-    return (None, classes) if scribbles is None else encode_scribbles(scribbles, image, classes)
-
-
-def _prepared(
-    model: "Model", image: Image, marks: NDArray[np.int32] | None, classes: NDArray[Any] | None
-) -> Scene:
-    fitted = model.fitted_
-    given = fitted.potentials if fitted else {**model.nodes, **model.edges}
-    potentials = {name: as_potential(potential) for name, potential in given.items()}
-    if marks is not None and not any(p.holds_scribbles for p in potentials.values()):
-        potentials["scribbles'" if "scribbles" in potentials else "scribbles"] = Scribbles()
-    hints = Hints(model.n_classes if classes is None else len(classes), marks, model.seed)
-    if hints.n_labels is None and model.learner is not None:
-        raise NotFittedError(
-            "This model must be trained first. Call fit(images, labels), or run "
-            "`graphseg train` and pass the .gseg file that it writes."
+    def _adapted(self, image: Image) -> Self:
+        """Adapt the potentials to an image in another orientation, or at another pixel size."""
+        names = list(filter(self.depends_on_geometry, self.potentials))
+        if not (names and self.geometry and (transform := self.geometry.transform(image))):
+            return self
+        turned = {name: Transformed(self.potentials[name], transform) for name in names}
+        # With finer pixels, a region gains nodes faster than its boundary gains edges.
+        spacing = np.take(image.steps, transform.order)
+        gain = float(min(spacing / transform.zooms))
+        smoothing = {name: np.multiply(self.weights.get(name, 1.0), gain) for name in self.on_edges}
+        return replace(
+            self,
+            potentials={**self.potentials, **turned},
+            weights={**self.weights, **smoothing},
+            notes=(*self.notes, transform.note),
         )
-    weights = fitted.weights if fitted else model.weights
-    return Scene.prepared(image, model.grid(image), potentials, weights, classes, hints)
+
+    def _labelled(self, image: Image, marks: NDArray[np.int32] | None) -> Refined:
+        """Refine an image's labels, by way of a sketch if the model has one and it is smaller."""
+        shape = sketch.sketch_shape(image, marks, self.sketch) if self.sketch else image.shape
+        if shape == image.shape:
+            return self._refined(self.prepared(image, marks), self.rounds)
+        few = None if marks is None else sketch.shrink_marks(marks, shape)
+        rough = self._refined(self.prepared(average_blocks(image, shape), few), self.rounds)
+        whole = sketch.full_size(rough.scene, rough.result.labels, image, self.grid(image), marks)
+        final = self._refined(whole, rounds=1)
+        return final._replace(traces=rough.traces + final.traces)
+
+    def _refined(self, scene: Scene, rounds: int) -> Refined:
+        if self.superpixels:
+            return refine(scene, self.superpixels.solver(scene.image, self.solve), rounds)
+        return refine(scene, self.solve, rounds)
 
 
-def _outline(array: Any, channel_axis: int | None) -> Image:
-    """Give an image like a Dask or Zarr array, without reading it. An unknown side counts as 1."""
-    shape = np.nan_to_num(array.shape, nan=1).astype(int)
-    return Image(np.broadcast_to(np.zeros((), array.dtype), shape), channel_axis=channel_axis)
+def encode_scribbles(
+    scribbles: ImageLike, image: Image, classes: NDArray[Any] | None
+) -> tuple[NDArray[np.int32], NDArray[Any]]:
+    """Give the marked labels, −1 where there is none, and the value that each label stands for.
+
+    ``classes`` are a trained model's; without them, each value in the scribbles is a class.
+    """
+    marks = as_integer_array(scribbles, "The scribbles")
+    check_shape(marks, image.shape, "The array of scribbles", "the image")
+    marked = zero_outside(marks, image.mask) != 0
+    values = np.unique(marks[marked])
+    if classes is None:
+        _check_class_count(values, image)
+        classes = values
+    elif (unknown := np.setdiff1d(values, classes)).size:
+        raise InputError(
+            f"The scribbles hold the value {unknown[0]}, but the model's classes are "
+            f"{classes.tolist()}. Mark with those, and 0 for unmarked."
+        )
+    labels = np.full(image.shape, -1, np.int32)
+    labels[marked] = np.searchsorted(classes, marks[marked])
+    return labels, classes
 
 
-def _check_fits(model: "Model", image: Image) -> None:
-    n_labels = len(model.fitted_.classes) if model.fitted_ else model.n_classes or 2
-    bytes_a_pixel = 12 * image.n_channels + 12 * n_labels + 50
-    check_memory(
-        math.prod(image.shape) * bytes_a_pixel,
-        f"Segmenting {image!r}",
-        "Segment it in tiles (predict with tile=, or --tile on the command line), or crop it.",
-    )
+def _check_class_count(values: NDArray[Any], image: Image) -> None:
+    if len(values) < 2:
+        found = f"only one class (value {values[0]})" if len(values) else "no marks"
+        where = "" if image.mask is None else " inside the mask"
+        raise InputError(
+            f"The scribbles hold {found}{where}, and at least two classes are needed. Mark the "
+            "background too, with another value or colour; 0 means unmarked."
+        )
+    if len(values) > MAX_SCRIBBLE_CLASSES:
+        raise InputError(
+            f"The scribbles hold {len(values):,} different values, and at most "
+            f"{MAX_SCRIBBLE_CLASSES} classes can be marked. Paint each class in one flat value."
+        )

@@ -1,22 +1,25 @@
-"""One image with a model's potentials prepared for it: all that its network is made from."""
+"""One image with the potentials prepared for it, and the rounds in which they follow its labels."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..core.errors import InputError
 from ..core.image import Image
+from ..core.progress import track
+from ..inference.result import Result, Step
 from ..network.costs import weighted
 from ..network.grid import Grid
 from ..network.network import MarkovNetwork
 from ..network.terms import Constraint, NodeTerm, Term
+from ..objects.labelling import Labelling
 from ..potentials.adapter import as_given
-from ..potentials.base import BasePotential, Hints
+from ..potentials.base import BasePotential, Hints, Report
 
 _LARGE_TERM_BYTES = 2**26
 
@@ -49,7 +52,8 @@ class Scene:
         hints: Hints,
     ) -> Self:
         """Let each potential adapt to the image. Without ``classes``, they are numbered from 1."""
-        n_labels, ready = hints.n_labels, {}
+        n_labels = hints.n_labels
+        ready: dict[str, BasePotential] = {}
         if n_labels is None:
             n_labels, ready = _count_labels(potentials, image, hints)
         hints = replace(hints, n_labels=n_labels)
@@ -58,15 +62,28 @@ class Scene:
             classes = np.arange(1, n_labels + 1, dtype=np.min_scalar_type(n_labels))
         return cls(image, grid, ready, weights, classes, hints.scribbles)
 
-    @property
-    def given(self) -> dict[str, Any]:
-        """The potentials as objects of the classes that the model was given."""
-        return {name: as_given(potential) for name, potential in self.potentials.items()}
+    def labelling(
+        self, labels: NDArray[np.int32], network: MarkovNetwork, notes: tuple[str, ...] = ()
+    ) -> Labelling:
+        """Give what the object steps start from."""
+        return Labelling(
+            self.image,
+            labels,
+            classes=self.classes,
+            network=network,
+            potentials={name: as_given(potential) for name, potential in self.potentials.items()},
+            scribbles=self.scribbles,
+            notes=notes,
+        )
+
+    def reports(self) -> list[Report]:
+        """Give what each potential found."""
+        return [potential.report(self.image) for potential in self.potentials.values()]
 
     def network(self) -> MarkovNetwork:
         """Build the network. A term is made once, and kept until its potential changes."""
         network = MarkovNetwork(self.grid, len(self.classes))
-        for name, potential in self.given.items():
+        for name, potential in self.potentials.items():
             made = self.terms.get(name, potential)
             network.add(name, made, self.image, weight=self.weights.get(name, 1.0))
             self.terms[name] = network.terms[name]
@@ -89,7 +106,7 @@ class Scene:
     def _add_or_sum(self, name: str, network: MarkovNetwork, total: NDArray[np.float32]) -> None:
         weight = self.weights.get(name, 1.0)
         alone = MarkovNetwork(self.grid, network.n_labels)
-        term = alone.add(name, self.given[name], self.image, weight=weight).terms[name]
+        term = alone.add(name, self.potentials[name], self.image, weight=weight).terms[name]
         if isinstance(term, NodeTerm):
             costs, factor = term.unweighted(alone.weights)
             # In pieces, so that no weighted copy is held whole.
@@ -145,3 +162,39 @@ def _count_labels(
 
 def _counts(potentials: Iterable[BasePotential]) -> set[int]:
     return {potential.n_labels for potential in potentials if potential.n_labels}
+
+
+# The labels have settled once a round changes no more than this share of them.
+_SETTLED = 1e-3
+
+
+class Refined(NamedTuple):
+    """The last round's scene, network and result, and the trace of every round."""
+
+    scene: Scene
+    network: MarkovNetwork
+    result: Result
+    traces: tuple[tuple[Step, ...], ...]
+
+
+def refine(
+    scene: Scene, solve: Callable[[MarkovNetwork, NDArray[np.int32] | None], Result], rounds: int
+) -> Refined:
+    """Call ``solve(network, last_labels)`` until the labels settle, at most ``rounds`` times."""
+    labels, traces = scene.start(), []
+    for done in track(range(1, rounds + 1), "Refining"):
+        network = scene.lean_network()
+        result = solve(network, labels)
+        traces.append(result.trace)
+        if done == rounds or (done > 1 and _settled(labels, result.labels, scene.grid.n_nodes)):
+            break
+        labels = result.labels
+        updated = scene.updated(labels)
+        if updated is scene:
+            break
+        scene = updated
+    return Refined(scene, network, result, tuple(traces))
+
+
+def _settled(before: NDArray[np.int32] | None, after: NDArray[np.int32], n_nodes: int) -> bool:
+    return bool(np.count_nonzero(before != after) <= _SETTLED * n_nodes)

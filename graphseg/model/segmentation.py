@@ -18,8 +18,8 @@ from ..inference.dispatch import infer
 from ..inference.result import Result, Step
 from ..network.network import MarkovNetwork
 from ..objects.labelling import Labelling
-from ..potentials.adapter import as_potential
 from ..potentials.base import Report
+from .scene import Scene
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -31,20 +31,19 @@ class Segmentation:
 
     Attributes
     ----------
+    image : Image
+        The image that was segmented, with any padding outside its mask.
     result : Result
         The last round of inference, in the network's own labels.
     traces : tuple
         The energy against time in each round of refinement.
     """
 
+    image: Image
+    scene: Scene
     labelling: Labelling
     result: Result
     traces: tuple[tuple[Step, ...], ...]
-
-    @property
-    def image(self) -> Image:
-        """The image that was segmented."""
-        return self.labelling.image
 
     @property
     def network(self) -> MarkovNetwork:
@@ -119,9 +118,14 @@ class Segmentation:
         """Further arrays that the potentials estimated, such as a bias field."""
         return {name: array for report in self._reports for name, array in report.arrays.items()}
 
+    @property
+    def settings(self) -> dict[str, float | str]:
+        """What the potentials estimated from the image, such as a radius."""
+        return {name: value for report in self._reports for name, value in report.settings.items()}
+
     @cached_property
     def _reports(self) -> list[Report]:
-        return [as_potential(p).report(self.image) for p in self.potentials.values()]
+        return self.scene.reports()
 
     def _repr_html_(self) -> str:
         total = max(1, sum(self.counts.values()))

@@ -1,34 +1,54 @@
-"""Fit a model's potentials and weights to labelled images."""
+"""Fit a model's potentials to labelled images, and learn its weights on held-out pixels."""
 
 import logging
-from copy import copy, deepcopy
+from collections.abc import Iterator
+from copy import deepcopy
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, Self, cast
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from ..core.cache import caching
 from ..core.errors import InputError
+from ..core.image import Image
 from ..core.limits import MAX_LABELS
 from ..core.progress import track
-from ..imaging.normalisation import IntensityScale
+from ..imaging.normalisation import IntensityScale, winsorised
 from ..learning.base import Learner
+from ..learning.examples import Labelled
 from ..learning.objective import LearningCurve
 from ..learning.safeguard import learn_weights
+from ..network.edge_costs import SharedTable
 from ..network.feature_terms import EdgeFeatureTerm
+from ..network.terms import Constraint, EdgeTerm, NodeTerm, Term
+from ..network.topology import Topology
 from ..objects.step import as_step
-from ..potentials.adapter import as_potential
-from .held_out import held_out_networks
-from .training_set import TrainingSet, ignored_values, labelled_images
+from ..potentials.adapter import Wrapper, as_potential
+from ..potentials.base import Hints
+from .geometry import Geometry
+from .running import Pipeline
+from .training_set import Fold, LabelledImage, TrainingSet, make_folds
 
-if TYPE_CHECKING:
-    from .model import Model
+# Further images are left out of the learning of weights once this many pixels are in it.
+_ENOUGH_PIXELS = 2**21
 
 
 @dataclass(frozen=True, eq=False)
 class Fitted:
-    """What `Model.fit` learned: the sorted class values, and fitted copies of the model's parts."""
+    """What `Model.fit` learned.
+
+    Attributes
+    ----------
+    classes : ndarray
+        The sorted class values.
+    potentials, objects
+        Fitted copies of the model's parts.
+    scale, geometry
+        Those of the training images. There is no scale if no potential depends on one.
+    masks_padding : bool
+        False if padding was labelled in training, and so belongs to a class.
+    """
 
     classes: NDArray[Any]
     potentials: dict[str, Any]
@@ -38,12 +58,21 @@ class Fitted:
     ignore: tuple[int, ...] = ()
     curve: LearningCurve | None = None
     scale: IntensityScale | None = None
+    geometry: Geometry | None = None
+    masks_padding: bool = False
 
-    def model_like(self, model: "Model") -> "Model":
-        """Give a copy of a model that answers with these parts."""
-        twin = copy(model)
-        twin.fitted_ = self
-        return twin
+    def into(self, pipeline: Pipeline) -> Pipeline:
+        """Give a pipeline that answers with these parts."""
+        return replace(
+            pipeline,
+            potentials={name: as_potential(part) for name, part in self.potentials.items()},
+            weights=self.weights,
+            steps=list(map(as_step, self.objects)),
+            classes=self.classes,
+            scale=self.scale,
+            geometry=self.geometry,
+            find_padding=pipeline.find_padding and self.masks_padding,
+        )
 
     def check_fitted_state(self) -> None:
         """Refuse parts of the wrong kind, as a damaged file's may be."""
@@ -56,68 +85,65 @@ class Fitted:
             and 0 < len(self.classes) <= MAX_LABELS
             and (self.classes[1:] > self.classes[:-1]).all()
             and isinstance(self.scale, IntensityScale | None)
+            and isinstance(self.geometry, Geometry | None)
             and self.weights.keys() <= self.potentials.keys()
         ):
             raise InputError("Its classes, potentials and weights contradict one another.")
 
 
 @caching()
-def fit(
-    model: "Model",
-    images: Any,
-    labels: Any,
-    *,
-    label_kind: str = "classes",
-    ignore: ArrayLike | None = None,
-    **options: Any,
-) -> Fitted:
-    """Fit copies of the model's parts, and learn its weights. The options are `Model.fit`'s."""
-    _check_learner(model)
-    ignored = ignored_values(ignore)
-    data = TrainingSet.of(labelled_images(images, labels, ignored, **options), label_kind)
-    potentials, steps = deepcopy(({**model.nodes, **model.edges}, list(model.objects)))
-    parts, scale = list(map(as_potential, potentials.values())), None
-    if not all(part.scale_free for part in parts):
+def fit(given: Pipeline, fitted: Fitted, learner: Any, data: TrainingSet) -> Fitted:
+    """Train in place the copies of a pipeline's parts that ``fitted`` holds. Learn the weights."""
+    _check_learner(given, learner)
+    unpadded = data.without_padding() if given.find_padding and given.cleans else None
+    data = unpadded or data
+    if given.cleans:
+        data = replace(data, images=list(map(winsorised, data.images)))
+    if not all(potential.scale_free for potential in given.potentials.values()):
         scale = IntensityScale.of(data.images)
-        data = replace(data, images=[scale.match(image) for image in data.images])
-    for part in track(parts, "Fitting"):
-        data.teach(part)
-    fitted = Fitted(data.classes, potentials, dict(model.weights), steps, label_kind, ignored)
-    fitted = replace(fitted, scale=scale)
-    if model.learner is not None:
-        fitted = _learn_weights(model, fitted, data)
-    for index, step in enumerate(steps):
-        if data.instances:
-            so_far = replace(fitted, objects=steps[:index]).model_like(model)
-            labellings = (so_far.run(image).labelling for image in track(data.images, "Objects"))
-            as_step(step).fit_objects(labellings, data.instances)
-    return fitted
+        data = replace(data, images=list(map(scale.match, data.images)))
+        fitted = replace(fitted, scale=scale)
+    _teach(fitted.into(given), list(given.potentials), data, "Fitting")
+    if learner is not None:
+        fitted = _learn_weights(given, fitted, learner, data)
+    trained = fitted.into(given)
+    for index, step in enumerate(trained.steps if data.instances else ()):
+        so_far = replace(trained, steps=trained.steps[:index])
+        labellings = (so_far.run(image).labelling for image in track(data.images, "Objects"))
+        step.fit_objects(labellings, data.instances or [])
+    return replace(fitted, masks_padding=unpadded is not None)
 
 
-def _check_learner(model: "Model") -> None:
-    if model.learner is None:
-        for name, potential in model.nodes.items():
-            if as_potential(potential).needs_weights and name not in model.weights:
+def _teach(pipeline: Pipeline, names: list[str], data: TrainingSet, description: str) -> None:
+    for name in track(names, description):
+        spatial = pipeline.depends_on_geometry(name)
+        data.in_geometry(pipeline.geometry if spatial else None).teach(pipeline.potentials[name])
+
+
+def _check_learner(given: Pipeline, learner: Any) -> None:
+    if learner is None:
+        for name, potential in given.potentials.items():
+            if potential.needs_weights and name not in given.weights:
                 raise InputError(
                     f"The term {name!r} tells labels apart by its weights alone. Give the model "
                     "a learner, such as learner=gs.MaxMargin(), or give it those weights."
                 )
-    elif isinstance(model.learner, type) or not isinstance(model.learner, Learner):
+    elif isinstance(learner, type) or not isinstance(learner, Learner):
         raise InputError(
             f"A learner is an object with fit(networks, labels), such as gs.MaxMargin(); not "
-            f"{model.learner!r}."
+            f"{learner!r}."
         )
 
 
-def _learn_weights(model: "Model", fitted: Fitted, data: TrainingSet) -> Fitted:
-    examples = list(held_out_networks(model, fitted, data))
+def _learn_weights(given: Pipeline, fitted: Fitted, learner: Any, data: TrainingSet) -> Fitted:
+    examples = list(_held_out_networks(given, fitted.into(given), data))
     if not examples:
         logging.getLogger("graphseg").warning(
             "Too few pixels are labelled to hold any out, so the weights stay as they were."
         )
         return fitted
     networks, labels = map(list, zip(*examples, strict=True))
-    found, curve = learn_weights(cast(Learner, model.learner), networks, labels)
+    found, curve = learn_weights(cast(Learner, learner), networks, labels)
     learned = networks[0].with_weights(found)
     shown = np.isin(range(len(data.classes)), np.concatenate([np.unique(a) for a in labels]))
     weights = {}
@@ -131,16 +157,11 @@ def _learn_weights(model: "Model", fitted: Fitted, data: TrainingSet) -> Fitted:
     return replace(fitted, weights=weights, curve=curve)
 
 
-def score(
-    model: "Model", images: Any, labels: Any, *, ignore: ArrayLike | None = None, **options: Any
-) -> float:
-    """Give the share of labelled pixels that a model gets right. See `Model.score`."""
-    fitted = model.fitted_
-    ignored = fitted.ignore if ignore is None and fitted else ignored_values(ignore)
-    kind = fitted.label_kind if fitted else model.label_kind
+def score(pipeline: Pipeline, pairs: list[LabelledImage], kind: str) -> float:
+    """Give the share of labelled pixels that a pipeline gets right. See `Model.score`."""
     right = total = 0
-    for pair in track(labelled_images(images, labels, ignored, **options), "Scoring"):
-        found = model.run(pair.image)
+    for pair in track(pairs, "Scoring"):
+        found = pipeline.run(pair.image)
         if kind == "instances":
             agree = (found.labels > found.classes[0]) == (pair.values > 0)
         else:
@@ -148,3 +169,65 @@ def score(
         right += int(np.count_nonzero(agree & pair.known))
         total += int(np.count_nonzero(pair.known))
     return right / total
+
+
+def _held_out_networks(given: Pipeline, trained: Pipeline, data: TrainingSet) -> Iterator[Labelled]:
+    """Give training networks, each made by potentials that were fitted without its labels."""
+    refitted = {name: p for name, p in given.potentials.items() if p.learns and p.overfits}
+    everything = Fold(data, data, np.ones(len(data.classes), bool))
+    folds = make_folds(data) if refitted else [everything]
+    for fold in track(folds, "Holding out"):
+        stand_in = replace(trained, potentials={**trained.potentials, **deepcopy(refitted)})
+        _teach(stand_in, list(refitted), fold.seen, "Refitting")
+        narrow = () if fold.present.all() else refitted
+        for index in _enough_images(fold.held_out, _ENOUGH_PIXELS // len(folds), given.seed):
+            own, image, marks = stand_in.for_image(fold.held_out.images[index], None)
+            widened = {name: _Widened(own.potentials[name], fold.present) for name in narrow}
+            own = replace(own, potentials={**own.potentials, **widened})
+            network = own.prepared(own.normalised(image)[0], marks).network()
+            for name, potential in given.potentials.items():
+                if potential.nonnegative:
+                    network.terms[name].nonnegative |= isinstance(network.terms[name], NodeTerm)
+            if not fold.present.all():
+                allowed = np.broadcast_to(fold.present, (*image.shape, len(fold.present)))
+                network = network.with_term("classes seen", Constraint(allowed))
+            yield Labelled(network, fold.held_out.labels[index])
+
+
+def _enough_images(data: TrainingSet, pixels: int, seed: int) -> list[int]:
+    """Choose images at random until they have this many pixels, and every class."""
+    present = data.counts > 0
+    chosen: list[int] = []
+    for index in np.random.default_rng(seed).permutation(len(present)).tolist():
+        if pixels > 0 or (present[index] & ~present[chosen].any(axis=0)).any():
+            chosen.append(index)
+            pixels -= data.labels[index].size
+    return sorted(chosen)
+
+
+@dataclass(eq=False)
+class _Widened(Wrapper):
+    """A potential that knows only the ``present`` classes, in a network that has them all."""
+
+    present: NDArray[np.bool_]
+
+    def prepare(self, image: Image, hints: Hints) -> Self:
+        narrow = replace(hints, n_labels=int(self.present.sum()), scribbles=None)
+        return self._around(self.inner.prepare(image, narrow))
+
+    def term(self, graph: Topology, image: Image | None, n_labels: int) -> Term:
+        known = int(self.present.sum())
+        term = self.inner.term(graph, image, known)
+        # An absent class borrows another's costs, which do not matter: the fold forbids it.
+        source = np.maximum(np.cumsum(self.present) - 1, 0)
+        if isinstance(term, NodeTerm):
+            term = term.bind(graph, known)
+            term.costs = term.costs[..., source]
+        elif isinstance(term, EdgeTerm) and term.table is not None:
+            term = term.bind(graph, known)
+            if isinstance(term.costs, SharedTable):
+                term.table = term.costs.table[source[:, None], source]
+            else:
+                term.table = tuple(t[..., source[:, None], source] for t in term.costs.tables)
+                term.strength = 1.0
+        return term

@@ -1,8 +1,8 @@
-"""Labelled images as users give them, turned into what potentials train on."""
+"""Labelled images as users give them, as potentials train on them, and parted into folds."""
 
-from collections.abc import Sequence, Set
+from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +12,9 @@ from ..core.counts import count_labels
 from ..core.errors import InputError, TooLargeError
 from ..core.image import Image, as_image
 from ..core.limits import MAX_LABELS
+from ..imaging.padding import Padding
 from ..potentials.base import BasePotential
+from .geometry import Geometry
 
 LABEL_KINDS = ("classes", "instances")
 # Outlined objects have a few stray pixels each at most.
@@ -43,13 +45,13 @@ def labelled_images(
     channel_axis: int | None = None,
 ) -> list[LabelledImage]:
     """Check and pair what `Model.fit` and `Model.score` were given: lists, or one of each."""
-    one_volume = np.size(np.asarray(spacing)) == 3 and getattr(labels, "ndim", 0) == 3
-    if isinstance(images, Image) or getattr(labels, "ndim", 3) < 3 or one_volume:
+    one_volume = np.size(np.asarray(spacing)) == 3 and _axes(labels) == 3
+    if isinstance(images, Image) or _axes(labels) in (0, 1, 2) or one_volume:
         images, labels, masks = [images], [labels], [masks]
-    if not all(hasattr(given, "__iter__") for given in (images, labels)):
+    if not all(isinstance(given, Iterable) for given in (images, labels)):
         raise InputError("Give a list of images, and a list with the labels of each.")
     images, labels = list(images), list(labels)
-    one_mask = labels and getattr(masks, "ndim", None) == np.ndim(labels[0])
+    one_mask = labels and _axes(masks) == np.ndim(labels[0])
     masks = [masks] * len(images) if masks is None or one_mask else list(masks)
     if not len(images) == len(labels) == len(masks) or not images:
         raise InputError(
@@ -73,6 +75,11 @@ def labelled_images(
     if not any(pair.known.any() for pair in pairs):
         raise InputError("No pixel is labelled: all are ignored, or outside the masks.")
     return pairs
+
+
+def _axes(given: Any) -> int | None:
+    """Count the axes of an array of any library; ``None`` for a list."""
+    return getattr(given, "ndim", None)
 
 
 def _inside(image: Image) -> NDArray[np.bool_] | bool:
@@ -141,6 +148,28 @@ class TrainingSet:
             self, labels=[numbers[a] for a in self.labels], classes=self.classes[present]
         )
 
+    def in_geometry(self, geometry: Geometry | None) -> Self:
+        """Turn and resample any image that differs from a geometry, together with its labels."""
+        images, labels = list(self.images), list(self.labels)
+        instances = self.instances and list(self.instances)
+        for index, image in enumerate(self.images):
+            if geometry and (transform := geometry.transform(image)):
+                images[index] = transform.image(image)
+                for arrays in filter(None, (labels, instances)):
+                    arrays[index] = transform.labels(arrays[index])
+        return replace(self, images=images, labels=labels, instances=instances)
+
+    def without_padding(self) -> Self | None:
+        """Mask the images' padding. Give ``None`` if some is labelled, and so is to be learned."""
+        images = []
+        for image, labels in zip(self.images, self.labels, strict=True):
+            if padding := Padding.of(image):
+                if padding.outside[labels >= (1 if self.instances else 0)].any():
+                    return None
+                image = padding.masked(image)
+            images.append(image)
+        return replace(self, images=images).only(list(map(_inside, images)))
+
     def teach(self, potential: BasePotential) -> None:
         """Fit a potential in place."""
         if self.instances is None:
@@ -179,3 +208,68 @@ def _as_signed(values: NDArray[Any]) -> NDArray[np.int64]:
     if values.max() >= 2**63:
         raise InputError(f"The label {values.max()} is too large. Keep labels below 2**63.")
     return values.astype(np.int64)
+
+
+_MAX_FOLDS = 3
+_SMALLEST_BLOCK = 2
+# Blocks are small enough once each class has this share of its pixels in either fold.
+_FAIR_SHARE = 0.15
+
+
+class Fold(NamedTuple):
+    """What the potentials are fitted on, and what the weights are then learned on.
+
+    ``present`` marks the classes that ``seen`` has. ``held_out`` holds no other, since potentials
+    that were fitted on everything will never meet a class that they do not know.
+    """
+
+    seen: TrainingSet
+    held_out: TrainingSet
+    present: NDArray[np.bool_]
+
+
+def make_folds(data: TrainingSet) -> list[Fold]:
+    """Hold out whole images; or blocks, if there is one image or the images share few classes."""
+    count = min(len(data.images), _MAX_FOLDS)
+    folds = list(_folds(data, [index % count for index in range(len(data.images))], count))
+    if 2 * sum(fold.held_out.counts.sum() for fold in folds) >= data.counts.sum():
+        return folds
+    return list(_folds(data, _checkerboards(data), 2))
+
+
+def _folds(data: TrainingSet, owners: list[Any], count: int) -> Iterator[Fold]:
+    """``owners`` gives the fold of each image, or of each of its pixels."""
+    for fold in range(count):
+        seen = data.only([owner != fold for owner in owners])
+        if not seen.images or (present := np.any(seen.counts, axis=0)).sum() < 2:
+            continue
+        shown = [(owner == fold) & present[a] for owner, a in zip(owners, data.labels, strict=True)]
+        if (held_out := data.only(shown)).images:
+            yield Fold(seen.renumbered(present), held_out, present)
+
+
+def _checkerboards(data: TrainingSet) -> list[NDArray[np.uint8]]:
+    """Choose the largest blocks that give both folds a fair share of every class."""
+    totals = data.counts.sum(axis=0)
+    # An uneven count keeps the blocks' edges off an image's middle, where borders often lie.
+    side = max(max(np.multiply(image.shape, image.steps)) for image in data.images) / 3.7
+    best: list[NDArray[np.uint8]] = []
+    fairest = -1.0
+    while not best or side >= _SMALLEST_BLOCK:
+        boards = [_checkerboard(image, side) for image in data.images]
+        share = data.only([board == 0 for board in boards]).counts.sum(axis=0) / totals
+        fairness = np.minimum(np.minimum(share, 1 - share), _FAIR_SHARE)
+        # Finer blocks leak more, so they must be clearly fairer to be chosen.
+        if (score := fairness.mean() / _FAIR_SHARE) > fairest + 0.1:
+            best, fairest = boards, score
+        if fairest > 0.9:
+            break
+        side /= 2
+    return best
+
+
+def _checkerboard(image: Image, side: float) -> NDArray[np.uint8]:
+    board = np.zeros(image.shape, np.uint8)
+    for places, step in zip(np.indices(image.shape, sparse=True), image.steps, strict=True):
+        board ^= (places * step // side % 2).astype(np.uint8)
+    return board

@@ -22,7 +22,7 @@ from .flat import FlatNetwork
 from .graph import Graph
 from .grid import Grid
 from .groups import FactorGroup
-from .potential import Potential
+from .potential import Potential, term_of
 from .terms import Constraint, EdgeTerm, NodeTerm, Term
 from .topology import Topology
 
@@ -150,13 +150,7 @@ class MarkovNetwork:
             )
         if image is not None:
             image = as_image(image, shape=self.graph.shape, mask=self.graph.mask)
-        term = potential.term(self.graph, image, self.n_labels)
-        if not isinstance(term, Term):
-            raise InputError(
-                f"{type(potential).__name__}.term gave a {type(term).__name__}. Wrap the costs "
-                "in gs.NodeTerm or gs.EdgeTerm."
-            )
-        return term
+        return term_of(potential, self.graph, image, self.n_labels)
 
     @property
     def terms(self) -> Mapping[str, Term]:

@@ -24,6 +24,11 @@ class BaseStep(ABC):
 
     local = True
 
+    @property
+    def name(self) -> str:
+        """What messages call it."""
+        return type(self).__name__
+
     @abstractmethod
     def apply(self, labelling: Labelling) -> Labelling:
         """Give the labelling with other labels, or with instances."""
@@ -63,6 +68,10 @@ class _Adapter(BaseStep):
 
     def __post_init__(self) -> None:
         self.local = getattr(self.given, "local", True)
+
+    @property
+    def name(self) -> str:
+        return type(self.given).__name__
 
     def _member(self, name: str) -> Any:
         return getattr(self.given, name, None) or getattr(super(), name)

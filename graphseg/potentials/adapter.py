@@ -1,15 +1,15 @@
 """Any object with a ``term`` method as a `BasePotential`. Only here are members looked for."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..core.errors import InputError
 from ..core.image import Image, ImageLike
-from ..network.potential import Potential
+from ..network.potential import Potential, term_of
 from ..network.terms import Term
 from ..network.topology import Topology
 from .base import BasePotential, Hints, Report
@@ -25,8 +25,24 @@ def as_potential(given: object, name: str = "It") -> BasePotential:
 
 
 def as_given(potential: BasePotential) -> Any:
-    """Undo `as_potential`."""
+    """Undo `as_potential`, and any `Wrapper`."""
+    if isinstance(potential, Wrapper):
+        return as_given(potential.inner)
     return potential.given if isinstance(potential, _Adapter) else potential
+
+
+@dataclass(eq=False)
+class Wrapper(BasePotential):
+    """A potential that a model has put around another."""
+
+    inner: BasePotential
+
+    @property
+    def n_labels(self) -> int | None:
+        return self.inner.n_labels
+
+    def _around(self, inner: BasePotential) -> Self:
+        return self if inner is self.inner else replace(self, inner=inner)
 
 
 @dataclass(eq=False)
@@ -55,7 +71,7 @@ class _Adapter(BasePotential):
         return getattr(self.given, "local", True) and super().local
 
     def term(self, graph: Topology, image: Image | None, n_labels: int) -> Term:
-        return self.given.term(graph, image, n_labels)
+        return term_of(self.given, graph, image, n_labels)
 
     def fit(self, images: Sequence[ImageLike], labels: Sequence[ArrayLike]) -> Any:
         self._member("fit")(images, labels)

@@ -64,6 +64,10 @@ class AMN(BasePotential):
         return self
 
     @property
+    def geometry_free(self) -> bool:
+        return reach_of(self.features) == 0
+
+    @property
     def local(self) -> bool:
         return reach_of(self.features) < np.inf
 

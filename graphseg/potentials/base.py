@@ -1,7 +1,7 @@
 """The contract between a model and its potentials, and the checks that potentials share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -69,6 +69,12 @@ class BasePotential(ABC):
     scale_free : bool
         Whether its term is the same at any scale of `Image.values`. Unless all of its potentials
         say so, a trained model puts each image on the scale of the training images.
+    geometry_free : bool
+        Whether what it learns holds in any orientation and at any pixel size. If not, a trained
+        model shows it each image turned and resampled to match the training images.
+    needs_raw_image : bool
+        Whether the image's numbers are no intensities, or are read by something else. A model then
+        masks no padding, and clips no outliers.
     needs_weights : bool
         Whether its term tells labels apart by its weights alone, so that a learner is needed.
     nonnegative : bool
@@ -97,6 +103,7 @@ class BasePotential(ABC):
 
     overfits = True
     scale_free = False
+    needs_raw_image = False
     needs_weights = False
     nonnegative = True
     finds_n_labels = False
@@ -119,6 +126,10 @@ class BasePotential(ABC):
     def learns(self) -> bool:
         """Whether training changes it: by default, if it has a `fit` or `fit_instances`."""
         return self._overrides("fit", "fit_instances")
+
+    @property
+    def geometry_free(self) -> bool:
+        return False
 
     def check_classes(self, classes: NDArray[Any]) -> None:
         """Refuse, before `fit`, label values of the user's that it would misread."""
@@ -177,6 +188,10 @@ class BasePotential(ABC):
     def strides(self, image: Image) -> Sequence[int]:
         """Give the cell of any coarse grid that it works on. Every region starts on that grid."""
         return (1,) * image.ndim
+
+    def sampled(self, gather: Callable[[Any], NDArray[Any]]) -> Self:
+        """Give a copy for the sample, which ``gather`` takes from any array on the image's grid."""
+        return self
 
     def frozen(self, graph: Topology, image: Image) -> Self:
         """Give a copy in which all that `term` would estimate is fixed from this sample."""

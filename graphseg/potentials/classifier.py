@@ -107,6 +107,10 @@ class Classifier(BasePotential):
         return answer
 
     @property
+    def geometry_free(self) -> bool:
+        return reach_of(self.features) == 0
+
+    @property
     def local(self) -> bool:
         return reach_of(self.features) < np.inf
 

@@ -80,6 +80,8 @@ class ColorGMM(BasePotential):
         if self.clip is not None:
             check_positive(self.clip, "clip")
 
+    geometry_free = True
+
     @property
     def n_labels(self) -> int | None:
         """The number of classes, once there are mixtures."""

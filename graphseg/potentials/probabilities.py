@@ -44,8 +44,10 @@ class Probabilities(BasePotential):
     floor: float = 1e-6
     radius: float | None = None
     scores_: NDArray[Any] | None = learned()
+    sample_: NDArray[Any] | None = learned()
 
     scale_free = True
+    needs_raw_image = True
     finds_n_labels = True
 
     def __post_init__(self) -> None:
@@ -60,13 +62,8 @@ class Probabilities(BasePotential):
 
     def prepare(self, image: Image, hints: Hints) -> Self:
         """Run the source once, for all rounds of refinement."""
-        return with_state(self, scores_=replace(self)._scores(image, image.shape))
-
-    def within(self, region: tuple[slice, ...], shape: tuple[int, ...]) -> Self:
-        """Give a copy for one tile of a volume."""
-        source: Any = self.source
-        part = source if source is None or callable(source) else source[region]
-        return replace(self, source=part)
+        source = self.source if self.sample_ is None else self.sample_
+        return with_state(self, scores_=replace(self, source=source)._scores(image, image.shape))
 
     @property
     def local(self) -> bool:
@@ -74,6 +71,20 @@ class Probabilities(BasePotential):
 
     def reach(self, image: Image) -> float:
         return self.radius or 0
+
+    def sampled(self, gather: Callable[[Any], NDArray[Any]]) -> Self:
+        return with_state(self, sample_=gather(self.source)) if self._has_array else self
+
+    def within(self, region: tuple[slice, ...], shape: tuple[int, ...]) -> Self:
+        """Give a copy for one tile of a volume, or of its sample."""
+        source: Any = self.source
+        if self.sample_ is not None and self.sample_.shape[: len(shape)] == shape:
+            source = self.sample_
+        return replace(self, source=np.asarray(source[region]) if self._has_array else source)
+
+    @property
+    def _has_array(self) -> bool:
+        return self.source is not None and not callable(self.source)
 
     def term(self, graph: Topology, image: Image | None, n_labels: int) -> NodeTerm:
         scores = zero_outside(self._scores(image, graph.shape), graph.mask)

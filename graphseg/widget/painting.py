@@ -11,8 +11,8 @@ from ..core.checks import as_integer_array, as_real_array, check_count, check_po
 from ..core.display.planes import Plane
 from ..core.errors import InputError
 from ..core.image import Image, ImageLike
-from ..model.marks import MAX_SCRIBBLE_CLASSES
 from ..model.model import Model
+from ..model.running import MAX_SCRIBBLE_CLASSES
 from ..model.segmentation import Segmentation
 from .brush import under_stroke
 

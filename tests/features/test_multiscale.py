@@ -3,6 +3,7 @@ import pytest
 from scipy import ndimage, special
 
 import graphseg as gs
+from graphseg.core.cache import caching
 from graphseg.core.parallel import limit_threads
 from graphseg.features import bank
 from graphseg.features.multiscale import Multiscale
@@ -69,17 +70,18 @@ def test_blocks_agree_with_the_whole(rng, monkeypatch):
     np.testing.assert_allclose(pieced, whole, atol=1e-4)
 
 
-def test_kept_features_serve_an_equal_image_and_no_other(rng, monkeypatch):
-    data, calls, compute = rng.random((8, 8)), [], bank._compute
-    monkeypatch.setattr(bank, "_compute", lambda *args: calls.append(1) or compute(*args))
-    bank.stack_features("multiscale", gs.Image(data), keep=True)[:] = 0
-    assert bank.stack_features("multiscale", gs.Image(data.copy())).any()
-    assert len(calls) == 1
-    bank.stack_features("multiscale", gs.Image(data, spacing=(2, 1)))
-    bank.stack_features(Multiscale((1, 2)), gs.Image(data))
-    data[3, 3] /= 2
-    bank.stack_features("multiscale", gs.Image(data))
-    assert len(calls) == 4
+def test_kept_features_last_for_one_run_and_one_image(rng):
+    def counted(image):
+        calls.append(1)
+        return image.values
+
+    calls, image = [], gs.Image(rng.random((8, 8)))
+    with caching():
+        for given in image, image, gs.Image(image.data + 1):
+            bank.stack_features(counted, given, keep=True)
+    assert len(calls) == 2
+    bank.stack_features(counted, image, keep=True)
+    assert len(calls) == 3
 
 
 @pytest.mark.parametrize(

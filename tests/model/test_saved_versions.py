@@ -13,9 +13,8 @@ import pytest
 
 import graphseg as gs
 from graphseg import potentials as P
-from graphseg.model.encoding import encode
 from graphseg.model.saved_types import OTHER_TYPES, stable_name, type_named
-from graphseg.model.storage import FORMAT_VERSION
+from graphseg.model.storage import FORMAT_VERSION, encode
 
 FOLDER = Path(__file__).with_name("saved")
 

@@ -15,7 +15,7 @@ from graphseg import potentials as P
 from graphseg.classifiers import Forest, NeuralNetwork
 from graphseg.inference import Expansion
 from graphseg.model import storage
-from graphseg.model.encoding import decode, encode
+from graphseg.model.storage import decode, encode
 
 LABELS = np.repeat([[-4, 0, 300]], 8, axis=1).repeat(16, axis=0)
 IMAGE, NEW = np.sign(LABELS) + 3 + np.random.default_rng(0).normal(0, 0.4, (2, 16, 24))
@@ -83,7 +83,7 @@ def test_every_ready_model_can_be_saved(tmp_path):
     from graphseg.model.loading import ready_models
 
     for name in ready_models():
-        gs.load_model(name).save(tmp_path / "ready.gseg")
+        gs.load_model(name).save(tmp_path / "ready.gseg", overwrite=True)
         assert repr(gs.load_model(tmp_path / "ready.gseg")) == repr(gs.load_model(name))
 
 
@@ -104,8 +104,8 @@ def test_plain_values_come_back_as_they_were(value):
 
 
 def test_a_users_own_parts_are_refused_and_the_old_file_is_kept(tmp_path):
-    class Mine(P.Potts):
-        pass
+    class Mine:
+        term = P.Potts().term
 
     path = tmp_path / "model.gseg"
     path.write_text("old")
@@ -115,7 +115,7 @@ def test_a_users_own_parts_are_refused_and_the_old_file_is_kept(tmp_path):
         (gs.Model(edges={"smooth": Mine()}), r"\['smooth'\] is a Mine"),
     ]:
         with pytest.raises(gs.InputError, match=place):
-            model.save(path)
+            model.save(path, overwrite=True)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
 
 
@@ -126,7 +126,7 @@ def test_an_interrupted_save_keeps_the_old_file(tmp_path, saved, monkeypatch):
     (tmp_path / "model.gseg").write_text("old")
     monkeypatch.setattr(np.lib.format, "write_array", interrupt)
     with pytest.raises(KeyboardInterrupt):
-        gs.load_model(saved).save(tmp_path / "model.gseg")
+        gs.load_model(saved).save(tmp_path / "model.gseg", overwrite=True)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
 
 
@@ -139,7 +139,7 @@ def test_damage_is_refused_or_harmless(saved, rng):
     for place in rng.integers(len(data), size=40):
         path.write_bytes(data[:place] + bytes([data[place] ^ 0x55]) + data[place + 1 :])
         try:
-            gs.load_model(path).save(path)
+            gs.load_model(path).save(path, overwrite=True)
         except gs.InputError:
             continue
         assert path.read_bytes() == data

@@ -125,7 +125,7 @@ def _in_tiles(request: Request, model: Model, task: Task) -> Outcome:
     source = Source.of_files(task.file, task.mask, task.scribbles)
     with TemporaryDirectory(prefix="graphseg-") as scratch:
         found = segment_in_tiles(
-            model,
+            model.pipeline(),
             source,
             outline,
             task.outputs.get("labels") or Path(scratch, "labels.ome.zarr"),

@@ -70,6 +70,7 @@ class Nuclei(BasePotential):
     parameters_: NucleusParameters | None = learned()
 
     scale_free = True
+    geometry_free = True
     background_first = True
 
     def __post_init__(self) -> None:

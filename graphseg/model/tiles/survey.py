@@ -1,45 +1,122 @@
-"""One pass over the volume, for its white, its fingerprint and a sample to fit the model to."""
+"""One pass over the volume, for its fingerprint, its padding and a sample to fit the model to.
+
+The sample is a mosaic of blocks at full resolution, one from each cell of a coarse grid. So it
+spans the volume, as uneven light needs, while its neighbours are true ones, as noise and contrast
+need. Every block of the volume is looked at, and those that show something new are put in too.
+"""
 
 import hashlib
 import math
-from dataclasses import replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ...core.blocks import Box, Tiling, box_of, corner, relative, sides
 from ...core.checks import as_integer_array
 from ...core.errors import InputError
 from ...core.image import Image
-from ...potentials.adapter import as_potential
-from ..model import Model
-from .fitting import object_steps
-from .layout import Box, Layout, corner
+from ...imaging.padding import Padding
+from ..running import Pipeline
 from .source import Source
 from .workers import Workers
 
 SAMPLE_PIXELS = 2**22
-_BLOCKS_AN_AXIS = 8
+_CELLS_AN_AXIS = 8
 # The side of a block in which whole objects are seen.
 _OBJECT_BLOCK = 80
-_GAP = -1
 _LEAST_PIXELS_A_MARK = 256
+# A block is described by its mean, and by the least and greatest means of patches of this side.
+_PATCH = 4
+# It is new if that differs from every sampled block's by this share of their range.
+_NOVELTY = 0.1
+# No more descriptions than this are kept; of each tile's, the least typical.
+_MOST_DESCRIPTIONS = 2**20
 
 
 class Survey(NamedTuple):
-    """The sample, whose ``full_scale`` is the whole volume's; its scribbles; a digest of it all."""
+    """The sample and its scribbles, the volume's padding and white, and a digest of all of it."""
 
     sample: Image
     marks: NDArray[np.int64] | None
+    mosaic: "Mosaic"
+    padding: Padding | None
+    white: float
     fingerprint: str
 
 
-class _Findings(NamedTuple):
-    white: float
-    digest: bytes
-    data: NDArray[Any]
-    inside: NDArray[np.bool_]
-    examples: "_Examples | None"
+@dataclass(frozen=True)
+class Mosaic:
+    """The volume's blocks, and the sample's slots for them, which a masked pixel parts.
+
+    ``chosen`` holds a block for each slot, or −1.
+    """
+
+    blocks: Tiling
+    slots: tuple[int, ...]
+    chosen: tuple[int, ...] = ()
+
+    @classmethod
+    def of(cls, tiling: Tiling, pixels: int, least_side: int) -> Self:
+        """Keep short axes whole, and take the block in the middle of each cell of the others."""
+        block, slots, left = list(tiling.shape), [1] * len(tiling.shape), float(pixels)
+        for done, axis in enumerate(np.argsort(tiling.shape).tolist()):
+            share = math.floor(left ** (1 / (len(block) - done)) + 1e-6)
+            if tiling.shape[axis] > share:
+                slots[axis] = min(max(share // least_side, 1), _CELLS_AN_AXIS)
+                block[axis] = max(share // slots[axis] - 1, 1)
+            left /= slots[axis] * (block[axis] + 1) - 1
+        blocks = replace(tiling, sides=tuple(block))
+        # The last block along an axis may be cut short.
+        full = np.floor_divide(tiling.shape, block)
+        places = (np.indices(slots).reshape(len(slots), -1).T + 0.5) * full // slots
+        middles = np.ravel_multi_index(tuple(places.astype(int).T), blocks.counts)
+        return cls(blocks, tuple(slots), tuple(middles.tolist()))
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        """The sample's shape."""
+        return tuple((np.add(self.blocks.sides, 1) * self.slots - 1).tolist())
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether the sample is the whole volume."""
+        return len(self.blocks.tiles) == 1
+
+    def places(self) -> list[tuple[int, Box]]:
+        """Give each chosen block, and its box in the sample."""
+        starts = np.indices(self.slots).reshape(len(self.slots), -1).T
+        starts = starts * np.add(self.blocks.sides, 1)
+        return [
+            (block, box_of(start, start + sides(self.blocks.box(block))))
+            for block, start in zip(self.chosen, starts, strict=True)
+            if block >= 0
+        ]
+
+    def gather(self, array: Any) -> NDArray[Any]:
+        """Give the sample of an array on the volume's grid."""
+        if tuple(array.shape[: len(self.shape)]) != self.blocks.shape:
+            raise InputError(
+                f"An array of shape {array.shape} was given for an image of shape "
+                f"{self.blocks.shape}. Its first axes must be the image's."
+            )
+        sample = np.zeros(self.shape + array.shape[len(self.shape) :], array.dtype)
+        for block, place in self.places():
+            sample[place] = array[self.blocks.box(block)]
+        return sample
+
+
+class _Blocks(NamedTuple):
+    """Some blocks: their numbers, their pixels inside the mask, and their descriptions."""
+
+    numbers: NDArray[np.intp]
+    pixels: NDArray[np.float64]
+    descriptions: NDArray[np.float64]
+
+    def only(self, kept: NDArray[np.intp]) -> "_Blocks":
+        return _Blocks(self.numbers[kept], self.pixels[kept], self.descriptions[kept])
 
 
 class _Examples(NamedTuple):
@@ -50,114 +127,240 @@ class _Examples(NamedTuple):
     data: NDArray[Any]
 
 
-def survey(source: Source, layout: Layout, model: Model, workers: Workers) -> Survey:
-    """Read every tile once. The sample does not depend on the tiles' size."""
-    places = sample_places(layout.shape, *_needs(model, layout.shape))
-    found = workers.map(_survey_tile, (source, layout, places), layout.tiles, "Reading")
-    first = source.read((slice(0, 1),) * len(places))
-    inside = np.zeros(tuple(map(len, places)), bool)
-    data = np.zeros(inside.shape + first.data.shape[len(places) :], first.data.dtype)
-    for tile, findings in enumerate(found):
-        index = _taken(places, layout.box(tile))
-        data[index], inside[index] = findings.data, findings.inside
-    marks = _plant([f.examples for f in found], layout, data, inside) if source.marks else None
+class _Findings(NamedTuple):
+    """What one tile gives. ``parts`` are its chosen blocks, and ``overview`` every few pixels."""
+
+    white: float
+    digest: bytes
+    parts: dict[int, Image]
+    blocks: _Blocks | None
+    overview: Image
+    examples: _Examples | None
+
+
+def survey(source: Source, tiling: Tiling, pipeline: Pipeline, workers: Workers) -> Survey:
+    """Read every pixel once, in tiles that hold whole blocks."""
+    mosaic = Mosaic.of(tiling, *_needs(pipeline, tiling.shape))
+    block = np.array(mosaic.blocks.sides)
+    tiling = replace(tiling, sides=tuple((np.maximum(tiling.sides // block, 1) * block).tolist()))
+    strides = _overview_strides(tiling.shape)
+    found = workers.map(_survey_tile, (source, tiling, mosaic, strides), tiling.tiles, "Reading")
+    if not mosaic.is_whole:
+        mosaic = _improved(mosaic, _Blocks(*_joined([f.blocks for f in found])))
+    parts = {number: part for findings in found for number, part in findings.parts.items()}
+    missing = [number for number, _ in mosaic.places() if number not in parts]
+    more = workers.map(_read_block, (source, mosaic.blocks), missing, "Sampling")
+    parts |= dict(zip(missing, more, strict=True))
+    examples = _Examples(*_joined([f.examples for f in found])) if source.marks else None
+    padding = None
+    if pipeline.find_padding and pipeline.cleans:
+        padding = _padding([f.overview for f in found], tiling, strides, examples)
+    if padding:
+        parts = {n: padding.masked(p, corner(mosaic.blocks.box(n))) for n, p in parts.items()}
+    pieces = [(parts[number], place) for number, place in mosaic.places()]
+    sample, marks = pasted(pieces, mosaic.shape), None
+    if examples:
+        sample, marks = _with_examples(sample, examples, mosaic.is_whole)
+    white = max(findings.white for findings in found)
+    digest = hashlib.sha256(b"".join(findings.digest for findings in found)).hexdigest()
+    return Survey(sample, marks, mosaic, padding, white, digest)
+
+
+def pasted(pieces: list[tuple[Image, Box]], shape: tuple[int, ...]) -> Image:
+    """Put images at their places in one. What lies between them is outside its mask."""
+    inside = np.zeros(shape, bool)
+    for piece, place in pieces:
+        inside[place] = True if piece.mask is None else piece.mask
     if not inside.any():
-        raise InputError(
-            "The mask holds none of the pixels that are sampled to fit the model. Crop the "
-            "image to the mask."
-        )
-    white = first.full_scale or max(findings.white for findings in found) or 1.0
-    sample = replace(first, data=data, mask=None if inside.all() else inside, full_scale=white)
-    return Survey(sample, marks, hashlib.sha256(b"".join(f.digest for f in found)).hexdigest())
+        raise InputError("The mask is empty, so there is nothing to fit the model to.")
+    like = pieces[0][0]
+    data = np.zeros(shape + like.data.shape[len(shape) :], like.data.dtype)
+    for piece, place in pieces:
+        data[place] = piece.data
+    return replace(like, data=data, mask=None if inside.all() else inside)
 
 
-def _needs(model: Model, shape: tuple[int, ...]) -> tuple[int, int]:
+def _needs(pipeline: Pipeline, shape: tuple[int, ...]) -> tuple[int, int]:
     """Give the pixels that a model's sample may have, and the least side of its blocks."""
-    if object_steps(model):
+    if pipeline.steps:
         return 4 * SAMPLE_PIXELS, _OBJECT_BLOCK
     # What is the same everywhere, unlike a field of uneven light, is known well from fewer pixels.
-    varies = any(
-        not as_potential(p).stationary for p in (*model.nodes.values(), *model.edges.values())
-    )
-    return SAMPLE_PIXELS // (1 if varies or math.prod(shape) <= SAMPLE_PIXELS else 4), 1
+    stationary = all(potential.stationary for potential in pipeline.potentials.values())
+    return SAMPLE_PIXELS // (4 if stationary and math.prod(shape) > SAMPLE_PIXELS else 1), 1
 
 
-def sample_places(shape: tuple[int, ...], budget: int, side: int) -> list[NDArray[np.int64]]:
-    """Give, for each axis, the positions that the sample keeps, with −1 for a gap.
-
-    Short axes are kept whole, and long ones in evenly spaced runs. The sample so spans the
-    volume, as uneven light needs, while its neighbours are true ones, as noise and contrast need.
-    """
-    places, left = {}, float(budget)
-    for done, axis in enumerate(np.argsort(shape).tolist()):
-        share = math.floor(left ** (1 / (len(shape) - done)) + 1e-6)
-        length, count = shape[axis], min(max(share // side, 1), _BLOCKS_AN_AXIS)
-        places[axis] = np.arange(length) if length <= share else _runs(length, share, count)
-        left /= len(places[axis])
-    return [places[axis] for axis in range(len(shape))]
+def _overview_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
+    strides = np.ones(len(shape), int)
+    while math.prod(lengths := -(-np.array(shape) // strides)) > SAMPLE_PIXELS:
+        strides[lengths.argmax()] += 1
+    return tuple(strides.tolist())
 
 
-def _runs(length: int, share: int, count: int) -> NDArray[np.int64]:
-    run = max(share // count - 1, 1)
-    starts = np.round((np.arange(count) + 0.5) * length / count - run / 2)
-    runs = starts.astype(np.int64)[:, None] + np.arange(run + 1)
-    runs[:, -1] = _GAP
-    return runs.ravel()[:-1]
+def _joined(tuples: list[Any]) -> list[NDArray[Any]]:
+    return list(map(np.concatenate, zip(*tuples, strict=True)))
 
 
-def _taken(places: list[NDArray[np.int64]], box: Box) -> Box:
-    """Give the part of the sample that lies in a box, with the gaps within it."""
-    found = [
-        np.flatnonzero((p >= s.start) & (p < s.stop)) for p, s in zip(places, box, strict=True)
-    ]
-    return tuple(slice(kept[0], kept[-1] + 1) if kept.size else slice(0) for kept in found)
+def _cropped(image: Image, box: Box) -> Image:
+    mask = None if image.mask is None else image.mask[box].copy()
+    return replace(image, data=image.data[box].copy(), mask=mask)
 
 
-def _sampled(image: Image, places: list[NDArray[np.int64]], box: Box) -> tuple[Any, Any]:
-    """Give the values and the mask of a box's part of the sample. Gaps are 0, and outside it."""
-    data = image.data
-    inside = np.broadcast_to(True, image.shape) if image.mask is None else image.mask
-    for axis, part in enumerate(_taken(places, box)):
-        kept = places[axis][part]
-        data, inside = (a.take(kept - box[axis].start, axis, mode="clip") for a in (data, inside))
-        for array in data, inside:
-            array.swapaxes(0, axis)[kept == _GAP] = 0
-    return data, inside
+def _read_block(shared: tuple[Source, Tiling], block: int) -> Image:
+    return shared[0].read(shared[1].box(block))
 
 
-def _survey_tile(shared: tuple[Source, Layout, list[NDArray[np.int64]]], tile: int) -> _Findings:
-    source, layout, places = shared
-    box = layout.box(tile)
+def _survey_tile(shared: tuple[Source, Tiling, Mosaic, tuple[int, ...]], tile: int) -> _Findings:
+    source, tiling, mosaic, strides = shared
+    box = tiling.box(tile)
     image = source.read(box)
     values = np.ascontiguousarray(image.inside(image.data))
     digest = hashlib.sha256(values.data)
-    digest.update(b"" if image.mask is None else image.mask.data)
+    digest.update(b"" if image.mask is None else np.ascontiguousarray(image.mask).data)
     white = image.white if values.any() else 0.0
     examples = None
     if source.marks:
         marks = as_integer_array(source.marks(box), "The scribbles").astype(np.int64)
         marks *= True if image.mask is None else image.mask
         digest.update(np.ascontiguousarray(marks).data)
-        whole = tuple(map(len, places)) == layout.shape
-        marked = _thinned(marks.ravel(), SAMPLE_PIXELS // (1 if whole else len(layout.tiles)) or 1)
+        marked = _thinned(marks.ravel(), max(SAMPLE_PIXELS // len(tiling.tiles), 1))
         at = np.unravel_index(marked, marks.shape)
         examples = _Examples(np.transpose(at) + corner(box), marks[at], image.data[at])
-    return _Findings(white, digest.digest(), *_sampled(image, places, box), examples)
+    first = np.floor_divide(corner(box), mosaic.blocks.sides)
+    own = Tiling(image.shape, mosaic.blocks.sides, tiling.steps)
+    places = np.indices(own.counts).reshape(image.ndim, -1) + first[:, None]
+    numbers = np.ravel_multi_index(tuple(places), mosaic.blocks.counts)
+    chosen = np.isin(numbers, mosaic.chosen)
+    parts = {n: _cropped(image, relative(mosaic.blocks.box(n), box)) for n in numbers[chosen]}
+    blocks = None
+    if not mosaic.is_whole:
+        blocks = _Blocks(numbers, *_described(image, own.sides))
+        blocks = _least_typical(blocks, chosen, _MOST_DESCRIPTIONS // len(tiling.tiles) + 8)
+    # The overview's pixels lie at multiples of the strides; where it has none, one is a stand-in.
+    starts = np.minimum(np.mod(np.negative(corner(box)), strides), np.subtract(image.shape, 1))
+    overview = _cropped(image, tuple(map(slice, starts, image.shape, strides)))
+    return _Findings(white, digest.digest(), parts, blocks, overview, examples)
 
 
-def _plant(
-    found: list[Any], layout: Layout, data: NDArray[Any], inside: NDArray[np.bool_]
-) -> NDArray[np.int64]:
+def _described(image: Image, block: tuple[int, ...]) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Give each block's pixels inside the mask, and its description; NaN if it has too few."""
+    sums = image.data.reshape(*image.shape, -1)
+    counts: NDArray[Any] = np.ones((1,) * image.ndim)
+    if image.mask is not None:
+        sums, counts = np.where(image.mask[..., None], sums, 0), image.mask
+    firsts = []
+    for axis, (length, side) in enumerate(zip(image.shape, block, strict=True)):
+        starts = np.flatnonzero(np.arange(length) % side % _PATCH == 0)
+        # A patch that would be cut short joins the one before it, so that all are as quiet.
+        starts = starts[(starts % side == 0) | (np.diff(starts, append=length) == _PATCH)]
+        firsts.append(np.flatnonzero(starts % side == 0))
+        sums = np.add.reduceat(sums, starts, axis, np.float64)
+        counts = np.broadcast_to(counts, (*counts.shape[:axis], length, *counts.shape[axis + 1 :]))
+        counts = np.add.reduceat(counts, starts, axis, np.float64)
+
+    def by_block(combine: np.ufunc, values: NDArray[Any]) -> NDArray[Any]:
+        for axis, starts in enumerate(firsts):
+            values = combine.reduceat(values, starts, axis)
+        return values.reshape(-1, values.shape[-1])
+
+    counts = counts[..., None]
+    means = sums / np.where(counts >= counts.max(initial=1) / 2, counts, np.nan)
+    pixels = by_block(np.add, counts)
+    mean = by_block(np.add, sums) / np.where(pixels > 0, pixels, np.nan)
+    return pixels[:, 0], np.hstack([by_block(np.fmin, means), by_block(np.fmax, means), mean])
+
+
+def _least_typical(blocks: _Blocks, chosen: NDArray[np.bool_], most: int) -> _Blocks:
+    """Keep the blocks that meet the mask: those that are chosen, and the least typical."""
+    kept = np.flatnonzero(blocks.pixels)
+    if len(kept) > most:
+        own = np.nan_to_num(blocks.descriptions[kept])
+        distances = np.where(chosen[kept], np.inf, abs(own - np.median(own, axis=0)).max(axis=1))
+        kept = kept[np.argsort(-distances)[: most + np.count_nonzero(chosen)]]
+    return blocks.only(kept)
+
+
+def _improved(mosaic: Mosaic, blocks: _Blocks) -> Mosaic:
+    """Choose blocks that the mask fills, and then some that are unlike all of those."""
+    if not len(blocks.numbers):
+        return mosaic
+    numbers, pixels, descriptions = blocks.only(np.argsort(blocks.numbers))
+    places = np.transpose(np.unravel_index(numbers, mosaic.blocks.counts)) + 0.5
+    places *= np.divide(mosaic.slots, mosaic.blocks.counts)
+    centres = np.indices(mosaic.slots).reshape(len(mosaic.slots), -1).T + 0.5
+    chosen = _filling(mosaic, numbers, pixels, places, centres)
+    free = np.ones(len(chosen), bool)
+    for block in _novel(descriptions, chosen[chosen >= 0], max(len(chosen) // 4, 1)):
+        slot = np.where(free, abs(centres - places[block]).max(axis=1), np.inf).argmin()
+        chosen[slot], free[slot] = block, False
+    return replace(mosaic, chosen=tuple(np.where(chosen < 0, -1, numbers[chosen]).tolist()))
+
+
+def _filling(
+    mosaic: Mosaic, numbers: NDArray[Any], pixels: NDArray[Any], places: Any, centres: Any
+) -> NDArray[np.intp]:
+    """Give each slot the index of its cell's fullest block, or −1. Of equals, the middle one."""
+    cells = np.ravel_multi_index(tuple(places.astype(int).T), mosaic.slots)
+    middle = numbers == np.take(mosaic.chosen, cells)
+    order = np.argsort(pixels * (1 + middle), kind="stable")
+    chosen = np.full(len(centres), -1)
+    chosen[cells[order]] = order
+    if 4 * np.count_nonzero(chosen >= 0) <= len(chosen):
+        # A small mask meets few cells, so the others take the nearest blocks that are left.
+        left = np.setdiff1d(order[-(2**14) :], chosen)
+        for slot in np.flatnonzero(chosen < 0)[: len(left)]:
+            nearest = np.square(places[left] - centres[slot]).sum(axis=1).argmin()
+            chosen[slot], left = left[nearest], np.delete(left, nearest)
+    return chosen
+
+
+def _novel(descriptions: NDArray[Any], chosen: NDArray[np.intp], most: int) -> list[int]:
+    """Find blocks unlike the chosen ones and one another, by farthest-point sampling."""
+    from scipy.spatial import KDTree
+
+    known = np.isfinite(descriptions).all(axis=1)
+    values = np.where(known[:, None], descriptions, 0).reshape(len(known), 3, -1)
+    if not (chosen := chosen[known[chosen]]).size:
+        return []
+    ranges = np.ptp(values[chosen], axis=(0, 1))
+    points = (values / np.where(ranges > 0, ranges, 1e-30)).reshape(len(known), -1)
+    distances = KDTree(points[chosen]).query(points, p=np.inf)[0] * known
+    found: list[int] = []
+    while len(found) < most and distances.max() > _NOVELTY:
+        found.append(int(distances.argmax()))
+        distances = np.minimum(distances, abs(points - points[found[-1]]).max(axis=1))
+    return found
+
+
+def _padding(
+    parts: list[Image], tiling: Tiling, strides: tuple[int, ...], examples: _Examples | None
+) -> Padding | None:
+    """Find the padding in an overview of the volume."""
+    pieces = []
+    for part, box in zip(parts, tiling, strict=True):
+        ends = -(-np.array([(span.start, span.stop) for span in box]).T // strides)
+        if (ends[1] > ends[0]).all():
+            pieces.append((part, box_of(*ends)))
+    if not any(part.mask is None or part.mask.any() for part, _ in pieces):
+        return None
+    overview = pasted(pieces, tuple((-(-np.array(tiling.shape) // strides)).tolist()))
+    keep = np.zeros(overview.shape, bool)
+    if examples:
+        keep[tuple((examples.places // strides).T)] = True
+    return Padding.of(overview, keep, strides)
+
+
+def _with_examples(
+    sample: Image, examples: _Examples, is_whole: bool
+) -> tuple[Image, NDArray[np.int64]]:
     """Give the sample's scribbles. Blocks would miss most marks, so those take its first pixels."""
-    examples = _Examples(*map(np.concatenate, zip(*found, strict=True)))
-    marks = np.zeros(inside.shape, np.int64)
-    if inside.shape == layout.shape:
+    marks = np.zeros(sample.shape, np.int64)
+    if is_whole:
         marks[tuple(examples.places.T)] = examples.marks
-        return marks
-    kept = _thinned(examples.marks, inside.size // _LEAST_PIXELS_A_MARK)[: inside.size]
-    at = np.unravel_index(np.arange(len(kept)), inside.shape)
-    marks[at], data[at], inside[at] = examples.marks[kept], examples.data[kept], True
-    return marks
+        return sample, marks
+    kept = _thinned(examples.marks, marks.size // _LEAST_PIXELS_A_MARK)[: marks.size]
+    at = np.unravel_index(np.arange(len(kept)), marks.shape)
+    marks[at], sample.data[at] = examples.marks[kept], examples.data[kept]
+    return replace(sample, mask=None if sample.mask is None else sample.mask | (marks != 0)), marks
 
 
 def _thinned(marks: NDArray[np.int64], most: int) -> NDArray[np.int64]:

@@ -11,11 +11,11 @@ from scipy import ndimage
 
 import graphseg as gs
 from graphseg import potentials as P
+from graphseg.core.blocks import Tiling
 from graphseg.core.parallel import limit_threads
 from graphseg.io.imagefile import ImageFile, Selection
 from graphseg.methods.atlas.position import Position
 from graphseg.model.tiles import run, solving, survey
-from graphseg.model.tiles.arrays import predict_in_tiles
 from graphseg.model.tiles.source import Source
 from graphseg.objects.class_table import class_table
 from graphseg.objects.measuring import measure
@@ -68,7 +68,9 @@ def tiled(tmp_path):
         np.save(tmp_path / "image.npy", data)
         file = ImageFile(tmp_path / "image.npy", Selection(spacing=options.pop("spacing", None)))
         output = tmp_path / "labels.ome.zarr"
-        found = run.segment_in_tiles(model, Source.of_files(file), file.outline, output, **options)
+        found = run.segment_in_tiles(
+            model.pipeline(), Source.of_files(file), file.outline, output, **options
+        )
         return found, gs.read_image(output).data
 
     return segment
@@ -161,10 +163,11 @@ def test_statistics_come_from_a_sample_that_spans_the_volume(tiled, monkeypatch)
 
 @pytest.mark.parametrize("shape", [(1024,) * 3, (300, 900, 4000), (10**5, 10**5)])
 def test_a_model_that_finds_objects_is_shown_whole_ones(shape):
-    needs = survey._needs(cut_model(objects=[Components()]), shape)
-    for places, length in zip(survey.sample_places(shape, *needs), shape, strict=True):
-        runs = np.split(places, np.flatnonzero(places < 0))
-        assert len(runs) > 1 and min(map(len, runs)) >= 79 and places.max() > 0.8 * length
+    needs = survey._needs(cut_model(objects=[Components()]).pipeline(), shape)
+    mosaic = survey.Mosaic.of(Tiling(shape, shape, (1.0,) * len(shape)), *needs)
+    assert min(mosaic.slots) > 1 and min(mosaic.blocks.sides) >= 79
+    ends = [span.stop for span in mosaic.blocks.box(mosaic.chosen[-1])]
+    assert (np.divide(ends, shape) > 0.75).all()
 
 
 @pytest.mark.parametrize("sample_pixels", [64**2, 2**22])
@@ -244,9 +247,9 @@ def test_zarr_arrays_with_channels_and_their_temporary_store(tmp_path, monkeypat
 def test_the_input_store_is_never_the_output(tmp_path, wrap):
     stored = zarr.create_array(tmp_path / "a.zarr", data=blobs((8, 8)))
     with pytest.raises(gs.InputError, match="change the input"):
-        predict_in_tiles(mixture(2), wrap(stored), output=tmp_path / "a.zarr", overwrite=True)
+        mixture(2).predict(wrap(stored), output=tmp_path / "a.zarr", overwrite=True)
 
 
 def test_a_model_that_is_not_local_is_refused():
     with pytest.raises(gs.InputError, match="Position may look at the whole image"):
-        predict_in_tiles(gs.Model({"place": Position()}), np.ones((8, 8)), tile=4)
+        gs.Model({"place": Position()}).predict(np.ones((8, 8)), tile=4)

@@ -1,0 +1,157 @@
+"""A model whose estimates are fixed from a sample, so that it treats all parts of a whole alike."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..core.blocks import Box, Tiling, box_of, relative, whole_box
+from ..core.cache import caching
+from ..core.errors import InputError
+from ..core.image import Image, bounding_box
+from ..imaging.normalisation import ValueRange
+from ..objects.labelling import Labelling
+from ..potentials.adapter import as_given
+from ..potentials.scribbles import Scribbles
+from .running import Pipeline, encode_scribbles
+from .scene import Scene, refine
+
+# Costs that differ by less than this share of their range differ by rounding.
+_ROUNDING = 1e-4
+_PROBE_SIDE = 24
+
+
+@dataclass(frozen=True, eq=False)
+class FrozenModel:
+    """A pipeline, with all that its potentials and object steps estimate from an image now fixed.
+
+    Attributes
+    ----------
+    like : Image
+        One pixel, with the scale and spacing of the sample as the potentials saw it.
+    limits : ValueRange or None
+        Where outliers are clipped.
+    reach, object_reach : int
+        How many pixels around a box its costs, and its objects, depend on.
+    strides : tuple of int
+        The cell of any coarse grid that the potentials work on. A box that is read starts on it.
+    """
+
+    pipeline: Pipeline
+    classes: NDArray[Any]
+    like: Image
+    limits: ValueRange | None
+    reach: int
+    object_reach: int
+    strides: tuple[int, ...]
+
+    @classmethod
+    @caching()
+    def fitted_to(
+        cls,
+        pipeline: Pipeline,
+        sample: Image,
+        marks: Any = None,
+        gather: Callable[[Any], NDArray[Any]] | None = None,
+    ) -> tuple[Self, Scene, Labelling]:
+        """Prepare and refine a pipeline on a sample. Also give the sample's scene and labelling.
+
+        ``gather`` gives the sample of any array on the grid of the whole.
+        """
+        if gather:
+            sampled = {name: p.sampled(gather) for name, p in pipeline.potentials.items()}
+            pipeline = replace(pipeline, potentials=sampled)
+        pipeline, sample, marks = replace(pipeline, find_padding=False).for_image(sample, marks)
+        sample, limits = pipeline.normalised(sample)
+        scene = pipeline.prepared(sample, marks)
+        scene, network, result, _ = refine(scene, pipeline.solve, pipeline.rounds)
+        potentials = {
+            name: potential.frozen(scene.grid, sample)
+            for name, potential in scene.potentials.items()
+            if not potential.holds_scribbles
+        }
+        labelling = replace(scene, potentials=potentials).labelling(result.labels, network)
+        steps = []
+        for step in pipeline.steps:
+            steps.append(step.prepare(labelling))
+            labelling = steps[-1].apply(labelling)
+        grids = [potential.strides(sample) for potential in potentials.values()]
+        frozen = cls(
+            replace(pipeline, potentials=potentials, steps=steps),
+            scene.classes,
+            like=replace(_part(sample, whole_box((1,) * sample.ndim)), metadata={}),
+            limits=limits,
+            reach=math.ceil(max((p.reach(sample) for p in potentials.values()), default=0)),
+            object_reach=sum(math.ceil(step.reach(sample)) for step in steps),
+            strides=tuple(np.lcm.reduce([(1,) * sample.ndim, *grids]).tolist()),
+        )
+        return frozen, scene, labelling
+
+    def scene(self, image: Image, marks: Any, box: Box, shape: tuple[int, ...]) -> Scene:
+        """Give the scene of the image, and any scribbles, read from a box of the whole."""
+        pipeline, like = self.pipeline, self.like
+        image = self.limits.winsorised(image) if self.limits else image
+        image = replace(image, spacing=like.spacing, full_scale=like.white, whole=like.whole)
+        potentials = {name: p.within(box, shape) for name, p in pipeline.potentials.items()}
+        if marks is not None:
+            marks = encode_scribbles(marks, image, self.classes)[0]
+            potentials["scribbles'"] = Scribbles(marks + 1)
+        return Scene(image, pipeline.grid(image), potentials, pipeline.weights, self.classes, marks)
+
+    @caching()
+    def seam_error(self, whole: Scene, labels: NDArray[np.int32]) -> float:
+        """Compare the costs of a box of the sample, made alone, with those made in the whole.
+
+        Give the largest difference as a share of their range, and 0 where it is only rounding.
+        """
+        image = whole.image
+        kept = {name: whole.potentials[name] for name in self.pipeline.potentials}
+        tiling = Tiling(image.shape, image.shape, image.steps)
+        box = _probe(image)
+        window = tiling.window(box, self.reach, self.strides)
+        part = self.scene(_part(image, window), None, window, image.shape)
+        expected = _local_costs(replace(whole, potentials=kept), labels, box)
+        found = _local_costs(part, labels[window], relative(box, window))
+        if not np.array_equal(finite := np.isfinite(expected), np.isfinite(found)):
+            return math.inf
+        scale = abs(expected[finite]).max(initial=1e-30)
+        error = float(abs(found[finite] - expected[finite]).max(initial=0) / scale)
+        return error if error > _ROUNDING else 0.0
+
+
+def check_local(pipeline: Pipeline) -> None:
+    """Refuse a model in which a pixel's label may depend on more than what is near it."""
+    names = [type(as_given(p)).__name__ for p in pipeline.potentials.values() if not p.local]
+    names += [step.name for step in pipeline.steps if not step.local]
+    if names := names + ["Superpixels"] * bool(pipeline.superpixels):
+        raise InputError(
+            f"{names[0]} may look at the whole image at once, so this model cannot run in tiles. "
+            "Crop or shrink the image, or choose another model: for scribbles, 'lookalikes'. A "
+            "potential or feature of your own runs in tiles once it states its reach."
+        )
+
+
+def _part(image: Image, box: Box) -> Image:
+    mask = None if image.mask is None else image.mask[box]
+    scale: Any = {"full_scale": image.white, "whole": image.typical_values}
+    return replace(image, data=image.data[box].copy(), mask=mask, **scale)
+
+
+def _probe(image: Image) -> Box:
+    """Give a small box around a pixel of the mask that lies off its middle, at no round place."""
+    inside = np.ones(image.shape, bool) if image.mask is None else image.mask
+    ends = np.array([(span.start, span.stop) for span in bounding_box(inside)])
+    wanted = np.ravel_multi_index(tuple((ends @ [0.69, 0.31]).astype(int)), image.shape, "clip")
+    at = np.unravel_index(wanted + inside.ravel()[wanted:].argmax(), image.shape)
+    return box_of(at, np.minimum(np.add(at, _PROBE_SIDE), image.shape))
+
+
+def _local_costs(scene: Scene, labels: NDArray[np.int32], box: Box) -> NDArray[np.float64]:
+    """Give what each label would cost at a box's pixels, beyond the best, if the rest stayed."""
+    network, inside = scene.lean_network(), np.zeros(labels.shape, bool)
+    inside[box] = True
+    rows = network.flatten().conditional_costs(labels)[network.graph.pack(inside)]
+    return rows - rows.min(axis=1, keepdims=True)
