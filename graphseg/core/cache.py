@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from threading import Lock
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -13,17 +13,19 @@ Value = TypeVar("Value")
 
 MAX_BYTES = 2**30
 
-_entries: ContextVar[WeakKeyDictionary[Any, dict[Hashable, Any]] | None] = ContextVar(
-    "cache", default=None
-)
+Cache: TypeAlias = WeakKeyDictionary[Any, dict[Hashable, Any]]
+
+_entries: ContextVar[Cache | None] = ContextVar("cache", default=None)
 _lock = Lock()
 
 
 @contextmanager
-def caching() -> Iterator[None]:
-    """Let `cached` keep its values until the block ends. An inner block shares the outer one's."""
-    outer = _entries.get()
-    token = _entries.set(WeakKeyDictionary() if outer is None else outer)
+def caching(cache: Cache | None = None) -> Iterator[None]:
+    """Let `cached` keep its values until the block ends. An inner block shares the outer one's.
+
+    Whoever runs a model on one image again and again may bring a ``cache`` that lasts longer.
+    """
+    token = _entries.set(next(c for c in (cache, _entries.get(), Cache()) if c is not None))
     try:
         yield
     finally:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from ..core.cache import Cache, caching
 from ..core.checks import as_integer_array, as_real_array, check_count, check_positive, check_shape
 from ..core.display.planes import Plane
 from ..core.errors import InputError
@@ -48,6 +49,7 @@ class Painting:
         self.marks = marks.astype(np.min_scalar_type(max(self.names)))
         self.model: Model | None = None
         self.found: Segmentation | None = None
+        self._cache = Cache()  # So that more marks reuse the image's features.
         self._history: list[tuple[NDArray[np.intp], NDArray[Any]]] = []
 
     @property
@@ -99,13 +101,13 @@ class Painting:
     def relabel(self) -> None:
         """Train a copy of the model on the marks, unless it came trained, and label the image."""
         self.model = self.found = None
-        model = copy(self._given)
-        if not model.fitted_:
-            counted = self.image.inside(self.marks)
-            if len(np.unique(counted[counted != 0])) < 2:
-                return
-            model.fit([self.image], [self.marks], ignore=0, label_kind="classes")
-        self.found, self.model = model.run(self.image, scribbles=self.marks), model
+        model, counted = copy(self._given), self.image.inside(self.marks)
+        if not model.fitted_ and len(np.unique(counted[counted != 0])) < 2:
+            return
+        with caching(self._cache):
+            if not model.fitted_:
+                model.fit([self.image], [self.marks], ignore=0, label_kind="classes")
+            self.found, self.model = model.run(self.image, scribbles=self.marks), model
 
     def _set(self, places: NDArray[np.intp], value: int) -> None:
         changed = places[self.marks.flat[places] != value]

@@ -5,6 +5,7 @@ import pytest
 from scipy.ndimage import gaussian_filter
 
 import graphseg as gs
+from graphseg.core.cache import caching
 from graphseg.core.errors import InputError
 from graphseg.core.parallel import limit_threads
 from graphseg.methods.nuclei.potential import NucleusFeatures
@@ -122,13 +123,14 @@ def test_marks_can_point_to_another_channel():
 
 
 def test_more_marks_reuse_the_features(monkeypatch):
-    image, truth = synthetic_nuclei((90, 90), 8, seed=71)  # No other test has cached this image.
+    image, truth = synthetic_nuclei((90, 90), 8, seed=71)
     calls, compute = [], NucleusFeatures.__call__
     monkeypatch.setattr(NucleusFeatures, "__call__", lambda *a: calls.append(1) or compute(*a))
     model = gs.load_model("nuclei")
-    for count in (20, 60):
-        model.fit([image], [marks_on(1 + (truth > 0), count)], label_kind="classes", ignore=0)
-        model.predict(image)
+    with caching():
+        for count in (20, 60):
+            model.fit([image], [marks_on(1 + (truth > 0), count)], label_kind="classes", ignore=0)
+            model.predict(image)
     assert len(calls) == 1
 
 

@@ -75,9 +75,9 @@ def test_awkward_values_do_not_throw_it(image):
     assert accuracy(run(image).labels) > 0.99
 
 
-def test_a_zero_background_has_a_class_if_there_is_one_to_spare():
+def test_a_zero_frame_takes_no_class():
     image = np.pad(IMAGE, 150)
-    assert accuracy(run(image).labels[150:-150, 150:-150], TRUTH + 1) > 0.99
+    assert accuracy(run(image).labels[150:-150, 150:-150]) > 0.99
     assert accuracy(run(image, 3).labels[150:-150, 150:-150]) > 0.99
 
 
