@@ -17,7 +17,7 @@ def forms(path):
     return {
         "pgmpy": (network.to_pgmpy, network.from_pgmpy),
         "networkx": (network.to_networkx, network.from_networkx),
-        "UAI": (partial(gs.write_uai, path=path), lambda _: gs.read_uai(path)),
+        "UAI": (partial(gs.write_uai, path=path, overwrite=True), lambda _: gs.read_uai(path)),
     }
 
 

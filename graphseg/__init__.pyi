@@ -40,6 +40,7 @@ from .model.model import Model as Model
 from .model.segmentation import Segmentation as Segmentation
 from .model.superpixels import Superpixels as Superpixels
 from .network.dense import DenseTerm as DenseTerm
+from .network.exchange.bif import read_bif as read_bif
 from .network.exchange.uai import read_uai as read_uai
 from .network.exchange.uai import write_uai as write_uai
 from .network.factors import FactorTerm as FactorTerm

@@ -1,5 +1,6 @@
 import os
 import signal
+import warnings
 from pathlib import Path
 
 import matplotlib
@@ -34,3 +35,21 @@ def real_data():
     if not os.environ.get("GRAPHSEG_DATA"):
         pytest.skip("set GRAPHSEG_DATA to run the tests on real data")
     return Path(os.environ["GRAPHSEG_DATA"])
+
+
+@pytest.fixture
+def sprinkler():
+    """A pgmpy Bayesian network with named states, mixed sizes and a zero."""
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        from pgmpy.factors.discrete import TabularCPD
+        from pgmpy.models import DiscreteBayesianNetwork
+
+    states = {"sky": ["sun", "cloud", "rain"], "hose": ["on", "off"], "grass": ["wet", "dry"]}
+    wet = np.array([0.9, 0, 0.9, 0.1, 0.99, 0.8])
+    model = DiscreteBayesianNetwork([("sky", "hose"), ("sky", "grass"), ("hose", "grass")])
+    model.add_cpds(
+        TabularCPD("sky", 3, [[0.5], [0.3], [0.2]], state_names=states),
+        TabularCPD("hose", 2, [[0.4, 0.2, 0], [0.6, 0.8, 1]], ["sky"], [3], states),
+        TabularCPD("grass", 2, [wet, 1 - wet], ["sky", "hose"], [3, 2], states),
+    )
+    return model

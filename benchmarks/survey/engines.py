@@ -121,7 +121,9 @@ def exported(shape, export, restore):
 
 
 def as_file(network):
-    gs.write_uai(network, path := Path(_FOLDER.name, f"{network.graph.n_nodes}.uai"))
+    gs.write_uai(
+        network, path := Path(_FOLDER.name, f"{network.graph.n_nodes}.uai"), overwrite=True
+    )
     return path
 
 

@@ -122,7 +122,7 @@ def compare(
 
     Parameters
     ----------
-    network : MarkovNetwork, or a pgmpy DiscreteMarkovNetwork
+    network : MarkovNetwork, or a discrete pgmpy model
         What to solve.
     engines : sequence or mapping
         Engines or their names; a mapping gives each its name in the table. One that does not fit

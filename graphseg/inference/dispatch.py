@@ -7,7 +7,7 @@ from typing import Any, cast
 import numpy as np
 
 from ..core.errors import InputError, UnsupportedNetworkError, unknown_name
-from ..network.exchange.pgmpy import from_pgmpy, is_pgmpy_model
+from ..network.exchange.pgmpy import is_pgmpy_model
 from ..network.network import MarkovNetwork
 from .base import BaseEngine, Engine
 from .registry import engine_class
@@ -19,7 +19,7 @@ def infer(network: Any, engine: str | Engine = "auto", **options: Any) -> Result
 
     Parameters
     ----------
-    network : MarkovNetwork, or a pgmpy DiscreteMarkovNetwork
+    network : MarkovNetwork, or a discrete pgmpy model
         What to solve.
     engine : str or Engine, optional
         An engine's name, or an engine object.
@@ -73,9 +73,9 @@ def as_network(network: Any) -> MarkovNetwork:
     if isinstance(network, MarkovNetwork):
         return network
     if is_pgmpy_model(network):
-        return from_pgmpy(network)
+        return MarkovNetwork.from_pgmpy(network)
     raise InputError(
-        f"Inference needs a MarkovNetwork or a pgmpy DiscreteMarkovNetwork, not "
+        f"Inference needs a MarkovNetwork or a discrete pgmpy model, not "
         f"{type(network).__name__}. From arrays, make one with gs.MarkovNetwork.from_arrays."
     )
 

@@ -18,6 +18,9 @@ from ..core.jit import read_only
 from ..core.limits import MAX_LABELS, check_memory
 from .costs import sum_node_costs
 from .evidence import as_labels, evidence_array
+from .exchange.factors import FactorList
+from .exchange.networkx import from_networkx, to_networkx
+from .exchange.pgmpy import from_pgmpy, to_pgmpy
 from .flat import FlatNetwork
 from .graph import Graph
 from .grid import Grid
@@ -276,31 +279,39 @@ class MarkovNetwork:
         groups = {name: part for name, part in parts.items() if isinstance(part, FactorGroup)}
         return [name for name, group in groups.items() if group.kind == kind]
 
+    def to_factors(self) -> FactorList:
+        """Give the summed terms as one table for each node, and one for each larger scope."""
+        return FactorList.of(self.flatten(), self.state_names)
+
+    @classmethod
+    def from_factors(cls, factors: FactorList) -> Self:
+        """Make a network from named variables, each with its own states, and tables over them."""
+        graph, n_labels, terms, offset = factors.terms()
+        network = cls(graph, n_labels, offset=offset, state_names=factors.states)
+        for name, term in terms.items():
+            network.add(name, term)
+        return network
+
     def to_pgmpy(self) -> Any:
         """Give a pgmpy ``DiscreteMarkovNetwork`` whose factors multiply to ``exp(−energy)``."""
-        from .exchange.pgmpy import to_pgmpy
+        return to_pgmpy(self.to_factors(), named=self.graph.names is not None)
 
-        return to_pgmpy(self)
+    @classmethod
+    def from_pgmpy(cls, model: Any) -> Self:
+        """Make a network from a discrete pgmpy model, keeping its names and their order.
 
-    @staticmethod
-    def from_pgmpy(model: Any) -> "MarkovNetwork":
-        """Make a network from a pairwise ``DiscreteMarkovNetwork``, keeping its names and order."""
-        from .exchange.pgmpy import from_pgmpy
-
-        return from_pgmpy(model)
+        It may be a Markov or Bayesian network, a factor graph, a cluster graph or a junction tree.
+        """
+        return cls.from_factors(from_pgmpy(model))
 
     def to_networkx(self) -> Any:
         """Give a ``networkx.Graph`` whose nodes and edges have their ``costs`` as attributes."""
-        from .exchange.networkx import to_networkx
+        return to_networkx(self.to_factors())
 
-        return to_networkx(self)
-
-    @staticmethod
-    def from_networkx(graph: Any, n_labels: int | None = None) -> "MarkovNetwork":
+    @classmethod
+    def from_networkx(cls, graph: Any, n_labels: int | None = None) -> Self:
         """Make a network from a graph's ``costs`` attributes; an edge without them is Potts."""
-        from .exchange.networkx import from_networkx
-
-        return from_networkx(graph, n_labels)
+        return cls.from_factors(from_networkx(graph, n_labels))
 
     def _repr_html_(self) -> str:
         weights = self.term_weights

@@ -39,7 +39,7 @@ def graph(
 
     Parameters
     ----------
-    network : MarkovNetwork, or a pgmpy DiscreteMarkovNetwork
+    network : MarkovNetwork, or a discrete pgmpy model
         What to draw.
     labels : Result or array_like, optional
         Labels colour the nodes, and ``(*shape, K)`` marginals make each a pie chart.

@@ -54,6 +54,8 @@ def test_several_engines_make_a_table_and_a_plot(tmp_path):
         ("model.uai --engine icm --task pr", "does not give ln Z"),
         ("model.uai --time-limit -1", "time limit"),
         ("model.uai --plot model.uai", ".png"),
+        ("model.uai --observe a=1", "by numbers"),
+        ("model.uai --observe 2=0", "node 2"),
     ],
 )
 def test_errors_are_one_line(line, message):
@@ -70,3 +72,26 @@ def test_slow_libraries_are_not_imported():
         "assert not {'pgmpy', 'pandas', 'matplotlib', 'cvxpy'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize(
+    ("task", "text"),
+    [
+        ("map", "MAP\n2 1 2\n"),
+        ("mar", "MAR\n2 2 0.3 0.7 3 0.25 0.1 0.65\n"),
+        ("pr", "PR\n1.30102999566\n"),
+    ],
+)
+def test_the_competitions_result_format(task, text, tmp_path):
+    assert solve(f"model.uai --task {task} -o answer").exit_code == 0
+    assert (tmp_path / "answer").read_text() == text
+    assert "--overwrite" in solve(f"model.uai --task {task} -o answer").stderr
+
+
+def test_bif_is_asked_and_answered_by_name(sprinkler):
+    sprinkler.save("lawn.bif")
+    assert "sky=sun" in solve("lawn.bif --observe grass=wet").stdout
+    assert "sky: sun=0.430622" in solve("lawn.bif --observe grass=wet --task mar").stdout
+    answer = json.loads(solve("lawn.bif --json").stdout)
+    assert answer["states"][answer["variables"].index("hose")] == ["on", "off"]
+    assert "Did you mean 'wet'" in solve("lawn.bif --observe grass=wett").stderr

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import graphseg as gs
-from graphseg.testing import brute_force, small_networks
+from graphseg.testing import brute_force, small_factor_graphs, small_networks
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 Network = gs.MarkovNetwork
@@ -14,7 +14,7 @@ Network = gs.MarkovNetwork
 @pytest.fixture(params=["pgmpy", "networkx", "uai"])
 def round_trip(request, tmp_path):
     def through_a_file(network):
-        gs.write_uai(network, tmp_path / "network.uai")
+        gs.write_uai(network, tmp_path / "network.uai", overwrite=True)
         return gs.read_uai(tmp_path / "network.uai")
 
     return {
@@ -47,11 +47,12 @@ def weather():
     )
 
 
-def test_energies_survive(round_trip, rng):
-    for name, network in small_networks().items():
+def test_energies_survive(round_trip, rng, request):
+    networks = small_networks() | ({} if "networkx" in request.node.name else small_factor_graphs())
+    for name, network in networks.items():
         if network.graph.n_nodes:
             back, shape = round_trip(network), network.graph.shape
-            some = rng.integers(network.n_labels, size=(5, *shape))
+            some = rng.integers(min(network.n_labels, back.n_labels), size=(5, *shape))
             for labels in (brute_force(network).labels, *some):
                 energy = back.energy(network.graph.pack(labels))
                 assert energy == pytest.approx(network.energy(labels), rel=1e-12, abs=1e-12), name
@@ -112,7 +113,6 @@ def test_an_edited_factor_is_read_as_edited():
 @pytest.mark.parametrize(
     ("factors", "message"),
     [
-        ([(["a", "b", "c"], np.ones((2, 2, 2)))], "3 variables, 'a', 'b', 'c'"),
         ([(["a"], [1, -1])], r"\['a'\] has a negative"),
         ([(["a"], [1, np.nan])], "NaN"),
         ([(["a"], [1, 1]), (["a"], [1, 1, 1])], "'a' has the states"),
@@ -138,3 +138,91 @@ def test_a_lopsided_table_needs_a_direction():
     assert Network.from_networkx(nx.DiGraph([edge]), 2).energy([0, 1]) == 1
     with pytest.raises(gs.InputError, match="rows"):
         Network.from_networkx(nx.Graph([edge]), 2)
+
+
+def lopsided():
+    graph = nx.Graph()
+    graph.add_nodes_from([1, 2], costs=[0, 0])
+    graph.add_edge(1, 2, costs=[[0, 5], [1, 0]], rows=1)
+    return graph
+
+
+@pytest.mark.parametrize("names", [(0, 1), (2, 1), ("a", "b")])
+def test_an_exported_graph_may_be_relabelled(names):
+    exported = Network.from_networkx(lopsided()).to_networkx()
+    renamed = nx.relabel_nodes(exported, dict(zip((1, 2), names, strict=True)))
+    assert Network.from_networkx(renamed).energy([0, 1]) == 5
+
+
+def test_rows_may_be_set_anew_on_an_exported_graph():
+    exported = Network.from_networkx(lopsided()).to_networkx()
+    exported.edges[1, 2]["rows"] = 2
+    assert Network.from_networkx(exported).energy([0, 1]) == 1
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda graph: nx.relabel_nodes(graph, {1: "a"}), "relabelled"),
+        (lambda graph: nx.DiGraph([(3, 2, graph.edges[1, 2])]), "relabelled"),
+        (nx.Graph.to_directed, "twice"),
+    ],
+)
+def test_a_graph_whose_energy_would_change_is_refused(change, cause):
+    with pytest.raises(gs.InputError, match=cause):
+        Network.from_networkx(change(lopsided()), 2)
+
+
+def test_networkx_holds_no_larger_factors():
+    with pytest.raises(gs.UnsupportedNetworkError, match="3 nodes"):
+        small_factor_graphs()["parity, K=2"].to_networkx()
+
+
+@pytest.mark.parametrize("form", ["bayesian", "markov", "factor graph", "junction tree"])
+def test_each_kind_of_pgmpy_model_has_the_same_distribution(form, sprinkler):
+    from pgmpy.models import FactorGraph
+
+    markov, bipartite = sprinkler.to_markov_model(), FactorGraph()
+    bipartite.add_edges_from((v, factor) for factor in markov.factors for v in factor.variables)
+    bipartite.add_factors(*markov.factors)
+    forms = {"bayesian": sprinkler, "markov": markov, "factor graph": bipartite}
+    network = Network.from_pgmpy(forms.get(form) or sprinkler.to_junction_tree())
+    assert sorted(network.graph.names) == ["grass", "hose", "sky"]
+    if form == "junction tree":  # pgmpy numbers the states of its cliques.
+        network.state_names = [sprinkler.states[name] for name in network.graph.names]
+    wet = gs.infer(network.condition({"grass": "wet"}), task="mar")
+    assert np.exp(wet.log_partition) == pytest.approx(0.5 * 0.4 * 0.9 + 0.3 * 0.26 + 0.2 * 0.8)
+    assert wet.named_marginals["sky"]["rain"] == pytest.approx(0.16 / 0.418)
+
+
+def test_a_bayesian_network_that_is_no_distribution_is_refused(sprinkler):
+    sprinkler.get_cpds("hose").values[0, 1] = 0.5
+    with pytest.raises(gs.InputError, match=r"'hose' sum to 1\.3"):
+        gs.infer(sprinkler)
+    sprinkler.remove_edge("sky", "hose")
+    with pytest.raises(gs.InputError, match="parents in the graph"):
+        gs.infer(sprinkler)
+    sprinkler.remove_cpds("hose")
+    with pytest.raises(gs.InputError, match="'hose' has no CPD"):
+        gs.infer(sprinkler)
+
+
+def test_models_that_are_not_discrete_are_refused_by_name():
+    from pgmpy.models import DynamicBayesianNetwork, LinearGaussianBayesianNetwork
+
+    for kind in DynamicBayesianNetwork, LinearGaussianBayesianNetwork:
+        with pytest.raises(gs.InputError, match=kind.__name__):
+            gs.infer(kind())
+
+
+def test_bif_is_read_with_its_names_or_refused_whole(sprinkler, tmp_path):
+    from pgmpy.readwrite import BIFWriter
+
+    text, path = str(BIFWriter(sprinkler)), tmp_path / "lawn.bif"
+    path.write_bytes(("\ufeff" + text.replace("\n", "\r\n")).encode())
+    marginals = gs.infer(gs.read_bif(path), task="mar").named_marginals
+    assert marginals["grass"]["wet"] == pytest.approx(0.418)
+    for share in 0, 0.3, 0.6, 0.95:
+        path.write_text(text[: int(share * len(text))])
+        with pytest.raises(gs.InputError, match=r"lawn\.bif"):
+            gs.read_bif(path)

@@ -51,7 +51,8 @@ def check_is_the_model(network):
         MODEL,
         MODEL.replace("0.001", "1e-3").replace("0.0045\n", "+4.5E-03"),
         "\ufeff" + MODEL.replace("\n", "\r\n"),
-        MODEL.replace("MARKOV", "c a comment\nBAYES # another"),
+        MODEL.replace("\n", "\r").replace("MARKOV", "MARKOV # old line ends").encode("utf-16"),
+        MODEL.replace("MARKOV", "c a comment\nMARKOV # another"),
     ],
 )
 def test_reads_files_as_they_are_saved(text, read):
@@ -83,7 +84,8 @@ def test_constant_and_repeated_factors(read):
         ("2 3 2", "2 0 2", "line 3: the number of states of variable 1"),
         ("2 1 2\n", "2 1 3\n", "line 7: a variable of factor 2"),
         ("2 1 2\n", "2 1 1\n", "line 7: factor 2 names variable 1 twice"),
-        ("2 1 2\n", "3 0 1 2\n", "line 7: factor 2 is over 3 variables, 0, 1, 2"),
+        ("2 1 2\n", "3 0 1 1\n", "line 7: factor 2 names variable 1 twice"),
+        ("MARKOV", "BAYES", "line 11: .*sum to 1, but one of factor 1 sums to 3.*MARKOV"),
         ("6\n1 2", "5\n1 2", "line 11: the number of entries of factor 1 must be 6"),
         *[("4 0 6", f"4\n{bad} 6", "line 13: .*factor 1") for bad in ("-1", "nan", "inf", "0,5")],
         (" 0.0045", "", "line 14: the file ends early, at the table of factor 2"),
@@ -133,8 +135,8 @@ def test_evidence_in_both_layouts(evidence, read):
     assert network.energy([1, 2, 0]) == pytest.approx(-np.log(0.75 * 6))
 
 
-@pytest.mark.parametrize("evidence", ["", "0", "1\n0"])
-def test_empty_evidence(evidence, read):
+@pytest.mark.parametrize("evidence", ["0", "1\n0"])
+def test_evidence_of_nothing(evidence, read):
     check_is_the_model(read(MODEL, evidence))
 
 
@@ -163,3 +165,62 @@ def test_entries_are_plain_decimals_which_pgmpy_needs(tmp_path):
     gs.write_uai(gs.MarkovNetwork.from_arrays(costs), tmp_path / "plain.uai")
     assert "e" not in (tmp_path / "plain.uai").read_text()
     assert gs.read_uai(tmp_path / "plain.uai").flatten().costs == pytest.approx(costs)
+
+
+def test_factors_of_any_order_keep_their_own_shapes(read):
+    entries = " ".join(map(str, range(1, 13)))
+    network = read(f"MARKOV 4 2 3 2 9 2 3 2 0 1 1 3 12 {entries} 9 {'1 ' * 9}")
+    assert network.energy([1, 2, 0, 8]) == pytest.approx(-np.log(6))
+    assert network.terms["factors 2×2×3"].costs.shape == (2, 2, 3)
+
+
+def test_small_pairs_are_not_padded_to_one_large_variable(read):
+    scopes = " ".join(f"2 {i} {i + 1}" for i in range(1, 30))
+    network = read(f"MARKOV 31 4000 {'2 ' * 30} 29 {scopes} {'4 1 2 3 4 ' * 29}")
+    assert network.graph.n_edges == 0
+    assert network.energy([3999] + [1] * 30) == pytest.approx(-29 * np.log(4))
+
+
+@pytest.mark.parametrize(("order", "size"), [(40, 2), (12, 4000), (3000, 4096)])
+def test_a_factor_too_large_to_hold_is_refused_before_its_table(order, size, read):
+    scope = " ".join(map(str, range(order)))
+    with pytest.raises(gs.TooLargeError, match="factor 0"):
+        read(f"MARKOV {order} {f'{size} ' * order} 1 {order} {scope} 4 1 1 1 1")
+
+
+def test_a_bayesian_table_has_its_child_fastest(read):
+    model = "BAYES 2 2 3 2 1 0 2 0 1 2 0.2 0.8 6 {}"
+    rounded = read(model.format("0.1 0.2 0.7 0.33 0.33 0.33"))
+    assert np.exp(-rounded.energy([0, 2])) == pytest.approx(0.14)
+    with pytest.raises(gs.InputError, match=r"sum to 1.*pgmpy"):
+        read(model.format("0.1 0.6 0.2 0.3 0.7 0.1"))
+
+
+@pytest.mark.parametrize(
+    ("evidence", "cause"),
+    [
+        (" \n", "is empty"),
+        ("2\n1 0 1\n0\n", "2 cases"),
+        ("2 1 0 1 0", "2 cases"),
+        ("2\n0\n1 1 0\n", "2 cases"),
+        ("3\n1 0 1\n1 0 0\n2 1 1 2 0", "3 cases"),
+    ],
+)
+def test_evidence_that_is_not_one_case_is_named(evidence, cause, read):
+    with pytest.raises(gs.InputError, match=cause):
+        read(MODEL, evidence)
+
+
+def test_one_case_may_have_a_pair_on_each_line(read):
+    assert gs.infer(read(MODEL, "2\n0 1\n1 0\n"), "exact").labels[:2].tolist() == [1, 0]
+
+
+def test_no_file_is_replaced_unasked(read, tmp_path):
+    model, evidence = tmp_path / "out.uai", tmp_path / "out.evid"
+    evidence.write_text("mine")
+    for path, beside in (model, evidence), (evidence, None), (model, model):
+        with pytest.raises(gs.InputError, match=r"exists|both"):
+            gs.write_uai(read(MODEL), path, beside)
+    assert not model.exists() and evidence.read_text() == "mine"
+    gs.write_uai(read(MODEL), model, evidence, overwrite=True)
+    assert evidence.read_text() == "0\n"

@@ -206,7 +206,7 @@ def draw_samples(
 
     Parameters
     ----------
-    network : MarkovNetwork, or a pgmpy DiscreteMarkovNetwork
+    network : MarkovNetwork, or a discrete pgmpy model
         The distribution.
     n_samples : int, optional
         How many to draw. Several chains take turns to give them.

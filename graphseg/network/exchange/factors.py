@@ -1,23 +1,32 @@
 """A network as a list of factors: the form that pgmpy, networkx and UAI files have in common."""
 
 import math
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import cycle
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ...core.errors import InputError, TooLargeError
+from ...core.errors import InputError, TooLargeError, UnsupportedNetworkError
 from ...core.limits import MAX_LABELS, check_memory
 from ..costs import finite_part
+from ..factors import FactorTables, FactorTerm
+from ..flat import FlatNetwork
 from ..graph import Graph
-from ..network import MarkovNetwork
-from ..terms import EdgeTerm, NodeTerm
+from ..terms import EdgeTerm, NodeTerm, Term
 
 # Up to this cost, of either sign, a float holds exp(−cost) in full precision.
 MAX_EXPONENT = 700.0
 _MAX_PARTS = 32
+# NumPy indexes along at most this many axes at once, one of which counts the factors.
+MAX_ORDER = 31
+# Pairs are padded to one size, for the pairwise engines, unless that is both large and wasteful.
+_MOST_PADDED_ENTRIES, _MOST_PADDING = 2**20, 8
+# pgmpy's own allowance for conditional probabilities that were rounded.
+_SUM_TOLERANCE = 0.0101
 
 
 class Factor(NamedTuple):
@@ -37,28 +46,39 @@ class FactorList:
     offset: float = 0.0
 
     @classmethod
-    def of(cls, network: MarkovNetwork) -> "FactorList":
-        """List one factor for each node, and then one for each pair of neighbours."""
-        graph = network.graph
-        check_memory(2000 * (graph.n_nodes + graph.n_edges), "A list of factors", "Use a crop.")
-        packed = network.flatten().packed()
-        states = network.state_names or [range(network.n_labels)] * graph.n_nodes
-        sizes = list(map(len, states))
-        nodes = [Factor((i,), costs[: sizes[i]]) for i, costs in enumerate(packed.costs)]
-        tables = packed.pairs.as_tables().tables[0]
-        pairs = (
-            Factor((a, b), table[: sizes[a], : sizes[b]])
-            for (a, b), table in zip(packed.graph.edges.tolist(), tables, strict=True)
+    def of(
+        cls, flat: FlatNetwork, state_names: Sequence[Sequence[Hashable]] | None = None
+    ) -> "FactorList":
+        """List one factor for each node, and then one for each larger scope."""
+        graph, packed = flat.graph, _as_tables(flat)
+        groups = packed.groups_of(FactorTables)
+        count = graph.n_nodes + packed.graph.n_edges + sum(len(group.scopes) for group in groups)
+        check_memory(2000 * count, "A list of factors", "Use a crop.")
+        states = list(state_names or [range(flat.n_labels)] * graph.n_nodes)
+        for group in groups:
+            if (limits := group.state_counts()) is not None:
+                states = [own[:limit] for own, limit in zip(states, limits.tolist(), strict=True)]
+        kept = [slice(len(own)) for own in states]
+        nodes = [Factor((i,), costs[kept[i]]) for i, costs in enumerate(packed.costs)]
+        stacks = [(packed.graph.edges, packed.pairs.as_tables().tables[0])]
+        stacks += [(group.scopes, group.tables) for group in groups]
+        larger = (
+            Factor(tuple(scope), table[tuple(kept[node] for node in scope)])
+            for scopes, tables in stacks
+            for scope, table in zip(scopes.tolist(), cycle(tables))
         )
         names = node_names(graph.names, graph.unpack(np.ones(graph.n_nodes, bool), False))
-        return cls(names, states, nodes + _merged(pairs), packed.offset)
+        return cls(names, states, nodes + _merged(larger), packed.offset)
 
-    def network(self) -> MarkovNetwork:
-        """Make the network. A node with fewer states than another has the rest forbidden."""
+    def terms(self) -> tuple[Graph, int, dict[str, Term], float]:
+        """Give a network's graph, number of labels, terms and offset.
+
+        A node with fewer states than another has the rest forbidden. Factors that are not edges
+        keep their shapes, and those of each shape are one term.
+        """
         sizes = np.array([len(states) for states in self.states], int)
         n_labels = int(sizes.max(initial=1))
-        pairs = _merged(factor for factor in self.factors if len(factor.scope) == 2)
-        _check_fits(len(sizes), len(pairs), n_labels)
+        _check_fits(len(sizes), n_labels)
         costs = np.where(np.arange(n_labels) < sizes[:, None], 0.0, np.inf)
         offset = self.offset
         for scope, table in self.factors:
@@ -66,13 +86,15 @@ class FactorList:
                 costs[scope[0], : len(table)] += table
             elif not scope:
                 offset += float(table)
-        tables = np.zeros((len(pairs), n_labels, n_labels))
-        for padded, (_, table) in zip(tables, pairs, strict=True):
-            padded[: table.shape[0], : table.shape[1]] = table
-        edge_term, constant = _cheapest_term(tables)
+        pairs = _merged(factor for factor in self.factors if len(factor.scope) == 2)
+        larger = [factor for factor in self.factors if len(factor.scope) > 2]
+        needed = _MOST_PADDING * sum(table.size for _, table in pairs)
+        if len(pairs) * n_labels**2 > max(_MOST_PADDED_ENTRIES, needed):
+            pairs, larger = [], pairs + larger
+        edges, constant = _cheapest_term(_padded(pairs, n_labels))
         graph = Graph(len(sizes), [scope for scope, _ in pairs], self.names)
-        network = MarkovNetwork(graph, n_labels, offset=offset + constant, state_names=self.states)
-        return network.add("nodes", NodeTerm(costs)).add("edges", edge_term)
+        terms = {"nodes": NodeTerm(costs), "edges": edges, **_by_shape(larger)}
+        return graph, n_labels, terms, offset + constant
 
     def for_products(self) -> Iterator[Factor]:
         """Give factors for formats that hold ``exp(−cost)`` and have no constant.
@@ -110,13 +132,25 @@ def parted(entries: NDArray[Any], starts: NDArray[np.intp], shapes: Iterable[Any
     return [entries[start : start + math.prod(shape)].reshape(shape) for start, shape in places]
 
 
-def not_pairwise(factor: str, variables: Sequence[Hashable]) -> str:
-    """Word the refusal of a factor over three or more variables."""
-    return (
-        f"{factor} is over {len(variables)} variables, {', '.join(map(repr, variables))}, but a "
-        "factor may join at most two (the network must be pairwise). Replace it with an extra "
-        "variable that has a state for each of its entries."
-    )
+def first_unnormalised(tables: Sequence[NDArray[np.float64]]) -> tuple[int, float] | None:
+    """Find costs whose probabilities do not sum to 1 along the last axis; give such a sum too."""
+    entries, starts = joined(tables)
+    lengths = np.array([table.shape[-1] for table in tables], int)
+    rows = lengths.repeat(np.diff(starts, append=len(entries)) // lengths)
+    row_starts = np.cumsum(rows) - rows
+    with np.errstate(over="ignore"):
+        sums = np.add.reduceat(np.exp(-entries), row_starts)
+    if not len(wrong := np.flatnonzero(np.abs(sums - 1) > _SUM_TOLERANCE)):
+        return None
+    return int(starts.searchsorted(row_starts[wrong[0]], "right")) - 1, float(sums[wrong[0]])
+
+
+def distinct_states(variable: Hashable, states: Iterable[Hashable]) -> tuple[Hashable, ...]:
+    """Give a variable's states, once it is known that no name could mean two of them."""
+    listed = tuple(states)
+    if len(set(listed)) < len(listed):
+        raise InputError(f"Variable {variable!r} has two states of one name, among {listed}.")
+    return listed
 
 
 def node_names(names: Sequence[Hashable] | None, inside: NDArray[np.bool_]) -> Sequence[Hashable]:
@@ -127,26 +161,64 @@ def node_names(names: Sequence[Hashable] | None, inside: NDArray[np.bool_]) -> S
     return places[:, 0].tolist() if inside.ndim == 1 else list(map(tuple, places.tolist()))
 
 
-def _merged(pairs: Iterable[Factor]) -> list[Factor]:
-    """Add up the factors that join the same two nodes, in either order."""
-    sums: dict[tuple[int, ...], NDArray[np.float64]] = {}
-    for scope, costs in pairs:
-        if scope[::-1] in sums:
-            scope, costs = scope[::-1], costs.T
-        sums[scope] = sums[scope] + costs if scope in sums else costs
-    return [Factor(scope, costs) for scope, costs in sums.items()]
+def _as_tables(flat: FlatNetwork) -> FlatNetwork:
+    """Give the packed network with edges and factor tables alone, on the same nodes."""
+    if not flat.n_labels:
+        raise UnsupportedNetworkError(
+            "A partition has no fixed states, so it has no factor tables."
+        )
+    found = flat.as_kinds([FactorTables.kind]) or flat.reduced(sums=True)
+    if found is None or found.graph.n_nodes > flat.graph.n_nodes:
+        foreign = next(group for group in flat.others if group.kind != FactorTables.kind)
+        raise UnsupportedNetworkError(
+            f"This network's {foreign.description} are too large to write as tables. Leave them "
+            "out, or use a crop."
+        )
+    return found.packed()
 
 
-def _check_fits(n_nodes: int, n_edges: int, n_labels: int) -> None:
+def _merged(factors: Iterable[Factor]) -> list[Factor]:
+    """Add up the factors that join the same nodes, in any order."""
+    sums: dict[frozenset[int], Factor] = {}
+    for factor in factors:
+        key = frozenset(factor.scope)
+        if (first := sums.setdefault(key, factor)) is not factor:
+            turned = factor.costs.transpose(list(map(factor.scope.index, first.scope)))
+            sums[key] = Factor(first.scope, first.costs + turned)
+    return list(sums.values())
+
+
+def _check_fits(n_nodes: int, n_labels: int) -> None:
     if n_nodes == 0:
         raise InputError("The model has no variables.")
     if n_labels > MAX_LABELS:
         raise TooLargeError(f"A variable has {n_labels:,} states; the limit is {MAX_LABELS:,}.")
     check_memory(
-        16 * n_labels * (n_nodes + n_edges * n_labels),
-        f"A network of {n_nodes:,} nodes and {n_edges:,} edges, padded to {n_labels:,} labels,",
+        16 * n_labels * n_nodes,
+        f"A network of {n_nodes:,} nodes with up to {n_labels:,} states",
         "Give the largest variables fewer states.",
     )
+
+
+def _padded(pairs: Sequence[Factor], n_labels: int) -> NDArray[np.float64]:
+    check_memory(16 * len(pairs) * n_labels**2, f"A {n_labels}×{n_labels} table for each edge")
+    tables = np.zeros((len(pairs), n_labels, n_labels))
+    for padded, (_, table) in zip(tables, pairs, strict=True):
+        padded[: table.shape[0], : table.shape[1]] = table
+    return tables
+
+
+def _by_shape(factors: Iterable[Factor]) -> dict[str, Term]:
+    alike = defaultdict(list)
+    for factor in factors:
+        alike[factor.costs.shape].append(factor)
+    terms: dict[str, Term] = {}
+    for shape, members in alike.items():
+        scopes, tables = map(np.array, zip(*members, strict=True))
+        shared = len(tables) == 1 or (tables == tables[0]).all()
+        name = "factors " + "×".join(map(str, shape))
+        terms[name] = FactorTerm(scopes, tables[0].copy() if shared else tables)
+    return terms
 
 
 def _cheapest_term(tables: NDArray[np.float64]) -> tuple[EdgeTerm, float]:

@@ -1,34 +1,51 @@
-"""To and from pgmpy's ``DiscreteMarkovNetwork``."""
+"""To and from pgmpy's discrete models."""
 
 import sys
 import warnings
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
+from itertools import combinations
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ...core.errors import InputError
-from ..network import MarkovNetwork
-from .factors import MAX_EXPONENT, Factor, FactorList, joined, not_pairwise, parted
+from ...core.errors import InputError, TooLargeError
+from .factors import (
+    MAX_EXPONENT,
+    MAX_ORDER,
+    Factor,
+    FactorList,
+    distinct_states,
+    first_unnormalised,
+    joined,
+    parted,
+)
 
 States = dict[Hashable, tuple[Hashable, ...]]
 
 
 def is_pgmpy_model(model: object) -> bool:
-    """Tell whether this is a ``DiscreteMarkovNetwork``, without the slow import of pgmpy."""
-    models = sys.modules.get("pgmpy.models")
-    return models is not None and isinstance(model, models.DiscreteMarkovNetwork)
+    """Tell whether this is one of pgmpy's models, discrete or not, without its slow import."""
+    return any(each.__module__.startswith("pgmpy.models.") for each in type(model).__mro__)
 
 
-def to_pgmpy(network: MarkovNetwork) -> Any:
-    """Give a ``DiscreteMarkovNetwork`` whose factors multiply to ``exp(−energy)``."""
+def is_bayesian(model: object) -> bool:
+    """Tell whether a pgmpy model is a discrete Bayesian network."""
+    models = sys.modules["pgmpy.models"]
+    is_functional = isinstance(model, models.FunctionalBayesianNetwork)
+    return isinstance(model, models.DiscreteBayesianNetwork) and not is_functional
+
+
+def to_pgmpy(listed: FactorList, named: bool) -> Any:
+    """Give a ``DiscreteMarkovNetwork`` whose factors multiply to ``exp(−energy)``.
+
+    Unless the variables are ``named``, their names are numbers or coordinates, and become words.
+    """
     with warnings.catch_warnings(action="ignore", category=FutureWarning):
         from pgmpy.factors.discrete import DiscreteFactor
         from pgmpy.models import DiscreteMarkovNetwork
 
-    listed = FactorList.of(network)
-    names = network.graph.names or list(map(_as_word, listed.names or ()))
+    names = [name if named else _as_word(name) for name in listed.names or ()]
     model = DiscreteMarkovNetwork()
     model.add_nodes_from(names)
     factors = list(listed.for_products())
@@ -42,23 +59,64 @@ def to_pgmpy(network: MarkovNetwork) -> Any:
         if not fits:
             factor.graphseg_costs = costs
         model.factors.append(factor)  # add_factors takes quadratic time.
-    model.add_edges_from((names[ends[0]], names[ends[1]]) for ends, _ in factors if len(ends) == 2)
+    pairs = (pair for scope, _ in factors for pair in combinations(scope, 2))
+    model.add_edges_from((names[a], names[b]) for a, b in pairs)
     return model
 
 
-def from_pgmpy(model: Any) -> MarkovNetwork:
-    """Make a network whose nodes are ``model.nodes``, in that order, with their names."""
-    if not is_pgmpy_model(model):
-        hint = " Convert it with its to_markov_model()." * hasattr(model, "to_markov_model")
-        raise InputError(f"Give a pgmpy DiscreteMarkovNetwork, not {type(model).__name__}.{hint}")
-    numbers = {name: number for number, name in enumerate(model.nodes)}
-    own_states = list(map(_listed_states, model.factors))
-    states = _states_of(model, own_states)
+def from_pgmpy(model: Any) -> FactorList:
+    """List a model's factors. The variables keep their names, in the order of ``model.nodes``."""
+    variables, given = _variables_and_factors(model)
+    numbers = {name: number for number, name in enumerate(variables)}
+    own_states = list(map(_listed_states, given))
+    states, tables = _states_of(numbers, own_states), _costs_of(given)
+    if is_bayesian(model):
+        _check_conditional(model, tables)
     factors = [
-        Factor(tuple(numbers[name] for name in own), _in_order(costs, own, states))
-        for costs, own in zip(_costs_of(model.factors), own_states, strict=True)
+        Factor(tuple(map(numbers.__getitem__, own)), _in_order(costs, own, states))
+        for costs, own in zip(tables, own_states, strict=True)
     ]
-    return FactorList(list(numbers), [states[name] for name in numbers], factors).network()
+    return FactorList(list(numbers), [distinct_states(v, states[v]) for v in numbers], factors)
+
+
+def _variables_and_factors(model: Any) -> tuple[list[Hashable], list[Any]]:
+    if is_pgmpy_model(model):
+        models = sys.modules["pgmpy.models"]
+        if is_bayesian(model):
+            _check_families(model)
+            return list(model.nodes), model.cpds
+        if isinstance(model, models.DiscreteMarkovNetwork):
+            return list(model.nodes), model.factors
+        if isinstance(model, models.ClusterGraph):
+            return list(dict.fromkeys(v for clique in model.nodes for v in clique)), model.factors
+        if isinstance(model, models.FactorGraph):
+            factor = sys.modules["pgmpy.factors.discrete"].DiscreteFactor
+            return [node for node in model.nodes if not isinstance(node, factor)], model.factors
+    raise InputError(
+        "Give a pgmpy DiscreteMarkovNetwork, DiscreteBayesianNetwork, FactorGraph or JunctionTree, "
+        f"not {type(model).__name__}. Unroll a dynamic network, and discretise a continuous one."
+    )
+
+
+def _check_families(model: Any) -> None:
+    """Refuse a Bayesian network whose tables are not those of its arrows."""
+    tables = {cpd.variable: cpd for cpd in model.cpds}
+    for name, parents in model.pred.items():
+        if name not in tables:
+            raise InputError(f"Variable {name!r} has no CPD. Add one, or fit the model first.")
+        if set(given := tables[name].variables[1:]) != set(parents):
+            raise InputError(
+                f"The CPD of {name!r} is given {list(given)}, but its parents in the graph are "
+                f"{list(parents)}."
+            )
+
+
+def _check_conditional(model: Any, tables: Sequence[NDArray[np.float64]]) -> None:
+    if found := first_unnormalised([table.T for table in tables]):
+        raise InputError(
+            f"The probabilities of {model.cpds[found[0]].variable!r} sum to {found[1]:.4g}, not 1, "
+            "for some states of its parents. Correct the table, or normalise it."
+        )
 
 
 def _as_word(place: Any) -> str:
@@ -75,7 +133,7 @@ def _scaled_values(costs: NDArray[np.float64]) -> NDArray[np.float64]:
     return np.exp(costs.min() - costs)
 
 
-def _states_of(model: Any, own_states: list[States]) -> States:
+def _states_of(variables: Collection[Hashable], own_states: list[States]) -> States:
     """Give each variable's states, in the order of the first factor that names them."""
     states: States = {}
     for own in own_states:
@@ -84,9 +142,9 @@ def _states_of(model: Any, own_states: list[States]) -> States:
             if known != listed and _unnamed(known) and len(known) == len(listed):
                 states[name] = listed
     for name in states:
-        if name not in model:
+        if name not in variables:
             raise InputError(f"A factor is over {name!r}, which is not a node of the model.")
-    for name in model.nodes:
+    for name in variables:
         if name not in states:
             raise InputError(
                 f"Variable {name!r} is in no factor, so its number of states is unknown. Give it "
@@ -96,8 +154,10 @@ def _states_of(model: Any, own_states: list[States]) -> States:
 
 
 def _listed_states(factor: Any) -> States:
-    if len(factor.variables) > 2:
-        raise InputError(not_pairwise("A factor of this model", factor.variables))
+    if len(factor.variables) > MAX_ORDER:
+        raise TooLargeError(
+            f"A factor is over {len(factor.variables)} variables; the limit is {MAX_ORDER}."
+        )
     listed = {}
     for name, size in zip(factor.variables, factor.values.shape, strict=True):
         listed[name] = tuple(factor.state_names.get(name, range(size)))

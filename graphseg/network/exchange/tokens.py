@@ -2,6 +2,7 @@
 
 import os
 import re
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from itertools import islice
 from pathlib import Path
 
@@ -11,16 +12,25 @@ from ...core.limits import check_memory
 _COMMENT = re.compile(r"#.*|^c(?:[ \t].*)?$", re.MULTILINE)
 
 
+def read_text(path: str | os.PathLike[str]) -> str:
+    """Read a model's file, in UTF-8 or, as PowerShell and Notepad may save it, in UTF-16."""
+    try:
+        check_memory(40 * Path(path).stat().st_size, f"Reading {path}", "Use a smaller model.")
+        data = Path(path).read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error
+    if data.startswith(b"\x1f\x8b"):
+        raise InputError(f"{path} is compressed. Unpack it first, with gunzip.")
+    encoding = "utf-16" if data.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) else "utf-8-sig"
+    return data.decode(encoding, errors="replace").replace("\r\n", "\n").replace("\r", "\n")
+
+
 class Tokens:
     """The words of a file, whatever white space parts them, less ``#`` and ``c`` comments."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = path
-        try:
-            check_memory(40 * Path(path).stat().st_size, f"Reading {path}", "Use a smaller model.")
-            text = Path(path).read_text(encoding="utf-8-sig", errors="replace")
-        except OSError as error:
-            raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error
+        text = read_text(path)
         self._text = _COMMENT.sub("", text) if "#" in text or "c" in text else text
         self.words = self._text.split()
         self.position = 0
@@ -60,6 +70,10 @@ class Tokens:
                 "or the file is truncated."
             )
         return count
+
+    def line_lengths(self) -> list[int]:
+        """Count the words on each line that has any."""
+        return [len(words) for line in self._text.splitlines() if (words := line.split())]
 
     def finish(self, what: str) -> None:
         """Refuse any words that are left."""

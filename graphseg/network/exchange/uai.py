@@ -1,19 +1,21 @@
-"""The file format of the UAI inference competitions, with its evidence files."""
+"""The file formats of the UAI inference competitions: models, evidence and results."""
 
 import math
 import os
 import sys
+from collections import Counter
 from collections.abc import Sequence
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ...core.atomic import atomic_path
-from ...core.errors import InputError
-from ...core.limits import MAX_LABELS
+from ...core.atomic import atomic_path, check_overwrite
+from ...core.errors import InputError, TooLargeError
+from ...core.limits import MAX_LABELS, check_memory
 from ..network import MarkovNetwork
-from .factors import MAX_EXPONENT, Factor, FactorList, joined, not_pairwise, parted
+from .factors import MAX_EXPONENT, MAX_ORDER, Factor, FactorList, first_unnormalised, joined, parted
 from .tokens import Tokens
 
 _LN_10 = math.log(10)
@@ -24,19 +26,27 @@ _PLAIN = 9.0
 def read_uai(
     path: str | os.PathLike[str], evidence: str | os.PathLike[str] | None = None
 ) -> MarkovNetwork:
-    """Read a pairwise model in UAI format, as a network whose costs are ``−ln`` of its entries.
+    """Read a model in UAI format, as a network whose costs are ``−ln`` of its entries.
 
     Parameters
     ----------
     path : path
-        A ``MARKOV`` or ``BAYES`` model. Its variables may have different numbers of states.
+        A ``MARKOV`` or ``BAYES`` model. Its factors may have any order, and its variables
+        different numbers of states.
     evidence : path, optional
         An evidence file, on which the network is conditioned.
+
+    Returns
+    -------
+    MarkovNetwork
+        With the terms ``"nodes"`` and ``"edges"``, and a `FactorTerm` for each larger shape.
 
     Raises
     ------
     InputError
-        Naming the line, if a file is malformed, or a factor is over three or more variables.
+        Naming the line, if a file is malformed, or a ``BAYES`` table does not sum to 1.
+    TooLargeError
+        If a factor could not be held.
     """
     tokens = Tokens(path)
     kind = tokens.word("the word MARKOV")
@@ -48,21 +58,34 @@ def read_uai(
     ]
     n_factors = tokens.count("the number of factors")
     scopes = [_read_scope(tokens, number, len(sizes)) for number in range(n_factors)]
-    tables = _read_tables(tokens, [[sizes[variable] for variable in scope] for scope in scopes])
-    factors = list(map(Factor, scopes, tables))
+    shapes = [[sizes[variable] for variable in scope] for scope in scopes]
+    _check_size(tokens, shapes)
+    first, tables = tokens.position, _read_tables(tokens, shapes)
     tokens.finish("the last table")
-    observed = {} if evidence is None else _read_evidence(Tokens(evidence), sizes)
+    if kind.upper() == "BAYES":
+        _check_conditional(tokens, first, tables)
+    factors = list(map(Factor, scopes, tables))
     try:
-        network = FactorList(None, list(map(range, sizes)), factors).network()
+        network = MarkovNetwork.from_factors(FactorList(None, list(map(range, sizes)), factors))
     except InputError as error:
         raise type(error)(f"{path}: {error}") from error
-    return network.condition(observed) if observed else network
+    return network if evidence is None else with_evidence_file(network, evidence)
+
+
+def with_evidence_file(network: MarkovNetwork, path: str | os.PathLike[str]) -> MarkovNetwork:
+    """Condition a network that was read from a file on UAI evidence, which goes by numbers."""
+    observed = _read_evidence(Tokens(path), list(map(len, network.state_names or ())))
+    held = np.full(network.graph.shape, -1)
+    held[list(observed)] = list(observed.values())
+    return network.condition(held) if observed else network
 
 
 def write_uai(
     network: MarkovNetwork,
     path: str | os.PathLike[str],
     evidence: str | os.PathLike[str] | None = None,
+    *,
+    overwrite: bool = False,
 ) -> None:
     """Write a network in UAI format, so that `read_uai` gives every labelling the same energy.
 
@@ -76,10 +99,16 @@ def write_uai(
         The model file.
     evidence : path, optional
         An evidence file to write too, which lists the nodes that are held at one label.
+    overwrite : bool, optional
+        Whether files that exist may be replaced.
     """
     if not isinstance(network, MarkovNetwork):
         raise InputError(f"write_uai takes a network and then a path, not {network!r:.60} first.")
-    listed = FactorList.of(network)
+    if evidence is not None and Path(evidence).resolve() == Path(path).resolve():
+        raise InputError(f"The model and its evidence cannot both be written to {path}.")
+    for target in (path, evidence or path):
+        check_overwrite(target, overwrite)
+    listed = network.to_factors()
     factors = list(listed.for_products())
     lines = ["MARKOV", str(len(listed.states)), _line([len(states) for states in listed.states])]
     lines += [str(len(factors)), *(_line([len(scope), *scope]) for scope, _ in factors)]
@@ -87,21 +116,70 @@ def write_uai(
     for table in parted(_entries(entries), starts, (costs.shape for _, costs in factors)):
         rows = table.reshape(-1, table.shape[-1]).tolist()
         lines += ["", str(table.size), *map(" ".join, rows)]
-    with atomic_path(path) as scratch:
+    with atomic_path(path, overwrite=overwrite) as scratch:
         scratch.write_text("\n".join(lines) + "\n", encoding="ascii")
         if evidence is not None:
-            _write_evidence(listed, evidence)
+            with atomic_path(evidence, overwrite=overwrite) as beside:
+                beside.write_text(_evidence_text(listed), encoding="ascii")
+
+
+def labels_text(labels: Sequence[int]) -> str:
+    """Give a best labelling in the competitions' result format."""
+    return f"MAP\n{_line([len(labels), *labels])}\n"
+
+
+def marginals_text(marginals: Sequence[Sequence[float]]) -> str:
+    """Give each variable's marginals in the competitions' result format."""
+    rows = (" ".join([str(len(row)), *(f"{p:.10g}" for p in row)]) for row in marginals)
+    return f"MAR\n{len(marginals)} {' '.join(rows)}\n"
+
+
+def partition_text(log_partition: float) -> str:
+    """Give ``ln Z`` in the competitions' result format, which holds ``log10 Z``."""
+    return f"PR\n{log_partition / _LN_10:.12g}\n"
 
 
 def _read_scope(tokens: Tokens, number: int, n_variables: int) -> tuple[int, ...]:
     size = tokens.integer(f"the number of variables of factor {number}", 0, n_variables)
     what = f"a variable of factor {number}"
     scope = tuple(tokens.integer(what, 0, n_variables - 1) for _ in range(size))
-    if size > 2:
-        raise tokens.error(not_pairwise(f"factor {number}", scope))
     if len(set(scope)) < size:
-        raise tokens.error(f"factor {number} names variable {scope[0]} twice.")
+        [(repeated, _)] = Counter(scope).most_common(1)
+        raise tokens.error(f"factor {number} names variable {repeated} twice.")
     return scope
+
+
+def _check_size(tokens: Tokens, shapes: list[list[int]]) -> None:
+    if not shapes:
+        return
+    widest = max(shapes, key=len)
+    if len(widest) > MAX_ORDER:
+        raise TooLargeError(
+            f"{tokens.path}: factor {shapes.index(widest)} is too large to hold. It is over "
+            f"{len(widest):,} variables, and the limit is {MAX_ORDER}."
+        )
+    largest = max(shapes, key=math.prod)
+    what = f"{tokens.path}: factor {shapes.index(largest)}, of {math.prod(largest):.3g} entries,"
+    check_memory(8 * math.prod(largest), what, "Split it into smaller factors.")
+
+
+def _check_conditional(tokens: Tokens, first: int, tables: list[NDArray[np.float64]]) -> None:
+    """Refuse a BAYES table that is no distribution of its last variable."""
+    tables = list(map(np.atleast_1d, tables))
+    if (found := first_unnormalised(tables)) is None:
+        return
+    number, total = found
+    way_out = "To multiply the tables as they are, change BAYES to MARKOV."
+    if not first_unnormalised([table.reshape(table.shape[-1], -1).T for table in tables]):
+        way_out = (
+            "The child runs slowest here, as pgmpy's UAIWriter has it, and must run fastest. Pass "
+            "the pgmpy model itself, or write it as BIF."
+        )
+    raise tokens.error(
+        f"in a BAYES model each row of a table must sum to 1, but one of factor {number} sums to "
+        f"{total:.4g}. {way_out}",
+        first + sum(1 + table.size for table in tables[:number]),
+    )
 
 
 def _read_tables(tokens: Tokens, shapes: list[list[int]]) -> list[NDArray[np.float64]]:
@@ -163,7 +241,12 @@ def _entry(cost: float) -> str:
 
 def _read_evidence(tokens: Tokens, sizes: Sequence[int]) -> dict[int, int]:
     if not tokens.left:
-        return {}
+        raise tokens.error("the evidence file is empty. If nothing is observed, it must hold a 0.")
+    if _has_several_cases(tokens):
+        raise tokens.error(
+            f"this evidence file holds {tokens.words[0]} cases, in the layout from before 2014, "
+            "and only one can be solved at a time. Give each case a file of its own."
+        )
     # Before 2014 the files began with a number of cases, which makes their length even.
     if tokens.left % 2 == 0 and tokens.words[:2] == ["1", str(tokens.left // 2 - 1)]:
         tokens.word("the number of cases")
@@ -177,14 +260,31 @@ def _read_evidence(tokens: Tokens, sizes: Sequence[int]) -> dict[int, int]:
     return observed
 
 
-def _write_evidence(listed: FactorList, path: str | os.PathLike[str]) -> None:
+def _has_several_cases(tokens: Tokens) -> bool:
+    """Tell whether the words are a number of cases, and then each one's count and pairs.
+
+    Where they would also make one case, the cases must stand on lines of their own, or else that
+    one case must name a variable twice.
+    """
+    if not all(word.isdecimal() and len(word) < 20 for word in tokens.words):
+        return False
+    numbers, lengths, position = list(map(int, tokens.words)), [1], 1
+    while position < len(numbers):
+        lengths.append(1 + 2 * numbers[position])
+        position += lengths[-1]
+    if position > len(numbers) or not 2 <= numbers[0] == len(lengths) - 1:
+        return False
+    makes_one_case = len(numbers) == 1 + 2 * numbers[0] and len(set(numbers[1::2])) == numbers[0]
+    return not makes_one_case or tokens.line_lengths() == lengths
+
+
+def _evidence_text(listed: FactorList) -> str:
     held = [
         _line([*scope, int(costs.argmin())])
         for scope, costs in listed.factors
         if len(scope) == 1 and np.isfinite(costs).sum() == 1 < costs.size
     ]
-    with atomic_path(path) as scratch:
-        scratch.write_text(" ".join([str(len(held)), *held]) + "\n", encoding="ascii")
+    return " ".join([str(len(held)), *held]) + "\n"
 
 
 def _line(numbers: Sequence[int]) -> str:
