@@ -101,7 +101,7 @@ def world_coordinates(places: NDArray[Any], image: Image) -> NDArray[np.float64]
     That is ITK's left-posterior-superior space for a file with an orientation; for any other, the
     image's own axes from its origin.
     """
-    affine = FLIP_LPS @ affine_of(image)
+    affine = FLIP_LPS @ image.metadata.get("qform", affine_of(image))
     return places[:, ::-1] @ affine[:3, : image.ndim].T + affine[:3, 3]
 
 

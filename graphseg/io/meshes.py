@@ -7,10 +7,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..core.atomic import atomic_path
-from ..core.checks import as_integer_array, as_spacing
+from ..core.checks import as_integer_array, as_spacing, check_shape
 from ..core.errors import InputError
+from ..core.image import Image
 from ..core.overlap import ranks
 from ..core.progress import track
+from .geometry import affine_of, world_coordinates
 from .registry import PathLike
 from .writing import check_outputs, check_suffix
 
@@ -20,6 +22,7 @@ def write_meshes(
     objects: ArrayLike,
     *,
     spacing: Sequence[float] | None = None,
+    like: Image | None = None,
     overwrite: bool = False,
 ) -> None:
     """Write each object's closed surface, or in 2D its outline, to one ``.vtk`` file.
@@ -35,6 +38,8 @@ def write_meshes(
         0 is the background, and each value above it one object.
     spacing : sequence of float, optional
         The distance between pixels along each axis.
+    like : Image, optional
+        If given, the points are in its file's world coordinates instead, as ITK has them.
     overwrite : bool, optional
         Whether to replace a file that is there.
     """
@@ -45,6 +50,8 @@ def write_meshes(
     if labels.ndim not in (2, 3) or labels.max(initial=0) >= 2**31:
         raise InputError("Meshes need a 2D or 3D image of objects, numbered below 2**31.")
     lengths = as_spacing(1.0 if spacing is None else spacing, labels.ndim)
+    if like is not None:
+        check_shape(labels, like.shape, "The object image", "its image")
     check_outputs([path], [], overwrite)
     values, places = ranks(labels)
     points, cells = [np.empty((0, labels.ndim))], [np.empty((0, 1 + labels.ndim), int)]
@@ -52,11 +59,17 @@ def write_meshes(
     for place, box in track(list(enumerate(find_objects(places + 1))), "Meshes"):
         if values[place] > 0:
             corners, joins = _boundary(np.pad(places[box] == place, 1))
-            points.append((corners + [side.start - 1 for side in box]) * lengths)
+            points.append(corners + [side.start - 1 for side in box])
             cells.append(np.column_stack([np.full(len(joins), values[place]), joins + n_points]))
             n_points += len(corners)
+    indices, faces = np.concatenate(points), np.concatenate(cells)
+    xyz = np.pad((indices * lengths)[:, ::-1], [(0, 0), (0, 3 - labels.ndim)])
+    if like is not None:
+        xyz = world_coordinates(indices, like)
+        if np.linalg.det(affine_of(like)) < 0:  # A mirror turns the faces inside out.
+            faces[:, 1:] = faces[:, :0:-1]
     with atomic_path(path, overwrite=overwrite) as scratch:
-        scratch.write_bytes(_polydata(np.concatenate(points), np.concatenate(cells)))
+        scratch.write_bytes(_polydata(xyz, faces))
 
 
 def _boundary(inside: NDArray[np.bool_]) -> tuple[NDArray[Any], NDArray[Any]]:
@@ -73,16 +86,13 @@ def _boundary(inside: NDArray[np.bool_]) -> tuple[NDArray[Any], NDArray[Any]]:
 
 
 def _polydata(points: NDArray[Any], cells: NDArray[Any]) -> bytes:
-    """Encode ``(z, y, x)`` points, and cells that are a label and then their points' numbers."""
-    ndim = points.shape[1]
-    joins = np.column_stack([np.full(len(cells), ndim), cells[:, 1:]])
-    xyz, kind = (
-        np.pad(points[:, ::-1], [(0, 0), (0, 3 - ndim)]),
-        "POLYGONS" if ndim == 3 else "LINES",
-    )
+    """Encode points, and cells that are a label and then their points' numbers."""
+    corners = cells.shape[1] - 1
+    joins = np.column_stack([np.full(len(cells), corners), cells[:, 1:]])
+    kind = "POLYGONS" if corners == 3 else "LINES"
     label_title = f"CELL_DATA {len(cells)}\nSCALARS label int\nLOOKUP_TABLE default"
     sections = {
-        f"POINTS {len(points)} float": xyz.astype(">f4"),
+        f"POINTS {len(points)} float": points.astype(">f4"),
         f"{kind} {len(joins)} {joins.size}": joins.astype(">i4"),
         label_title: cells[:, 0].astype(">i4"),
     }

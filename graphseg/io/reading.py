@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import reduce
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from ..core.image import Image
 from .colors import as_indices, as_rgb, encode, is_colored, shows_nothing
 from .geometry import check_same_grid
 from .imagefile import AmbiguousAxesError, ImageFile, Selection
-from .registry import PathLike
+from .registry import OUTLINES, PathLike, holds_outlines
 from .scribbles import brush_strokes, has_soft_edges, is_painted, unreadable
 
 _NEAREST = "Resample labels by nearest neighbour, and paint them without antialiasing."
@@ -68,7 +69,7 @@ def read_labels(path: PathLike, like: Image | None = None) -> NDArray[np.integer
     Parameters
     ----------
     path : str or path
-        The file.
+        An image file; or outlines, as QuPath's GeoJSON or ImageJ's RoiSet, each one an object.
     like : Image, optional
         The image that the labels belong to. A file on another grid is then an error.
 
@@ -77,6 +78,8 @@ def read_labels(path: PathLike, like: Image | None = None) -> NDArray[np.integer
     labels : ndarray of int
         With 0 for transparent pixels and no-data values.
     """
+    if holds_outlines(path):
+        return read_outlines(path, like, by_class=False)[0]
     file = open_over(path, like)
     if file.stored.lossy:
         raise InputError(
@@ -105,6 +108,8 @@ def read_mask(path: PathLike, like: Image | None = None) -> NDArray[np.bool_]:
     mask : ndarray of bool
         True where the file is neither 0, black nor transparent.
     """
+    if holds_outlines(path):
+        return read_labels(path, like) != 0
     file = open_over(path, like)
     return as_inside(file, file.samples())
 
@@ -114,7 +119,7 @@ def read_scribbles(path: PathLike, like: Image | None = None) -> NDArray[np.inte
 
     Gray values and palette indices on a background of 0 are kept. Any other file is a painting:
     its background is transparent, a copy of ``like``, plain paper or a gray picture, and each
-    plain colour on that is a class.
+    plain colour on that is a class. Outlines count from 1, in the order of their classes' names.
 
     Parameters
     ----------
@@ -133,6 +138,8 @@ def read_marks(
     path: PathLike, like: Image | None
 ) -> tuple[NDArray[np.integer], NDArray[np.uint8] | None]:
     """Give the scribbles, and the RGB colour of each value from 0 if the file has colours."""
+    if holds_outlines(path):
+        return read_outlines(path, like, by_class=True)[0], None
     file = open_over(path, like)
     if file.stored.lossy:
         raise unreadable(file.name, "has JPEG's lossy compression, which smears strokes")
@@ -140,6 +147,13 @@ def read_marks(
     if is_painted(samples.filled(0), stored, file.name):
         return brush_strokes(samples.data, stored, like, file.name)
     return as_labels(file, samples), None if stored.palette is None else stored.palette[:, :3]
+
+
+def read_outlines(
+    path: PathLike, like: Image | None, by_class: bool
+) -> tuple[NDArray[np.int32], dict[int, str]]:
+    """Fill in a file's outlines, as objects or as classes. Give the classes' names too."""
+    return OUTLINES.module.read_outlines(Path(path), like, by_class)
 
 
 def open_over(path: PathLike, like: Image | None) -> ImageFile:

@@ -33,7 +33,7 @@ class Format:
     signatures : tuple of bytes
         What its files hold at ``offset``.
     library, extra : str
-        The module that it needs, and the extra that installs that.
+        The modules that it needs, and the extra that installs them.
     written : tuple of str
         The suffixes under which it is written too.
     """
@@ -60,8 +60,8 @@ class Format:
 
     def check_installed(self) -> None:
         """Say how to install the format's library, if it is an extra that is missing."""
-        if self.library:
-            require(self.library, self.extra, self.name)
+        for library in self.library.split():
+            require(library, self.extra, self.name)
 
     def is_signed(self, head: bytes) -> bool:
         """Tell whether a file's first bytes bear this format's signature."""
@@ -98,12 +98,16 @@ MRC = Format(
     "microscopes",
     offset=208,
 )
+_OUTLINES = (".geojson", ".zip")
+OUTLINES = Format(
+    "Outlines", "outlines", (*_OUTLINES, ".roi"), (), "shapely roifile", "outlines", _OUTLINES
+)
 NDTIFF = Format("NDTiff", "tiff.describe_ndtiff")
 SLICES = Format("a folder of slices", "stacks")
 CHANNELS = Format("a file for each channel", "stacks")
 FORMATS = (
     *(TIFF, PNG, JPEG, BMP, NIFTI, ANALYZE, MGH, NRRD, METAIMAGE, DICOM),
-    *(NETCDF, HDF5, ZARR, NPY, CZI, ND2, LIF, MRC),
+    *(NETCDF, HDF5, ZARR, NPY, CZI, ND2, LIF, MRC, OUTLINES),
 )
 
 _BY_SUFFIX = {suffix: kind for kind in FORMATS for suffix in kind.suffixes}
@@ -129,6 +133,12 @@ def named_format(path: PathLike) -> Format | None:
     return _BY_SUFFIX.get(split_name(path)[1])
 
 
+def holds_outlines(path: PathLike) -> bool:
+    """Tell whether a file of labels is QuPath's or ImageJ's outlines."""
+    is_named = named_format(path) is OUTLINES or Path(path).suffix.lower() == ".json"
+    return is_named and Path(path).is_file()
+
+
 def is_zarr(path: Path) -> bool:
     """Tell whether a folder is a Zarr store."""
     return any((path / mark).is_file() for mark in _ZARR_MARKS)
@@ -151,8 +161,11 @@ def format_to_read(path: Path) -> Format:
         raise InputError(f"{path} is empty (0 bytes). Copy or save it again.")
     if kind in (None, ANALYZE, DICOM) and _is_dicom(head):
         return DICOM
-    if kind is None or (kind is ANALYZE and not _has_analyze_header(path)):
+    if kind is OUTLINES and path.suffix.lower() != ".zip":
+        raise InputError(f"{path} holds outlines, which are read as labels and not as an image.")
+    if kind in (None, OUTLINES) or (kind is ANALYZE and not _has_analyze_header(path)):
         raise InputError(f"{path} is in a format that graphseg does not read. {CONVERT}")
+    assert kind
     if kind is ANALYZE or kind.is_signed(head):
         return kind
     if actual := next((f for f in (TIFF, PNG, JPEG, NRRD, NPY) if f.is_signed(head)), None):

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.errors import InputError, unknown_name
+from ..core.image import Image
 
 Box: TypeAlias = tuple[slice, ...]
 Key: TypeAlias = tuple[int | slice, ...]
@@ -162,6 +163,11 @@ def pick_position(arrays: Sequence[tuple[str, int]], series: Series) -> tuple[in
     names = [name for *_, name in found]
     index, position, _ = found[series_index(names, series)]
     return index, position, names
+
+
+def frames_first(image: Image) -> NDArray[Any]:
+    """Give the data of an image to write. Its channel axis, if it has one, is time."""
+    return image.data if image.channel_axis is None else np.moveaxis(image.data, -1, 0)
 
 
 def is_whole(key: Key) -> bool:

@@ -17,14 +17,21 @@ from ..core.image import Image
 from .registry import (
     FORMATS,
     JPEG,
+    NIFTI,
+    NPY,
+    OUTLINES,
     PNG,
     SLICES,
+    TIFF,
+    ZARR,
     Format,
     PathLike,
     is_zarr,
     named_format,
     split_name,
 )
+
+FRAME_FORMATS = (TIFF, NIFTI, ZARR, NPY, OUTLINES)
 
 
 def write_labels(
@@ -41,13 +48,14 @@ def write_labels(
     ----------
     path : str or path
         Its suffix gives the format: ``.tif``, ``.ome.tif``, ``.png``, ``.nii``, ``.nii.gz``,
-        ``.nrrd``, ``.mha``, ``.nc``, ``.ome.zarr`` or ``.npy``. A path that ends in a slash
-        becomes a folder of slices.
+        ``.nrrd``, ``.mha``, ``.nc``, ``.ome.zarr`` or ``.npy``; or outlines, as QuPath's
+        ``.geojson`` or ImageJ's ``.zip``. A path that ends in a slash becomes a folder of slices.
     labels : array_like of int
+        With one axis more than ``like``, the first is time.
     like : Image, optional
         The image that was segmented. The labels take its spacing, unit and position.
     colors : (n, 3) array_like of uint8, optional
-        The colour of each value from 0, for a PNG's palette.
+        The colour of each value from 0, for a PNG's palette or a TIFF's colour table.
     overwrite : bool, optional
         Whether an existing file may be replaced. The file of ``like`` never is.
     """
@@ -59,7 +67,15 @@ def write_labels(
 def write_map(
     path: PathLike, values: ArrayLike, like: Image | None = None, *, overwrite: bool = False
 ) -> None:
-    """Write one real number for each pixel, as float32. The arguments are `write_labels`'s."""
+    """Write one real number for each pixel, as float32.
+
+    Parameters
+    ----------
+    values : array_like
+        Such as a probability or a bias field.
+    path, like, overwrite
+        As for `write_labels`.
+    """
     _write(path, as_real_array(values, "The map").astype(np.float32), like, overwrite, None)
 
 
@@ -69,9 +85,15 @@ def label_dtype(low: int, high: int) -> np.dtype[Any]:
     return next(np.dtype(k) for k in kinds if np.iinfo(k).min <= low and high <= np.iinfo(k).max)
 
 
-def format_to_write(path: PathLike, ndim: int = 2, real: bool = False) -> Format:
+def format_to_write(
+    path: PathLike, ndim: int = 2, real: bool = False, frames: bool = False
+) -> Format:
     """Give the format of an output, or say why it cannot hold labels (or ``real`` numbers)."""
     kind, suffix = named_format(path), split_name(path)[1]
+    if frames and kind not in FRAME_FORMATS:
+        raise InputError(f"Cannot write a time series to {path}. Use .tif, .nii.gz or .ome.zarr.")
+    if real and kind is OUTLINES:
+        raise InputError(f"Cannot write {path}: outlines hold no real numbers. Use .tif.")
     if kind is None and os.fspath(path).endswith(("/", os.sep)):
         return SLICES
     if kind is JPEG:
@@ -93,11 +115,15 @@ def _write(
     if like is not None and not isinstance(like, Image):
         raise InputError("like must be an Image, from read_image or gs.Image(array, spacing=...).")
     like = Image(values) if like is None else like
-    check_shape(values, like.shape, "The array to write", "its image")
-    kind = format_to_write(path, values.ndim, real=values.dtype.kind == "f")
+    frames = values.ndim == like.ndim + 1
+    check_shape(values[0] if frames else values, like.shape, "The array to write", "its image")
+    kind = format_to_write(path, like.ndim, values.dtype.kind == "f", frames)
     check_outputs([path], like.metadata.get("sources", ()), overwrite)
     metadata = {**like.metadata, "colors": colors}
-    image = replace(like, data=values, channel_axis=None, mask=None, metadata=metadata)
+    # What is written has no channels, so that axis of the Image holds the frames.
+    image = replace(
+        like, data=values, channel_axis=0 if frames else None, mask=None, metadata=metadata
+    )
     with atomic_path(path, overwrite=overwrite) as scratch:
         try:
             kind.module.write(scratch, image)

@@ -6,4 +6,7 @@ from ..methods.nuclei.splitting import split_touching as split_touching
 from .labelling import Labelling as Labelling
 from .labelling import ObjectStep as ObjectStep
 from .marked import KeepMarked as KeepMarked
+from .measuring import filter_objects as filter_objects
 from .measuring import measure as measure
+from .tracking import Tracks as Tracks
+from .tracking import track as track

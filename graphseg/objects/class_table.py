@@ -8,10 +8,10 @@ from numpy.typing import ArrayLike, NDArray
 
 from ..core.checks import as_integer_array
 from ..core.image import Image, ImageLike, as_image
-from ..core.overlap import overlaps, ranks
+from ..core.overlap import ranks
 from ..core.parallel import each
 from ..imaging.statistics import MAD_TO_DEVIATION
-from .measuring import measure
+from .measuring import channel_suffixes, histogram, measure_objects, order_statistics
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -50,9 +50,9 @@ def class_table(
         ``_y`` and ``_x`` in the unit of the spacing; the mean ``intensity`` and ``intensity_std``;
         their robust forms ``intensity_median`` and ``intensity_mad`` (scaled to a deviation); and
         the mean ``optical_density``, ``−log10`` of a value over `Image.white`. With several
-        channels, each has these columns, ending in ``_0``, ``_1``… An RGB image has
+        channels, each has these columns, ending in its name or number. An RGB image has
         ``optical_density_hematoxylin``, ``_eosin`` and ``_dab`` too. Regions have a ``region``
-        number, and the shape columns of `measure`.
+        number, and the other columns of `measure`.
 
     Examples
     --------
@@ -70,7 +70,7 @@ def class_table(
         checked, mask=None if np.isin(present, wanted).all() else np.isin(array, wanted)
     )
     rows = _regions(array, counted) if regions else array
-    table = measure(rows, counted, classes=array if regions else None, background=None)
+    table = measure_objects(rows, counted, array if regions else None, None, None, in_full=regions)
     table.insert(2 + regions, "share", table["pixels"] / max(1, table["pixels"].sum()))
     for name, column in _robust_columns(ranks(counted.inside(rows))[1], counted, checked.white):
         table[name] = column
@@ -95,13 +95,12 @@ def _robust_columns(
 ) -> Iterator[tuple[str, NDArray[Any]]]:
     """Give the medians and densities of pixels whose rows are numbered from 0."""
     values, pixels = image.inside(image.data.reshape(*image.shape, -1)), np.bincount(rows)
-    suffixes = [f"_{n}" for n in range(image.n_channels)] if image.n_channels > 1 else [""]
     densities = {}
-    for suffix, channel in zip(suffixes, values.T, strict=True):
-        row, value, count = _histogram(rows, channel)
-        median = _medians(row, value, count, pixels)
+    for suffix, channel in zip(channel_suffixes(image), values.T, strict=True):
+        row, value, count = histogram(rows, channel)
+        median = order_statistics(row, value, count, pixels)[2]
         yield f"intensity_median{suffix}", median
-        deviation = _medians(row, abs(value - median[row]), count, pixels)
+        deviation = order_statistics(row, abs(value - median[row]), count, pixels)[2]
         yield f"intensity_mad{suffix}", MAD_TO_DEVIATION * deviation
         densities[suffix] = np.bincount(row, count * np.log10(1 / _light(value, white)))
     if image.rgb:
@@ -109,25 +108,6 @@ def _robust_columns(
         densities |= dict(zip(_STAINS, stains, strict=True))
     for suffix, total in densities.items():
         yield f"optical_density{suffix}", total / pixels
-
-
-def _histogram(rows: NDArray[np.integer], values: NDArray[Any]) -> tuple[NDArray[Any], ...]:
-    """Give rows, values and how often each pair occurs. Whole numbers leave few pairs to sort."""
-    counts = np.ones(len(rows), np.int64)
-    if values.dtype.kind in "iu" and values.itemsize <= 2:
-        rows, values, counts = overlaps(rows, values)
-    return rows, values.astype(float), counts
-
-
-def _medians(
-    rows: NDArray[np.integer], values: NDArray[Any], counts: NDArray[Any], totals: NDArray[Any]
-) -> NDArray[np.float64]:
-    """Give each row's median of values that occur ``counts`` times, and ``totals`` in each row."""
-    order = np.argsort(values)
-    # Numbers of one or two bytes get a radix sort.
-    order = order[np.argsort(rows.astype(np.min_scalar_type(len(totals)))[order], kind="stable")]
-    middles = np.cumsum(totals) - totals + [(totals - 1) // 2, totals // 2]
-    return values[order[np.searchsorted(np.cumsum(counts[order]), middles, "right")]].mean(axis=0)
 
 
 def _light(values: NDArray[Any], white: float) -> NDArray[Any]:

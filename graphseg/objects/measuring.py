@@ -1,4 +1,4 @@
-"""Measure every object of a label image, in one pass over it."""
+"""Measure the objects of a label image, and filter them by what is measured."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -12,10 +12,16 @@ from ..core.image import Image, ImageLike, as_image
 from ..core.jit import lean_inline, lean_kernel
 from ..core.overlap import overlaps, ranks
 from ..imaging.watershed import neighbour_offsets
+from ..io.geometry import world_coordinates
 from .region_graph import ball_volume
+from .shapes import shape_columns
 
 if TYPE_CHECKING:
     import pandas as pd
+
+SIZE_NAMES = ("length", "area", "volume")
+
+_BACKGROUND, _OUTSIDE = -1, -2
 
 
 def measure(
@@ -25,6 +31,7 @@ def measure(
     classes: ArrayLike | None = None,
     spacing: Sequence[float] | None = None,
     background: int | None = 0,
+    world: bool = False,
 ) -> "pd.DataFrame":
     """Give a table with a row for each object.
 
@@ -40,15 +47,20 @@ def measure(
         The distance between pixels along each axis, in place of the image's.
     background : int or None, optional
         The value that is no object.
+    world : bool, optional
+        Whether to add ``world_x``, ``_y`` and ``_z``: the centroid in the world coordinates of
+        the image's file, as ITK has them.
 
     Returns
     -------
     table : pandas.DataFrame
         The columns are ``label``; ``class``; ``pixels``; ``volume`` (``area`` in 2D);
         ``centroid_z``, ``_y`` and ``_x``; ``surface`` (``perimeter`` in 2D); ``sphericity``, which
-        is 1 for a ball or disc; ``intensity`` and ``intensity_std``, with ``_0``, ``_1``… for
-        several channels; and ``touches_border``, of the image or its mask. Lengths are in the
-        unit of the spacing.
+        is 1 for a ball or disc; ``axis_major_length``, ``axis_minor_length``, ``eccentricity``
+        (in 2D) and ``solidity``, as scikit-image's ``regionprops`` has them; the mean
+        ``intensity``, and ``intensity_std``, ``_sum``, ``_min``, ``_max`` and ``_median``; and
+        ``touches_border``, of the image or its mask. With several channels, each has these
+        intensities, ending in its name or else its number. Lengths are in the unit of the spacing.
 
     Examples
     --------
@@ -57,6 +69,73 @@ def measure(
        label  area  centroid_x  touches_border
     0      7   2.0        0.75            True
     """
+    table = measure_objects(objects, image, classes, spacing, background, in_full=True)
+    if world:
+        placed = next((i for i in (image, objects) if isinstance(i, Image)), objects)
+        table = with_world_centroids(
+            table, as_image(placed, spacing=spacing, shape=np.shape(objects))
+        )
+    return table
+
+
+def filter_objects(
+    objects: ArrayLike,
+    image: Image | None = None,
+    *,
+    min_size: float = 0,
+    max_size: float = np.inf,
+    drop_border: bool = False,
+) -> NDArray[np.integer]:
+    """Remove objects by their size, or for touching the border. The others keep their values.
+
+    Parameters
+    ----------
+    objects : array_like of int
+        0 is the background, and each other value one object.
+    image : Image, optional
+        Gives the spacing and the mask, whose edge is a border too.
+    min_size, max_size : float, optional
+        The least and the greatest area or volume that is kept, in the unit of the spacing.
+    drop_border : bool, optional
+        Whether to remove the objects that the border cuts off.
+
+    Returns
+    -------
+    objects : ndarray of int
+
+    Examples
+    --------
+    >>> filter_objects([3, 3, 0, 5, 0, 7, 7, 0], min_size=2, drop_border=True).tolist()
+    [0, 0, 0, 0, 0, 7, 7, 0]
+    """
+    labels = as_integer_array(objects, "The objects")
+    scene = as_image(labels if image is None else image, shape=labels.shape)
+    values, rows = _rows(labels, 0, scene.mask)
+    geometry, touches = _geometry(rows, len(values), scene.spacing)
+    sizes = geometry[SIZE_NAMES[labels.ndim - 1]]
+    kept = (min_size <= sizes) & (sizes <= max_size) & ~(touches & drop_border)
+    return labels * np.append(kept, [False, False])[rows]
+
+
+def with_world_centroids(table: "pd.DataFrame", image: Image) -> "pd.DataFrame":
+    """Add, after a table's centroids, their places in the world of the image's file."""
+    names = [f"centroid_{axis}" for axis in "zyx"[-image.ndim :]]
+    points = world_coordinates(table[names].to_numpy(float) / (image.spacing or 1.0), image)
+    table, after = table.copy(), list(table.columns).index("centroid_x") + 1
+    for i, axis in enumerate("xyz" if "affine" in image.metadata else "xyz"[: image.ndim]):
+        table.insert(after + i, f"world_{axis}", points[:, i])
+    return table
+
+
+def measure_objects(
+    objects: ImageLike,
+    image: ImageLike | None,
+    classes: ArrayLike | None,
+    spacing: Sequence[float] | None,
+    background: int | None,
+    in_full: bool,
+) -> "pd.DataFrame":
+    """Do as `measure` does. Unless ``in_full``, leave out what is slow: shapes and ranks."""
     import pandas as pd
 
     labels = as_integer_array(objects, "The objects")
@@ -70,12 +149,12 @@ def measure(
         columns["class"] = overlaps(rows[rows >= 0], kinds[rows >= 0]).largest().second
     geometry, touches = _geometry(rows, len(values), scene.spacing or carrier.spacing)
     columns |= geometry
+    if in_full and labels.ndim > 1:
+        lengths = np.array(scene.spacing or carrier.spacing or (1.0,) * labels.ndim)
+        columns |= shape_columns(rows, geometry["pixels"], lengths)
     if image is not None:
-        columns |= _intensities(rows, geometry["pixels"], scene)
+        columns |= _intensities(rows, geometry["pixels"], scene, in_full)
     return pd.DataFrame(columns | {"touches_border": touches})
-
-
-_BACKGROUND, _OUTSIDE = -1, -2
 
 
 def _rows(
@@ -109,7 +188,7 @@ def _geometry(
     round_surface = ndim * ball * (volume / ball) ** (1 - 1 / ndim)
     return {
         "pixels": pixels.astype(np.int64),
-        ("length", "area", "volume")[ndim - 1]: volume,
+        SIZE_NAMES[ndim - 1]: volume,
         **{f"centroid_{axis}": at for axis, at in zip("zyx"[-ndim:], centroids.T, strict=True)},
         "perimeter" if ndim == 2 else "surface": surface,
         "sphericity": np.minimum(round_surface / surface, 1.0),
@@ -172,15 +251,48 @@ def _exposed_area(
 
 
 def _intensities(
-    rows: NDArray[np.int32], pixels: NDArray[np.int64], image: Image
+    rows: NDArray[np.int32], pixels: NDArray[np.int64], image: Image, in_full: bool
 ) -> dict[str, NDArray[Any]]:
     counted = np.flatnonzero(rows >= 0)
     row = rows.ravel()[counted].astype(np.intp)
-    columns = {}
-    for channel, values in enumerate(image.data.reshape(rows.size, -1).take(counted, axis=0).T):
-        suffix = f"_{channel}" if image.n_channels > 1 else ""
-        mean = np.bincount(row, values) / pixels
-        columns[f"intensity{suffix}"] = mean
+    channels, columns = image.data.reshape(rows.size, -1).take(counted, axis=0).T, {}
+    for suffix, values in zip(channel_suffixes(image), channels, strict=True):
+        total = np.bincount(row, values)
+        columns[f"intensity{suffix}"] = mean = total / pixels
         squares = np.bincount(row, (values - mean[row]) ** 2)
         columns[f"intensity_std{suffix}"] = np.sqrt(squares / pixels)
+        if in_full:
+            columns[f"intensity_sum{suffix}"] = total
+            ranked = order_statistics(*histogram(row, values), pixels)
+            for name, column in zip(("min", "max", "median"), ranked, strict=True):
+                columns[f"intensity_{name}{suffix}"] = column
     return columns
+
+
+def channel_suffixes(image: Image) -> list[str]:
+    """Give the ending of each channel's columns: its name or its number, if there are several."""
+    names = image.metadata.get("channel_names", ())
+    names = names if len(names) == image.n_channels else range(image.n_channels)
+    return [f"_{name}" for name in names] if image.n_channels > 1 else [""]
+
+
+def histogram(
+    rows: NDArray[np.integer], values: NDArray[Any]
+) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
+    """Give rows, values and how often each pair occurs. Whole numbers leave few pairs to sort."""
+    counts = np.ones(len(rows), np.int64)
+    if values.dtype.kind in "iu" and values.itemsize <= 2:
+        rows, values, counts = overlaps(rows, values)
+    return rows, values.astype(float), counts
+
+
+def order_statistics(
+    rows: NDArray[np.integer], values: NDArray[Any], counts: NDArray[Any], totals: NDArray[Any]
+) -> tuple[NDArray[np.float64], ...]:
+    """Give each row's minimum, maximum and median, from a histogram with ``totals`` in each row."""
+    order = np.argsort(values)
+    # Numbers of one or two bytes get a radix sort.
+    order = order[np.argsort(rows.astype(np.min_scalar_type(len(totals)))[order], kind="stable")]
+    wanted = np.cumsum(totals) - totals + [0 * totals, totals - 1, (totals - 1) // 2, totals // 2]
+    low, high, *middle = values[order[np.searchsorted(np.cumsum(counts[order]), wanted, "right")]]
+    return low, high, np.mean(middle, axis=0)

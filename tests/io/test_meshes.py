@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from graphseg import Image
 from graphseg.core.errors import InputError
 from graphseg.io.meshes import write_meshes
 
@@ -40,3 +41,12 @@ def test_a_file_is_not_replaced_unasked_nor_misnamed(tmp_path):
         write_meshes(tmp_path / "o.vtk", np.ones((3, 3), int))
     with pytest.raises(InputError, match="vtk"):
         write_meshes(tmp_path / "o.stl", np.ones((3, 3), int))
+
+
+def test_in_a_mirrored_world_the_faces_still_point_outwards(tmp_path):
+    objects = np.pad(np.ones((8, 8, 8), int), 1)
+    affine = np.array([[-2, 0, 0, 5], [0, 1, 0, 6], [0, 0, 1, 7], [0, 0, 0, 1]])
+    write_meshes(tmp_path / "o.vtk", objects, like=Image(objects, metadata={"affine": affine}))
+    triangles, _ = read_polydata(tmp_path / "o.vtk")
+    assert np.linalg.det(triangles).sum() / 6 == pytest.approx(2 * 8**3, rel=0.03)
+    assert triangles.mean(axis=(0, 1)) == pytest.approx([4, -10.5, 11.5], abs=0.05)

@@ -165,3 +165,13 @@ def test_names_stay_text_in_a_spreadsheet(tmp_path):
     write_table(tmp_path / "a.csv", pandas.DataFrame({"image": names, "mean": -1.5}))
     rows = list(csv.reader((tmp_path / "a.csv").read_text("utf-8-sig").splitlines()))[1:]
     assert rows == [["'" * (name != names[-1]) + name, "-1.5"] for name in names]
+
+
+@pytest.mark.parametrize("suffix", [".tif", ".ome.tif", ".nii.gz", ".ome.zarr", ".geojson", ".zip"])
+@pytest.mark.parametrize("shape", [(5, 6), (2, 5, 6)])
+def test_a_time_series_comes_back_frame_by_frame(tmp_path, rng, suffix, shape):
+    frames = rng.integers(0, 3, (3, *shape))
+    write_labels(tmp_path / "movie.tif", frames, Image(frames[0], spacing=0.5, unit="um"))
+    image = read_image(tmp_path / "movie.tif", time=2)
+    write_labels(tmp_path / f"a{suffix}", frames, image)
+    np.testing.assert_array_equal(read_labels(tmp_path / f"a{suffix}", image), frames[2])

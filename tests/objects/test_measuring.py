@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
-from skimage.measure import regionprops
+from scipy.ndimage import gaussian_filter
+from skimage.measure import label, regionprops
 
 from graphseg.core.errors import InputError
 from graphseg.core.image import Image
+from graphseg.objects import filter_objects
 from graphseg.objects.measuring import measure
 
 
@@ -62,3 +64,44 @@ def test_no_objects_give_an_empty_table_with_all_columns():
 def test_an_image_of_another_shape_is_refused():
     with pytest.raises(InputError, match="shape"):
         measure(np.ones((4, 5), int), np.ones((5, 4)))
+
+
+@pytest.mark.parametrize("shape", [(60, 70), (14, 24, 20)])
+@pytest.mark.parametrize("dtype", [np.uint16, np.float32])
+def test_shapes_and_intensities_are_those_of_regionprops(rng, shape, dtype):
+    labels = label(gaussian_filter(rng.normal(size=shape), 1.5) > 0.03) % 7  # Some are in pieces.
+    image, spacing = rng.uniform(0, 999, shape).astype(dtype), (2, 0.5, 0.7)[-len(shape) :]
+    regions = [r for r in regionprops(labels, image, spacing=spacing) if min(r.image.shape) > 2]
+    table = (
+        measure(labels, image, spacing=spacing).set_index("label").loc[[r.label for r in regions]]
+    )
+    names = ["axis_major_length", "axis_minor_length", "solidity", "intensity_min", "intensity_max"]
+    assert regions
+    for name in names + ["eccentricity"] * (len(shape) == 2):
+        assert table[name].tolist() == pytest.approx([region[name] for region in regions]), name
+    for name, statistic in ("intensity_sum", np.sum), ("intensity_median", np.median):
+        assert table[name].tolist() == pytest.approx(
+            [statistic(r.image_intensity[r.image]) for r in regions]
+        )
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (1, 5), (4, 1), (1, 1, 1), (1, 9, 9)])
+def test_a_flat_object_is_solid(shape):
+    row = measure(np.ones(shape, int)).iloc[0]
+    assert (row["solidity"], row["axis_minor_length"]) == (1, 0)
+
+
+def test_columns_take_the_channels_names_and_the_worlds_coordinates():
+    affine = np.array([[0, 2, 0, 10], [3, 0, 0, 20], [0, 0, 1, 30], [0, 0, 0, 1]])
+    metadata = {"channel_names": ("DAPI", "GFP"), "affine": affine}
+    image = Image(np.ones((2, 3, 2)) * [5, 7], channel_axis=-1, spacing=(2, 3), metadata=metadata)
+    row = measure([[0, 0, 0], [0, 0, 1]], image, world=True).iloc[0]
+    assert row[["intensity_DAPI", "intensity_max_GFP"]].tolist() == [5, 7]
+    assert row[["world_x", "world_y", "world_z"]].tolist() == [-12, -26, 30]
+
+
+def test_objects_are_filtered_by_calibrated_size_and_by_the_masks_border():
+    objects = np.array([0, 1, 0, 2, 2, 0, 3, 3, 3, 0, 4, 4, 0])
+    image = Image(objects, spacing=0.5, mask=np.arange(13) < 12)
+    kept = filter_objects(objects, image, min_size=1, max_size=1.2, drop_border=True)
+    np.testing.assert_array_equal(kept, objects * (objects == 2))

@@ -82,6 +82,8 @@ def _slab(shape: tuple[int, ...]) -> tuple[int, ...]:
 def write(path: Path, image: Image) -> None:
     """Write the volume under its source's own qform and sform, or else under one affine."""
     data, affine, unit = with_slice_axis(image).T, affine_of(image), image.unit
+    if image.channel_axis is not None:  # Time is the fourth axis, even of a 2D image.
+        data = np.moveaxis(data if data.ndim == 4 else data[..., None], 0, -1)
     kind = nibabel.Nifti1Image if max(data.shape) <= _LONGEST_NIFTI1_AXIS else nibabel.Nifti2Image
     source = image.metadata.get("nifti_header")
     if source is not None:

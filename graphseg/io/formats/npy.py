@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ...core.errors import InputError
 from ...core.image import Image
-from ..stored import Key, Series, Stored, bare_axes, is_whole
+from ..stored import Key, Series, Stored, bare_axes, frames_first, is_whole
 
 
 def describe(path: Path, series: Series) -> Stored:
@@ -39,4 +39,4 @@ def _fetch(path: Path, key: Key) -> NDArray[Any]:
 def write(path: Path, image: Image) -> None:
     """Write the bare array."""
     with path.open("wb") as file:
-        np.save(file, image.data)
+        np.save(file, frames_first(image))

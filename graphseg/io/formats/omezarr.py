@@ -8,12 +8,21 @@ from typing import Any
 
 import numpy as np
 import zarr
+from numpy.typing import NDArray
 
 from ...core.errors import InputError
 from ...core.image import Image
 from ..geometry import LONG_UNITS, in_one_unit
 from ..registry import is_zarr
-from ..stored import Series, Stored, bare_axes, declared_no_data, letters, series_index
+from ..stored import (
+    Series,
+    Stored,
+    bare_axes,
+    declared_no_data,
+    frames_first,
+    letters,
+    series_index,
+)
 
 _CHUNK_SIDES = {1: 2**20, 2: 1024, 3: 128}
 # Looking whether a chunk is all 0 takes longer than packing and writing it.
@@ -86,11 +95,13 @@ def _describe_level(group: Any, scales: Any, level: Any) -> Stored:
 
 def write(path: Path, image: Image) -> None:
     """Write a chunked label image."""
-    create(path, image, image.data.dtype, (_CHUNK_SIDES[image.ndim],) * image.ndim)[:] = image.data
-    finish(path, image, is_labels=image.data.dtype.kind != "f")
+    data = frames_first(image)
+    chunks = (1,) * (data.ndim - image.ndim) + (_CHUNK_SIDES[image.ndim],) * image.ndim
+    create(path, data, data.dtype, chunks)[:] = data
+    finish(path, image, is_labels=data.dtype.kind != "f", frames=data.ndim > image.ndim)
 
 
-def create(path: Path, like: Image, dtype: Any, chunks: tuple[int, ...]) -> Any:
+def create(path: Path, like: Image | NDArray[Any], dtype: Any, chunks: tuple[int, ...]) -> Any:
     """Give the empty array of a new store. No reader takes it for an image before `finish`."""
     # Version 0.4, on Zarr 2, is the newest that Fiji, napari and QuPath all open.
     group = zarr.open_group(path, mode="w-", zarr_format=2)
@@ -105,15 +116,18 @@ def create(path: Path, like: Image, dtype: Any, chunks: tuple[int, ...]) -> Any:
     )
 
 
-def finish(path: Path, like: Image, is_labels: bool = True) -> None:
+def finish(path: Path, like: Image, is_labels: bool = True, frames: bool = False) -> None:
     """Write the metadata that lays the store's array over ``like``."""
     unit = {"unit": LONG_UNITS.get(like.unit, like.unit)} if like.unit else {}
-    steps = [{"type": "scale", "scale": list(like.spacing or (1.0,) * like.ndim)}]
+    steps = [{"type": "scale", "scale": [1.0] * frames + list(like.spacing or (1.0,) * like.ndim)}]
     if "origin" in like.metadata:
-        steps.append({"type": "translation", "translation": list(like.metadata["origin"])})
+        steps.append(
+            {"type": "translation", "translation": [0.0] * frames + list(like.metadata["origin"])}
+        )
     scales = {
         "version": "0.4",
-        "axes": [{"name": name, "type": "space", **unit} for name in "zyx"[-like.ndim :]],
+        "axes": [{"name": "t", "type": "time"}] * frames
+        + [{"name": name, "type": "space", **unit} for name in "zyx"[-like.ndim :]],
         "datasets": [{"path": "0", "coordinateTransformations": steps}],
     }
     # OME-Zarr 0.4 has no place for an orientation, and no way to say that a scale is unknown.

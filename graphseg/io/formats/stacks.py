@@ -16,7 +16,7 @@ from ...core.parallel import each
 from ..colors import as_indices
 from ..geometry import check_same_grid
 from ..imagefile import AmbiguousAxesError, ImageFile
-from ..registry import CONVERT, named_format, split_name, visible_files
+from ..registry import CONVERT, OUTLINES, named_format, split_name, visible_files
 from ..stored import Key, Series, Stored, is_whole
 from . import tiff
 
@@ -134,7 +134,9 @@ def write(path: Path, image: Image) -> None:
 def image_files(folder: Path) -> list[Path]:
     """List a folder's images in natural order, or say why there are none."""
     files = visible_files(folder)
-    if paths := sorted(filter(named_format, files), key=natural_order):
+    if paths := sorted(
+        (p for p in files if named_format(p) not in (None, OUTLINES)), key=natural_order
+    ):
         return paths
     if files:
         raise InputError(

@@ -28,6 +28,7 @@ from ..stored import (
     Series,
     Stored,
     captured_log,
+    frames_first,
     is_whole,
     letters,
     pick_position,
@@ -111,7 +112,9 @@ def _describe(file: Any, path: Path, series: Series, options: dict[str, Any]) ->
 
 def write(path: Path, image: Image) -> None:
     """Write an ImageJ TIFF; or OME-TIFF, where the name, the type or the size calls for it."""
-    data, axes = np.atleast_2d(image.data), "ZYX" if image.ndim == 3 else "YX"
+    data, axes = frames_first(image), "ZYX" if image.ndim == 3 else "YX"
+    data = data[..., None, :] if image.ndim == 1 else data
+    axes = axes if image.channel_axis is None else "T" + axes
     spacing, origin = (
         dict(zip("XYZ", (lengths or ())[::-1], strict=False))
         for lengths in (image.spacing, image.metadata.get("origin"))

@@ -1,0 +1,304 @@
+"""Objects as outlines: QuPath's GeoJSON and ImageJ's RoiSet, through shapely and roifile.
+
+In both, a pixel's corners are whole numbers, so its centre is at (x + ½, y + ½). A pixel belongs
+to an outline that holds its centre.
+"""
+
+import json
+import re
+import zipfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+from roifile import ROI_TYPE, ImagejRoi, roiread
+
+from ...core.display.pictures import label_colors
+from ...core.errors import InputError
+from ...core.image import Image
+from ...core.limits import check_memory
+
+# Half the width of a line that marks a connected row of pixels at any angle.
+_THINNEST = 0.51
+_LINES = (ROI_TYPE.LINE, ROI_TYPE.POLYLINE, ROI_TYPE.FREELINE, ROI_TYPE.ANGLE)
+_OWN_NAME = re.compile(r"label-(-?\d+)(?:-z\d+)?(?:-t\d+)?")
+_MOVE, _LINE, _CLOSE = 0, 1, 4  # The steps of a path in an ImageJ ROI.
+
+
+@dataclass(frozen=True)
+class Outline:
+    """One shape in one plane.
+
+    Attributes
+    ----------
+    label : int or None
+        Its value, if graphseg wrote it.
+    kind : str
+        The name of its class, if it has one.
+    is_area : bool
+        Whether it was drawn as an area, and not as a line or a point.
+    z, t : int or None
+        Its slice and its time point, from 0; ``None`` for all of them.
+    """
+
+    geometry: Any
+    label: int | None = None
+    kind: str = ""
+    is_area: bool = True
+    z: int | None = None
+    t: int | None = None
+
+
+def read_outlines(
+    path: Path, like: Image | None, by_class: bool
+) -> tuple[NDArray[np.int32], dict[int, str]]:
+    """Fill in a file's outlines. Give the labels, and the name of each if they are classes.
+
+    As objects, each area has a number of its own. By class, lines and points count too.
+    """
+    try:
+        outlines, shape = (_read_geojson if "json" in path.suffix.lower() else _read_rois)(
+            path, by_class
+        )
+    except (
+        ValueError,
+        KeyError,
+        TypeError,
+        AttributeError,
+        NotImplementedError,
+        zipfile.BadZipFile,
+        shapely.errors.ShapelyError,
+    ) as error:
+        raise InputError(
+            f"{path} holds no outlines as QuPath or ImageJ writes them ({error})."
+        ) from error
+    if by_class:
+        outlines = [o for o in outlines if o.kind or o.label is not None] or outlines
+    else:
+        outlines = [o for o in outlines if o.is_area]
+    names = sorted({o.kind for o in outlines if o.kind and o.label is None} if by_class else ())
+    unused = 1 + max((o.label or 0 for o in outlines), default=0)
+    values = [
+        o.label if o.label is not None else unused + (names.index(o.kind) if names else i)
+        for i, o in enumerate(outlines)
+    ]
+    if like is not None and shape not in (None, like.shape):
+        raise InputError(
+            f"{path} outlines an image of shape {shape}, and this one has {like.shape}."
+        )
+    labels = _fill(
+        path,
+        outlines,
+        values,
+        like.shape if like else shape or _extent(outlines),
+        _time(path, outlines, like),
+    )
+    return labels, dict(enumerate(names, unused))
+
+
+def write(path: Path, image: Image) -> None:
+    """Trace every label but 0 along the edges of its pixels, in each slice and frame."""
+    if image.ndim < 2:
+        raise InputError("Outlines need a 2D or 3D image.")
+    frames = np.moveaxis(image.data.reshape(*image.shape, -1), -1, 0)
+    outlines = [
+        Outline(geometry, label, z=z if image.ndim == 3 else None, t=t if len(frames) > 1 else None)
+        for t, frame in enumerate(frames)
+        for z, plane in enumerate(frame.reshape(-1, *image.shape[-2:]))
+        for label, geometry in _trace(plane)
+    ]
+    (_write_geojson if "json" in path.suffix.lower() else _write_rois)(path, outlines, image)
+
+
+def _trace(plane: NDArray[np.integer]) -> Iterator[tuple[int, Any]]:
+    """Give each label's outline, as the union of its runs of pixels."""
+    y, x = np.nonzero(np.diff(plane, prepend=0, append=0))
+    values = np.pad(plane, [(0, 0), (0, 1)])[y, x]
+    runs = np.flatnonzero(values)
+    runs = runs[np.argsort(values[runs], kind="stable")]
+    boxes = shapely.box(x[runs], y[runs], x[runs + 1], y[runs] + 1)
+    labels, starts = np.unique(values[runs], return_index=True)
+    for label, span in zip(labels.tolist(), pairwise([*starts, len(runs)]), strict=True):
+        yield label, shapely.union_all(boxes[slice(*span)]).simplify(0)
+
+
+def _time(path: Path, outlines: Sequence[Outline], like: Image | None) -> int | None:
+    """Give the time point whose outlines count, if they have several."""
+    if len({o.t for o in outlines} - {None}) < 2:
+        return None
+    time = like.metadata["selection"].time if like and "selection" in like.metadata else None
+    if time is None:
+        raise InputError(f"{path} has outlines at several time points. Pick one with --time.")
+    return time
+
+
+def _extent(outlines: Sequence[Outline]) -> tuple[int, ...]:
+    """Without an image, the labels reach from the origin to the last outline."""
+    width, height = np.ceil(np.max([(1, 1), *(o.geometry.bounds[2:] for o in outlines)], axis=0))
+    depth = 1 + max((o.z or 0 for o in outlines), default=0)
+    return (depth,) * (depth > 1) + (int(height), int(width))
+
+
+def _fill(
+    path: Path,
+    outlines: Sequence[Outline],
+    values: Sequence[int],
+    shape: tuple[int, ...],
+    time: int | None,
+) -> NDArray[np.int32]:
+    """Paint the outlines from the largest to the smallest, so that none is hidden."""
+    check_memory(4.0 * np.prod(shape, dtype=float), f"Filling in the outlines of {path}")
+    labels = np.zeros(shape, np.int32)
+    planes = labels.reshape(-1, *shape[-2:])
+    frame, lost = shapely.box(0, 0, shape[-1], shape[-2]), 0
+    for outline, value in sorted(
+        zip(outlines, values, strict=True), key=lambda p: -p[0].geometry.area
+    ):
+        z = outline.z if len(shape) == 3 else 0
+        if not frame.intersects(outline.geometry) or (z or 0) >= len(planes):
+            lost += 1
+        elif time is None or outline.t in (None, time):
+            low, high = np.clip(np.reshape(outline.geometry.bounds, (2, 2)), 0, shape[:-3:-1])
+            box = np.s_[int(low[1]) : int(np.ceil(high[1])), int(low[0]) : int(np.ceil(high[0]))]
+            y, x = np.ogrid[box]
+            shapely.prepare(outline.geometry)
+            # A hair off the centre, so that outlines which share an edge share no pixel.
+            inside = shapely.contains_xy(outline.geometry, x + 0.500001, y + 0.5000001)
+            for plane in planes if z is None else planes[z : z + 1]:
+                plane[box][inside] = value
+    if lost > len(outlines) / 2:
+        raise InputError(
+            f"{lost} of the {len(outlines)} outlines in {path} lie outside the image, of shape "
+            f"{shape}. They must be in its pixels, at full resolution."
+        )
+    return labels
+
+
+def _as_area(geometry: Any, width: float = 0) -> tuple[Any, bool]:
+    """Give a line or a point the width of a stroke, and say whether it was an area already."""
+    if shapely.get_dimensions(geometry) == 2:
+        return shapely.make_valid(geometry), True
+    if shapely.get_dimensions(geometry) == 0:
+        geometry = shapely.transform(geometry, lambda points: np.floor(points) + 0.5)
+    return geometry.buffer(max(width / 2, _THINNEST)), False
+
+
+def _read_geojson(path: Path, by_class: bool) -> tuple[list[Outline], tuple[int, ...] | None]:
+    document = json.loads(path.read_bytes())
+    top = {"features": document} if isinstance(document, list) else document
+    features = [
+        f if f["type"] == "Feature" else {"geometry": f} for f in top.get("features", [top])
+    ]
+    # QuPath exports cells together with the annotation that they were found in.
+    found = [
+        f
+        for f in features
+        if (f.get("properties") or {}).get("objectType") in ("cell", "detection")
+    ]
+    classified = any("classification" in f["properties"] for f in found)
+    outlines = []
+    for feature in found if found and (classified or not by_class) else features:
+        notes, geometry = feature.get("properties") or {}, feature["geometry"]
+        if geometry and not (drawn := shapely.geometry.shape(geometry)).is_empty:
+            plane, kind = geometry.get("plane", {}), notes.get("classification") or {}
+            name = (
+                kind
+                if isinstance(kind, str)
+                else kind.get("name") or ": ".join(kind.get("names", ()))
+            )
+            own = _OWN_NAME.fullmatch(str(notes.get("name")))
+            area, is_area = _as_area(drawn)
+            label = int(own[1]) if own and not (by_class and name) else None
+            outlines.append(
+                Outline(area, label, name, is_area, plane.get("z", 0), plane.get("t", 0))
+            )
+    return outlines, tuple(top["shape"]) if "shape" in top else None
+
+
+def _write_geojson(path: Path, outlines: Sequence[Outline], image: Image) -> None:
+    features = []
+    for o in outlines:
+        plane = {"plane": {"c": -1, "z": o.z or 0, "t": o.t or 0}} if o.z or o.t else {}
+        geometry = shapely.geometry.mapping(shapely.orient_polygons(o.geometry)) | plane
+        color = label_colors(o.label or 0).tolist()
+        notes = {"objectType": "annotation", "name": f"label-{o.label}", "color": color}
+        features.append({"type": "Feature", "geometry": geometry, "properties": notes})
+    document = {"type": "FeatureCollection", "shape": image.shape, "features": features}
+    path.write_text(json.dumps(document, separators=(",", ":")), "utf-8")
+
+
+def _read_rois(path: Path, by_class: bool) -> tuple[list[Outline], tuple[int, ...] | None]:
+    rois, shape = roiread(path), None
+    if isinstance(rois, list):
+        with zipfile.ZipFile(path) as archive:
+            if archive.comment.startswith(b'{"shape"'):
+                shape = tuple(json.loads(archive.comment)["shape"])
+    else:
+        rois = [rois]
+    # A class is whichever tells the ROIs apart: their group, their colour, or their name's word.
+    kinds = [
+        [f"group {roi.group:03}" if roi.group else "" for roi in rois],
+        ["#" + (roi.stroke_color or b"\xff\xff\xff\0")[1:].hex() for roi in rois],
+        [re.sub(r"[\W\d_]+$", "", roi.name) for roi in rois],
+    ]
+    outlines = []
+    for roi, kind in zip(rois, next((k for k in kinds if len(set(k)) > 1), kinds[0]), strict=True):
+        own, z = (
+            _OWN_NAME.fullmatch(roi.name),
+            roi.z_position or (0 if roi.t_position else roi.position),
+        )
+        area, is_area = _as_area(_roi_geometry(roi), roi.float_stroke_width or roi.stroke_width)
+        place = (n - 1 if n else None for n in (z, roi.t_position))
+        outlines.append(Outline(area, own and int(own[1]), kind, is_area, *place))
+    return outlines, shape
+
+
+def _roi_geometry(roi: ImagejRoi) -> Any:
+    if roi.composite:  # Its rings fill by the even-odd rule.
+        rings = (shapely.make_valid(shapely.Polygon(ring)) for ring in roi.coordinates(multi=True))
+        return reduce(shapely.symmetric_difference, rings)
+    if roi.roitype == ROI_TYPE.OVAL:
+        low, size = (roi.left, roi.top), (roi.right - roi.left, roi.bottom - roi.top)
+        disc = shapely.Point(0.5, 0.5).buffer(0.5, quad_segs=64)
+        return shapely.transform(disc, lambda points: low + points * size)
+    points = np.asarray(roi.coordinates(), float)
+    # ImageJ draws lines and points through the centres of pixels, and areas along their edges.
+    if roi.roitype == ROI_TYPE.POINT or len(points) < 2:
+        return shapely.MultiPoint(points + 0.5)
+    if roi.roitype in _LINES or len(points) < 3:
+        return shapely.LineString(points + 0.5)
+    return shapely.Polygon(points)
+
+
+def _write_rois(path: Path, outlines: Sequence[Outline], image: Image) -> None:
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.comment = json.dumps({"shape": image.shape}).encode()
+        for o in outlines:
+            rings = [
+                np.array(r.coords, int)[:-1]
+                for r in shapely.get_rings(shapely.get_parts(o.geometry))
+            ]
+            name = f"label-{o.label}" + "".join(
+                f"-{a}{n}" for a, n in (("z", o.z), ("t", o.t)) if n is not None
+            )
+            # A plain stack has one position, and a hyperstack one for each axis.
+            both = o.z is not None and o.t is not None
+            place = (
+                {"z": o.z, "t": o.t} if both else {"position": o.z} if o.t is None else {"t": o.t}
+            )
+            roi = ImagejRoi.frompoints(np.concatenate(rings), name=name, **place)
+            roi.roitype, roi.right, roi.bottom = ROI_TYPE.TRACED, roi.right - 1, roi.bottom - 1
+            if len(rings) > 1:
+                steps = [np.column_stack([[_MOVE] + [_LINE] * (len(r) - 1), r]) for r in rings]
+                roi.multi_coordinates = np.concatenate(
+                    [np.append(s, _CLOSE) for s in steps], dtype="f4"
+                )
+                roi.roitype, roi.shape_roi_size = ROI_TYPE.RECT, len(roi.multi_coordinates)
+                roi.n_coordinates, roi.integer_coordinates, roi.subpixel_coordinates = 0, None, None
+            archive.writestr(f"{name}.roi", roi.tobytes())
