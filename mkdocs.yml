@@ -11,6 +11,7 @@ nav:
   - Networks:
       - concepts.md
       - potentials.md
+      - dense.md
       - engines.md
       - cuts.md
       - sampling.md
@@ -31,6 +32,7 @@ nav:
   - Figures:
       - figures.md
       - figures/cuts.md
+      - figures/dense.md
       - figures/moves.md
       - figures/engines.md
       - figures/robust.md

@@ -37,6 +37,7 @@ from .learning import PseudoLikelihood as PseudoLikelihood
 from .model.loading import load_model as load_model
 from .model.loading import segment as segment
 from .model.model import Model as Model
+from .model.refine import refine as refine
 from .model.segmentation import Segmentation as Segmentation
 from .model.superpixels import Superpixels as Superpixels
 from .network.dense import DenseTerm as DenseTerm

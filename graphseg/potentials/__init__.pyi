@@ -22,3 +22,4 @@ from .potts import Ising as Ising
 from .potts import Potts as Potts
 from .probabilities import Probabilities as Probabilities
 from .scribbles import Scribbles as Scribbles
+from .tempered import TemperedProbabilities as TemperedProbabilities
