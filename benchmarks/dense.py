@@ -16,6 +16,10 @@ from . import refine_sets
 from .common import data_folder, figure, print_header, print_row, race, timed
 
 ITERATIONS = 5
+LEARNERS = {
+    "MinimumError()": gs.MinimumError(),
+    "MinimumError(evidence=0, tolerance=0)": gs.MinimumError(evidence=0, tolerance=0),
+}
 
 
 def photograph():
@@ -120,7 +124,7 @@ def print_scores():
 
 
 def print_learned():
-    print_header("set", "learned weight of the edges", "on the other cases")
+    print_header("set", "learner", "learned weight of the edges", "on the other cases")
     for read in refine_sets.camvid_dinov2, refine_sets.grabcut50_coarse:
         every, model = read(data_folder("")), gs.load_model("refine")
         tuning, other = ([c for c in every if c.tuning == wanted] for wanted in (True, False))
@@ -128,12 +132,12 @@ def print_learned():
             model.set_params(scores__source=case.scores).network(case.image, channel_axis=-1)
             for case in tuning
         ]
-        learner = gs.MinimumError(evidence=0, tolerance=0)
-        on_scores, on_edges = learner.fit(networks, [case.truth for case in tuning])
-        model.set_params(smooth__weight=on_edges / on_scores)
-        found = [gs.refine(case.scores, case.image, model=model) for case in other]
-        cell = score_with_error(refine_sets.SETS[read], other, found)
-        print_row(read.__name__, figure(on_edges / on_scores), cell)
+        for name, learner in LEARNERS.items():
+            on_scores, on_edges = learner.fit(networks, [case.truth for case in tuning])
+            model.set_params(smooth__weight=on_edges / on_scores)
+            found = [gs.refine(case.scores, case.image, model=model) for case in other]
+            cell = score_with_error(refine_sets.SETS[read], other, found)
+            print_row(read.__name__, f"`{name}`", figure(on_edges / on_scores), cell)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from .core.checks import as_integer_array, check_shape
 from .core.errors import InputError
-from .core.overlap import Overlaps, overlaps
+from .core.labels import Overlaps, overlaps
 
 __all__ = ["ClassScores", "InstanceScores", "class_scores", "instance_scores"]
 

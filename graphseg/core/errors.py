@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from importlib import import_module
+from types import ModuleType
 
 
 class GraphsegError(Exception):
@@ -41,3 +43,14 @@ def unknown_name(kind: str, name: object, known: Iterable[str]) -> InputError:
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
     rest = f"Choose from: {', '.join(choices)}." if choices else "There are none to choose from."
     return InputError(f"Unknown {kind} {name!r}.{hint} {rest}")
+
+
+def require(module: str, extra: str, purpose: str) -> ModuleType:
+    """Import a module that comes with one of graphseg's extras, or say how to install it."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise MissingDependencyError(
+            f"{purpose} needs {module}, which is not installed. In graphseg's folder, run: "
+            f'pip install ".[{extra}]"'
+        ) from error

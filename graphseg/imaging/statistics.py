@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..core.checks import as_real_array, check_shape
-from ..core.counts import count_labels
 from ..core.errors import InputError
+from ..core.labels import count_labels
 
 MAD_TO_DEVIATION = 1.4826
 

@@ -10,7 +10,7 @@ from ..core.atomic import atomic_path
 from ..core.checks import as_integer_array, as_spacing, check_shape
 from ..core.errors import InputError
 from ..core.image import Image
-from ..core.overlap import ranks
+from ..core.labels import ranks
 from ..core.progress import track
 from .geometry import affine_of, world_coordinates
 from .registry import PathLike

@@ -8,8 +8,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, TypeAlias
 
-from ..core.errors import InputError
-from ..core.extras import require
+from ..core.errors import InputError, require
 
 if TYPE_CHECKING:
     from .stored import Series, Stored

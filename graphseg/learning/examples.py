@@ -10,8 +10,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ..core.counts import count_labels
 from ..core.errors import InputError
+from ..core.labels import count_labels
 from ..network.costs import finite_part
 from ..network.evidence import as_labels
 from ..network.grid import Grid

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ..core.counts import count_labels
+from ..core.labels import count_labels
 from ..core.parallel import each
 from .examples import Labelled, class_weights, sample_regions
 from .oracles import MapOracle

@@ -13,8 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from ..core.cache import caching
 from ..core.checks import as_real_array, check_count
 from ..core.display import markup
-from ..core.errors import InputError, unknown_name
-from ..core.extras import require
+from ..core.errors import InputError, require, unknown_name
 from ..core.image import Image, ImageLike, as_image
 from ..core.limits import MAX_LABELS
 from ..core.progress import track

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..core.counts import count_labels
 from ..core.display import markup
 from ..core.display.pictures import TINT, with_labels
 from ..core.display.planes import Plane
 from ..core.image import Image
+from ..core.labels import count_labels
 from ..inference.dispatch import infer
 from ..inference.result import Result, Step
 from ..network.network import MarkovNetwork

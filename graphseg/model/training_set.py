@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.checks import as_integer_array, check_choice
-from ..core.counts import count_labels
 from ..core.errors import InputError, TooLargeError
 from ..core.image import Image, as_image
+from ..core.labels import count_labels
 from ..core.limits import MAX_LABELS
 from ..imaging.padding import Padding
 from ..potentials.base import BasePotential

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ..core.checks import as_integer_array
 from ..core.image import Image, ImageLike, as_image
-from ..core.overlap import ranks
+from ..core.labels import ranks
 from ..core.parallel import each
 from ..imaging.statistics import MAD_TO_DEVIATION
 from .measuring import channel_suffixes, histogram, measure_objects, order_statistics

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.image import Image
-from ..core.overlap import overlaps
+from ..core.labels import overlaps
 from ..network.network import MarkovNetwork
 
 

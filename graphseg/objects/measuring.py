@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from ..core.checks import as_integer_array, check_shape
 from ..core.image import Image, ImageLike, as_image
 from ..core.jit import lean_inline, lean_kernel
-from ..core.overlap import overlaps, ranks
+from ..core.labels import overlaps, ranks
 from ..imaging.watershed import neighbour_offsets
 from ..io.geometry import world_coordinates
 from .region_graph import ball_volume

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ..core.checks import as_integer_array, as_spacing, check_count, check_positive, check_shape
 from ..core.errors import InputError
-from ..core.overlap import overlaps
+from ..core.labels import overlaps
 
 
 class Tracks(NamedTuple):

@@ -1,6 +1,6 @@
 """The histogram of an image, parted into its classes."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -8,37 +8,32 @@ from numpy.typing import NDArray
 
 from ..core.display.axes import axes_or_new
 from ..core.display.pictures import color_of
-from ..methods.robust.potential import Robust
-
-if TYPE_CHECKING:
-    from ..model.segmentation import Segmentation
+from ..model.segmentation import Segmentation
+from ..potentials.adapter import as_potential
+from ..potentials.base import Intensities
 
 _BINS = 96
 _MOST_PIXELS = 500_000
 
 
-def histogram(segmentation: "Segmentation", ax: Axes | None = None) -> Axes:
+def histogram(segmentation: Segmentation, ax: Axes | None = None) -> Axes:
     """Draw the histogram of the brightness, and each class's part of it.
 
-    If the model has a `Robust` potential, the values are those that it saw, under even light, and
+    If a potential models the brightness, as `Robust` does, the values are those that it saw, and
     each class that it fitted is drawn as a curve.
     """
     ax = axes_or_new(ax)
     image = segmentation.image
-    fitted = (p.appearance_ for p in segmentation.potentials.values() if isinstance(p, Robust))
-    robust = next(fitted, None)
+    models = (as_potential(p).intensities(image) for p in segmentation.potentials.values())
+    seen = next(filter(None, models), None) or Intensities(image.values.mean(axis=-1) * image.white)
     every = slice(None, None, 1 + segmentation.network.graph.n_nodes // _MOST_PIXELS)
-    seen = image.inside(robust.corrected(image) if robust else image.values)[every]
     labels = image.inside(segmentation.labelling.labels)[every]
-    name, factor, origin = "intensity", image.white, robust.space.black.mean() if robust else 0.0
-    if robust and robust.space.density:
-        name, factor, origin = "optical density", -1 / np.log(10), 0.0
-    ax.set(title="histogram", xlabel=name, ylabel="pixels", yticks=[])
+    ax.set(title="histogram", xlabel=seen.name, ylabel="pixels", yticks=[])
     ax.locator_params(axis="x", nbins=5)
     if not labels.size:
         return ax
-    values = (seen.mean(axis=1, dtype=float) + origin) * factor
-    edges = _edges(values, image.data.dtype.kind != "f" and name == "intensity")
+    values = image.inside(seen.values)[every].astype(float)
+    edges = _edges(values, image.data.dtype.kind != "f" and seen.name == "intensity")
     whole = np.histogram(values, edges)[0]
     ax.stairs(whole, edges, color="0.3", linewidth=0.8)
     fine = np.linspace(edges[0], edges[-1], 4 * _BINS)
@@ -46,9 +41,9 @@ def histogram(segmentation: "Segmentation", ax: Axes | None = None) -> Axes:
         color = color_of(segmentation.classes[label])
         part = np.histogram(values[labels == label], edges)[0]
         ax.stairs(part, edges, color=color, fill=True, alpha=0.4)
-        if robust and label < len(robust.classes.centres):
-            density = robust.classes.brightness_density(label, fine / factor - origin)
-            ax.plot(fine, density * part.sum() * abs((edges[1] - edges[0]) / factor), color=color)
+        if label < len(seen.densities):
+            pixels = part.sum() * (edges[1] - edges[0])
+            ax.plot(fine, pixels * seen.densities[label](fine), color=color)
     # One spike, such as a zero background, would flatten all the rest.
     second, first = np.sort(np.append(whole, 0))[-2:]
     ax.set_ylim(0, 1.15 * (first if second < first / 1000 else min(first, 2 * second)))

@@ -11,6 +11,8 @@ from ..core.display.pictures import TINT, with_labels, with_marks
 from ..core.display.planes import Plane
 from ..core.errors import InputError
 from ..core.image import Image, as_image
+from ..inference.result import Result
+from ..model.segmentation import Segmentation
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,10 +35,11 @@ class Layers:
         channel_axis: int | None = None,
     ) -> Self:
         """Check what a user gave. A `Segmentation` may stand for the labels, or for both."""
-        if hasattr(image, "prediction"):
+        if isinstance(image, Segmentation):
             image, labels = image.image, image if labels is None else labels
         if alpha is None:
-            alpha = TINT if getattr(labels, "instances", None) is None else 0.0
+            objects = isinstance(labels, Segmentation) and labels.instances is not None
+            alpha = 0.0 if objects else TINT
         check_number(alpha, "alpha", 0, 1)
         labels = None if labels is None else labels_in(labels)
         shape = None if labels is None else labels.shape
@@ -62,11 +65,12 @@ def labels_in(source: Any) -> NDArray[Any]:
     """Give a `Segmentation`'s prediction, a `Result`'s labels, or an array of labels itself."""
     if hasattr(source, "imshow"):
         raise InputError("The labels go before the axes. Without labels, name the axes: ax=ax.")
-    labels = getattr(source, "prediction", getattr(source, "labels", source))
-    return as_integer_array(labels, "The labels")
+    if isinstance(source, Segmentation):
+        return source.prediction
+    return as_integer_array(source.labels if isinstance(source, Result) else source, "The labels")
 
 
 def spacing_in(source: Any, spacing: Sequence[float] | None) -> Sequence[float] | None:
     """Give the spacing that was asked for, or that of a `Segmentation`, `Result` or `Image`."""
-    own = getattr(getattr(source, "image", source), "spacing", None)
-    return own if spacing is None else spacing
+    owner = source.image if isinstance(source, Segmentation) else source
+    return owner.spacing if spacing is None and isinstance(owner, Image | Result) else spacing

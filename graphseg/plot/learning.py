@@ -8,12 +8,13 @@ from matplotlib.ticker import MaxNLocator
 
 from ..core.display.axes import axes_or_new
 from ..core.errors import InputError
+from ..learning.objective import LearningCurve
 
 
 def learning_curve(source: Any, ax: Axes | None = None) -> Axes:
     """Draw the curve of a fitted `Model` or learner, or a `LearningCurve`; its bound is dashed."""
     curve = getattr(source, "curve_", source)
-    if not hasattr(curve, "objective"):
+    if not isinstance(curve, LearningCurve):
         raise InputError("There is no learning curve to draw. Fit a model that has a learner.")
     ax = axes_or_new(ax)
     steps = np.arange(1, len(curve.objective) + 1)

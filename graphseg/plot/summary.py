@@ -3,7 +3,6 @@
 import io
 import math
 from pathlib import PurePath
-from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -13,11 +12,9 @@ from matplotlib.ticker import MaxNLocator
 from ..core.display.axes import add_legend, plain
 from ..core.errors import InputError
 from ..inference.result import Step
+from ..model.segmentation import Segmentation
 from .histograms import histogram
 from .overlays import labels, overlay, slices
-
-if TYPE_CHECKING:
-    from ..model.segmentation import Segmentation
 
 _MOST_LEGEND_ENTRIES = 12
 
@@ -31,12 +28,12 @@ class _Sheet(Figure):
         return file.getvalue()
 
 
-def overview(segmentation: "Segmentation", figure: Figure | None = None) -> Figure:
+def overview(segmentation: Segmentation, figure: Figure | None = None) -> Figure:
     """Draw the image, its labels, the classes' histogram and the energy.
 
     Instances are outlined, and have no histogram. A volume shows three orthogonal slices.
     """
-    if not hasattr(segmentation, "prediction"):
+    if not isinstance(segmentation, Segmentation):
         raise InputError("An overview is of a Segmentation, which model.run(image) gives.")
     classes = [_draw_histogram] if segmentation.instances is None else []
     panels = [_draw_image, _draw_labels, *classes, _draw_rounds]
@@ -46,12 +43,12 @@ def overview(segmentation: "Segmentation", figure: Figure | None = None) -> Figu
     return figure
 
 
-def _draw_image(ax: Axes, found: "Segmentation") -> None:
+def _draw_image(ax: Axes, found: Segmentation) -> None:
     (slices if found.image.ndim == 3 else overlay)(found.image, ax=ax)
     ax.set_title(plain(PurePath(found.image.name).name or "image"))
 
 
-def _draw_labels(ax: Axes, found: "Segmentation") -> None:
+def _draw_labels(ax: Axes, found: Segmentation) -> None:
     if found.image.ndim == 3:
         slices(found, ax=ax, alpha=1 if found.instances is None else None)
     else:
@@ -62,11 +59,11 @@ def _draw_labels(ax: Axes, found: "Segmentation") -> None:
         add_legend(ax, {value: f"{value}: {n / total:.0%}" for value, n in found.counts.items()})
 
 
-def _draw_histogram(ax: Axes, found: "Segmentation") -> None:
+def _draw_histogram(ax: Axes, found: Segmentation) -> None:
     histogram(found, ax)
 
 
-def _draw_rounds(ax: Axes, found: "Segmentation") -> None:
+def _draw_rounds(ax: Axes, found: Segmentation) -> None:
     """Each round has an energy of its own, so each is drawn above where it ends."""
     traces = [trace for trace in found.traces if trace] or [(Step(0, found.result.energy),)]
     # In grays, since colours stand for labels in this figure.

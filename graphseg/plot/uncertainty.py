@@ -12,6 +12,8 @@ from ..core.display.axes import add_legend, axes_or_new, show_plane, show_values
 from ..core.display.pictures import mixed_picture
 from ..core.display.planes import Plane
 from ..core.errors import InputError
+from ..inference.result import Result
+from ..model.segmentation import Segmentation
 from .layers import spacing_in
 
 
@@ -36,7 +38,7 @@ def marginals(
         As for `overlay`.
     """
     shares, plane = _shares_on_plane(source, z, spacing)
-    values = list(getattr(source, "classes", range(shares.shape[-1])))
+    values = list(source.classes if isinstance(source, Segmentation) else range(shares.shape[-1]))
     column = None if label is None else position_of(label, values)
     ax = axes_or_new(ax)
     if column is None:
@@ -85,7 +87,8 @@ def as_shares(probabilities: Any) -> NDArray[Any]:
 def _shares_on_plane(
     source: Any, z: int | None, spacing: Sequence[float] | None
 ) -> tuple[NDArray[np.float64], Plane]:
-    found = getattr(source, "probabilities", getattr(source, "marginals", source))
+    found = source.probabilities if isinstance(source, Segmentation) else source
+    found = found.marginals if isinstance(found, Result) else found
     if found is None:
         raise InputError("This result has no marginals. Get them with gs.infer(net, task='mar').")
     shares = as_shares(found)

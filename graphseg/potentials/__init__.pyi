@@ -11,6 +11,7 @@ from .amn import AMN as AMN
 from .amn import AMNEdges as AMNEdges
 from .base import BasePotential as BasePotential
 from .base import Hints as Hints
+from .base import Intensities as Intensities
 from .base import Report as Report
 from .classifier import Classifier as Classifier
 from .color_gmm import ColorGMM as ColorGMM

@@ -55,6 +55,25 @@ class Report:
     settings: Mapping[str, float | str] = field(default_factory=dict)
 
 
+@dataclass(frozen=True, eq=False)
+class Intensities:
+    """The brightness of each pixel as a potential models it, for `plot.histogram`.
+
+    Attributes
+    ----------
+    values : ndarray
+        Of the image's shape, after any correction that the potential made.
+    name : str
+        What they are, for the axis.
+    densities : sequence of callables
+        For each label, its fitted probability density over such values.
+    """
+
+    values: NDArray[Any]
+    name: str = "intensity"
+    densities: Sequence[Callable[[NDArray[np.float64]], NDArray[np.float64]]] = ()
+
+
 class BasePotential(ABC):
     """All that a `Model` asks of a potential. Only `term` must be written; each default is safe.
 
@@ -168,6 +187,10 @@ class BasePotential(ABC):
     def report(self, image: Image) -> Report:
         """Say what it found in the image."""
         return Report()
+
+    def intensities(self, image: Image) -> Intensities | None:
+        """Give its model of the image's brightness, if it has one."""
+        return None
 
     # Tiles. It is prepared and refined on a sample, frozen, and then asked for each tile's term.
 

@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike, NDArray
 from ..classifiers.base import ArrayClassifier
 from ..classifiers.choice import new_classifier, probabilities_of
 from ..core.checks import check_count, check_positive
-from ..core.counts import count_labels
 from ..core.errors import InputError
 from ..core.image import Image, ImageLike, as_image
+from ..core.labels import count_labels
 from ..core.state import learned
 from ..features.bank import FeatureChoice, as_features, feature_blocks, reach_of
 from ..imaging.normalisation import IntensityScale

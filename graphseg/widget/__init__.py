@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
-from ..core.extras import require
+from ..core.errors import require
 from ..core.image import ImageLike, as_image
 from ..model.loading import load_model
 from ..model.model import Model

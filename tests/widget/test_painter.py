@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 import graphseg as gs
 from graphseg import potentials as P
-from graphseg.widget.brush import under_stroke
+from graphseg.widget.painting import under_stroke
 
 TRUTH = np.repeat([[1, 2]], 20, axis=1).repeat(30, axis=0)
 

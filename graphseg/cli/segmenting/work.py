@@ -10,8 +10,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ...core.errors import InputError
-from ...core.extras import require
+from ...core.errors import InputError, require
 from ...core.image import Image, as_image
 from ...inference.dispatch import as_engine
 from ...io.geometry import hides_direction

@@ -9,8 +9,7 @@ from multiprocessing import Pipe
 import numpy as np
 from numpy.typing import NDArray
 
-from ...core.errors import TooLargeError
-from ...core.extras import require
+from ...core.errors import TooLargeError, require
 from ...core.limits import check_memory
 from ..monitor import Monitor
 from .construction import CutProblem

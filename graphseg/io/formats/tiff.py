@@ -17,8 +17,7 @@ import tifffile
 from numpy.typing import NDArray
 from tifffile import COMPRESSION, PHOTOMETRIC, PLANARCONFIG, RESUNIT
 
-from ...core.errors import InputError
-from ...core.extras import require
+from ...core.errors import InputError, require
 from ...core.image import Image
 from ..geometry import METRES, convert, geometry_notes, in_one_unit, unit_name, with_notes
 from ..stored import (

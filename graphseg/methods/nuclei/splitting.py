@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from ...core.checks import check_number
 from ...core.errors import InputError
 from ...core.image import Image, ImageLike
-from ...core.overlap import overlaps
+from ...core.labels import overlaps
 from ...core.state import learned
 from ...imaging.binary import as_foreground
 from ...imaging.distance import distance_transform

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -14,7 +15,7 @@ from ...core.parallel import one_blas_thread
 from ...core.state import learned, with_state
 from ...network.terms import EdgeTerm, NodeTerm
 from ...network.topology import Topology
-from ...potentials.base import BasePotential, Hints, Report, needs_image
+from ...potentials.base import BasePotential, Hints, Intensities, Report, needs_image
 from ...potentials.trained import check_enough_labels
 from .appearance import Appearance, Settings
 from .class_search import Valleys
@@ -168,6 +169,21 @@ class Robust(BasePotential):
         if most - least > 0.1:
             notes.append(f"Uneven light, from {least:.2f} to {most:.2f}, was divided out.")
         return Report(notes, {"bias": light})
+
+    def intensities(self, image: Image) -> Intensities | None:
+        """Give the values with the bias field divided out, and each class's t-distribution."""
+        if (found := self.appearance_) is None:
+            return None
+        name, factor, origin = "intensity", image.white, found.space.black.mean()
+        if found.space.density:
+            name, factor, origin = "optical density", -1 / np.log(10), 0.0
+
+        def density(label: int, values: NDArray[np.float64]) -> NDArray[np.float64]:
+            return found.classes.brightness_density(label, values / factor - origin) / abs(factor)
+
+        values = (found.corrected(image).mean(axis=-1) + origin) * factor
+        labels = range(len(found.classes.centres))
+        return Intensities(values, name, [partial(density, label) for label in labels])
 
     def _settings(self, hints: Hints) -> Settings:
         valleys = Valleys(self.valley_depth, self.significance, self.max_classes)

@@ -12,10 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...core.blocks import Box, box_of, corner, relative, size
-from ...core.counts import count_labels
 from ...core.image import Image
+from ...core.labels import count_labels, overlaps
 from ...core.limits import check_memory
-from ...core.overlap import overlaps
 from ...objects.class_table import class_table
 from ...objects.labelling import Labelling
 from ...objects.measuring import measure

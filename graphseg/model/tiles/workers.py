@@ -17,8 +17,7 @@ from numpy.typing import NDArray
 
 from ...core.atomic import atomic_path
 from ...core.cache import caching
-from ...core.errors import InputError
-from ...core.extras import require
+from ...core.errors import InputError, require
 from ...core.image import Image
 from ...core.parallel import each, limit_threads
 from ...core.progress import show_progress, track

@@ -1,5 +1,6 @@
-"""Number the values of a label image, and count how two label images overlap."""
+"""Count and number the values of label images, and how two of them overlap."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -43,3 +44,14 @@ def overlaps(first: NDArray[np.integer], second: NDArray[np.integer]) -> Overlap
     pairs, pair = ranks(row.astype(np.int64) * len(columns) + column)
     pixels = np.bincount(pair, np.diff(starts, append=len(first))).astype(np.int64)
     return Overlaps(rows[pairs // len(columns)], columns[pairs % len(columns)], pixels)
+
+
+def count_labels(arrays: Iterable[NDArray[np.integer]], n_labels: int) -> NDArray[np.intp]:
+    """Give how often each of the labels ``0..K−1`` occurs in each array, as ``(arrays, K)``.
+
+    Examples
+    --------
+    >>> count_labels([np.array([2, -1, 2, 0])], 4).tolist()
+    [[1, 0, 2, 0]]
+    """
+    return np.array([np.bincount(a.ravel() + 1, minlength=n_labels + 1)[1:] for a in arrays])
