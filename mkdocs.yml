@@ -16,7 +16,9 @@ nav:
       - cuts.md
       - sampling.md
       - learning.md
+      - factors.md
       - exchange.md
+      - extending.md
   - Models:
       - models.md
       - robust.md

@@ -3,6 +3,7 @@ from . import features as features
 from . import inference as inference
 from . import learning as learning
 from . import metrics as metrics
+from . import network as network
 from . import objects as objects
 from . import plot as plot
 from . import potentials as potentials

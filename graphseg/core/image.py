@@ -25,7 +25,8 @@ class Image:
     Parameters
     ----------
     data : array_like
-        Values on the axes ``(x,)``, ``(y, x)`` or ``(z, y, x)``, and perhaps a channel axis.
+        Values on the axes ``(x,)``, ``(y, x)`` or ``(z, y, x)``, and perhaps a channel axis. With
+        ``(t, z, y, x)``, it serves the potentials of a network on a grid of four axes.
     channel_axis : int, optional
         The axis that runs over channels; it is moved last. ``None`` says that there is none.
     spacing : sequence of float, optional
@@ -69,10 +70,10 @@ class Image:
             check_count(self.channel_axis, "channel_axis", -data.ndim, data.ndim - 1)
             data = np.moveaxis(data, self.channel_axis, -1)
         self._settle(data=data, channel_axis=None if self.channel_axis is None else -1)
-        if not 1 <= self.ndim <= 3 or data.size == 0:
+        if not 1 <= self.ndim <= 4 or data.size == 0:
             raise InputError(
-                f"An image has 1 to 3 spatial axes, none of them empty, but this one has shape "
-                f"{data.shape}. If one of its axes holds channels, name it with channel_axis."
+                f"An image has 1 to 3 spatial axes and perhaps time, none of them empty, but this "
+                f"one has shape {data.shape}. If an axis holds channels, name it with channel_axis."
             )
         self._settle(
             spacing=None if self.spacing is None else as_spacing(self.spacing, self.ndim),
@@ -145,6 +146,14 @@ class Image:
             return array.reshape(-1, *array.shape[self.ndim :])
         return array[self.mask]
 
+    def frame(self, index: int) -> "Image":
+        """Give the image at one place along the first axis, on the scale of the whole."""
+        mask = None if self.mask is None else self.mask[index]
+        spacing = self.spacing and self.spacing[1:]
+        return replace(
+            self, data=self.data[index], spacing=spacing, mask=mask, full_scale=self.white
+        )
+
     def to_rgb(self, plane: Plane | None = None) -> NDArray[Any]:
         """Give RGB from 0 to 1, for display. All but colour photographs are contrast-stretched."""
         data = self.data.reshape(*self.shape, -1)
@@ -189,6 +198,11 @@ def as_image(
     """
     if not isinstance(image, Image):
         image = _wrap(image, channel_axis, shape)
+    if shape is None and image.ndim > 3:
+        raise InputError(
+            f"This needs an image with 1 to 3 spatial axes, but got shape {image.shape}. If one of "
+            "its axes holds channels, name it with channel_axis; if time, take a frame at a time."
+        )
     if shape is not None and image.shape != shape:
         raise InputError(
             f"The image has shape {image.shape}, but its grid or labels have shape {shape}. "

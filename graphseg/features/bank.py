@@ -117,7 +117,7 @@ def _in_box(feature: Any, image: Image, tiling: Tiling, box: Box) -> NDArray[np.
     window = tiling.window(box, feature.reach)
     mask = None if image.mask is None else image.mask[window]
     part = replace(image, data=image.data[window], mask=mask, full_scale=image.white)
-    if isinstance(feature, BoxFeature):
+    if isinstance(feature, BoxFeature) and image.ndim < 4:
         return feature.within(part, relative(box, window))
     return _compute(feature, part)[relative(box, window)]
 
@@ -145,6 +145,8 @@ def _recall(
 
 
 def _compute(feature: Feature, image: Image) -> NDArray[np.float32]:
+    if image.ndim == 4:  # Features are spatial, so each time point has its own.
+        return np.stack([_compute(feature, image.frame(t)) for t in range(image.shape[0])])
     what = f"The feature {getattr(feature, '__name__', feature)}"
     values = as_real_array(feature(image), what).astype(np.float32, copy=False)
     if values.shape == image.shape:

@@ -1,6 +1,7 @@
 from .auto import Auto as Auto
 from .base import BaseEngine as BaseEngine
 from .base import Engine as Engine
+from .base import Solution as Solution
 from .exact.variable_elimination import Exact as Exact
 from .lp.ilp import ILP as ILP
 from .lp.lp import LP as LP
@@ -12,7 +13,9 @@ from .mcmc.swendsen_wang import SwendsenWang as SwendsenWang
 from .message_passing.bp import BP as BP
 from .message_passing.meanfield import MeanField as MeanField
 from .message_passing.trws import TRWS as TRWS
+from .monitor import Monitor as Monitor
 from .moves.expansion import Expansion as Expansion
 from .moves.icm import ICM as ICM
 from .moves.swap import Swap as Swap
 from .result import Result as Result
+from .result import Step as Step

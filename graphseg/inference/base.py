@@ -20,6 +20,7 @@ from ..network.network import MarkovNetwork
 from .monitor import Callback, Monitor
 from .registry import ENGINES, engine_class
 from .result import Result, Status, Step
+from .stage import Stage
 
 TASKS = {"map": "the best labelling", "mar": "marginals", "pr": "ln Z"}
 
@@ -194,7 +195,7 @@ class BaseEngine(ABC):
             return None if values is None else graph.unpack(values[: graph.n_nodes], fill)
 
         engine = self.translated(partial(_lifted, flat, prepared))
-        found = engine.solve(prepared, monitor.translating(own))
+        found = engine.solve(prepared, Stage(monitor, heard=True, translate=own))
         nodes, edges = found.marginals, found.edge_marginals
         return replace(
             found,

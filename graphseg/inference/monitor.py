@@ -50,27 +50,3 @@ class Monitor:
         self.trace.append(Step(self.seconds, float(energy), lower_bound))
         if self._callback and self._callback(self.trace[-1], labels().copy()):
             self._stopped = True
-
-    def translating(self, translate: Callable[[NDArray[np.int32]], NDArray[np.int32]]) -> "Monitor":
-        """Give the monitor for a run on another form of the network, whose labels it translates."""
-        return _Translating(self, translate)
-
-
-class _Translating(Monitor):
-    def __init__(
-        self, run: Monitor, translate: Callable[[NDArray[np.int32]], NDArray[np.int32]]
-    ) -> None:
-        vars(self).update(vars(run))
-        self._run, self._translate = run, translate
-
-    @property
-    def interruption(self) -> Status | None:
-        return self._run.interruption
-
-    def report(
-        self,
-        energy: float,
-        labels: Callable[[], NDArray[np.int32]],
-        lower_bound: float | None = None,
-    ) -> None:
-        self._run.report(energy, lambda: self._translate(labels()), lower_bound)

@@ -20,11 +20,20 @@ def check_time(monitor: Monitor) -> None:
 
 
 class Stage(Monitor):
-    """A share of the time that a run has left. Its steps reach the run only if it is ``heard``."""
+    """A share of the time that a run has left. Its steps reach the run only if it is ``heard``.
 
-    def __init__(self, run: Monitor, share: float = 1.0, heard: bool = False) -> None:
+    If it works on another form of the network, ``translate`` gives labels in the run's own.
+    """
+
+    def __init__(
+        self,
+        run: Monitor,
+        share: float = 1.0,
+        heard: bool = False,
+        translate: Callable[[NDArray[np.int32]], NDArray[np.int32]] = np.asarray,
+    ) -> None:
         super().__init__(share * max(run.seconds_left, 0.0))
-        self._run, self._heard = run, heard
+        self._run, self._heard, self._translate = run, heard, translate
 
     @property
     def interruption(self) -> Status | None:
@@ -37,4 +46,4 @@ class Stage(Monitor):
         lower_bound: float | None = None,
     ) -> None:
         if self._heard:
-            self._run.report(energy, labels, lower_bound)
+            self._run.report(energy, lambda: self._translate(labels()), lower_bound)

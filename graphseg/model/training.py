@@ -19,9 +19,8 @@ from ..learning.base import Learner
 from ..learning.examples import Labelled
 from ..learning.objective import LearningCurve
 from ..learning.safeguard import learn_weights
-from ..network.edge_costs import SharedTable
 from ..network.feature_terms import EdgeFeatureTerm
-from ..network.terms import Constraint, EdgeTerm, NodeTerm, Term
+from ..network.terms import Constraint, NodeTerm, Term
 from ..network.topology import Topology
 from ..objects.step import as_step
 from ..potentials.adapter import Wrapper, as_potential
@@ -220,14 +219,4 @@ class _Widened(Wrapper):
         term = self.inner.term(graph, image, known)
         # An absent class borrows another's costs, which do not matter: the fold forbids it.
         source = np.maximum(np.cumsum(self.present) - 1, 0)
-        if isinstance(term, NodeTerm):
-            term = term.bind(graph, known)
-            term.costs = term.costs[..., source]
-        elif isinstance(term, EdgeTerm) and term.table is not None:
-            term = term.bind(graph, known)
-            if isinstance(term.costs, SharedTable):
-                term.table = term.costs.table[source[:, None], source]
-            else:
-                term.table = tuple(t[..., source[:, None], source] for t in term.costs.tables)
-                term.strength = 1.0
-        return term
+        return term.bind(graph, known).relabelled(source)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -209,3 +209,7 @@ class FactorTerm(Term):
                 "give. Use 'exact', 'bp' or 'gibbs', with edge_marginals=True."
             )
         return np.array([(tables * factor_marginals).sum()])
+
+    def relabelled(self, source: NDArray[np.intp]) -> Self:
+        own = (source[source < size] for size in self.group.sizes)
+        return self.replaced(costs=self.costs[(..., *np.ix_(*own))])

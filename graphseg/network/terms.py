@@ -113,6 +113,13 @@ class Term(ABC):
         """Give a copy to bind anew, with its arrays on the nodes or on each edge block changed."""
         raise self._lacks("mapped", "learning from parts of a network")
 
+    def relabelled(self, source: NDArray[np.intp]) -> Self:
+        """Give a copy to bind anew, in which label ``k`` costs what ``source[k]`` does here.
+
+        The default suits a term whose arrays have no axis of labels.
+        """
+        return self
+
     def replaced(self, **attributes: Any) -> Self:
         """Give a copy that shares its arrays, with some attributes set anew."""
         changed = object.__new__(type(self))
@@ -181,6 +188,9 @@ class NodeTerm(Term):
 
     def mapped(self, on_nodes: ArrayMap, on_edges: Sequence[ArrayMap]) -> Self:
         return self.replaced(costs=on_nodes(self.costs))
+
+    def relabelled(self, source: NDArray[np.intp]) -> Self:
+        return self.replaced(costs=self.costs[..., source])
 
 
 class Constraint(NodeTerm):
@@ -264,6 +274,14 @@ class EdgeTerm(Term):
         if shared := self.costs.as_shared():
             return self.replaced(table=shared.table, strength=blocks)
         return self.replaced(table=blocks, strength=1.0)
+
+    def relabelled(self, source: NDArray[np.intp]) -> Self:
+        if self.table is None:
+            return self
+        if shared := self.costs.as_shared():
+            return self.replaced(table=shared.table[source[:, None], source])
+        tables = tuple(block[..., source[:, None], source] for block in self.costs.blocks)
+        return self.replaced(table=tables, strength=1.0)
 
 
 def _is_one_table(table: Any) -> bool:

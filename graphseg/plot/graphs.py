@@ -1,12 +1,12 @@
-"""A small network, as nodes and edges."""
+"""A small network, as nodes and edges, or as a factor graph."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection, PatchCollection
-from matplotlib.patches import Circle, Wedge
+from matplotlib.patches import Circle, Rectangle, Wedge
 from numpy.typing import NDArray
 
 from ..core.checks import as_real_array
@@ -15,6 +15,8 @@ from ..core.display.pictures import brightness, color_of, mixed_picture
 from ..core.errors import InputError, TooLargeError
 from ..inference.dispatch import as_network
 from ..network.evidence import as_labels
+from ..network.factors import FactorTables
+from ..network.flat import FlatNetwork
 from ..network.grid import Grid
 from ..network.network import MarkovNetwork
 from ..network.topology import Topology
@@ -23,6 +25,9 @@ from .uncertainty import as_shares
 
 MAX_NODES = 1024
 _MOST_NAMED_NODES = 40
+
+Places: TypeAlias = NDArray[np.float64]
+Scopes: TypeAlias = list[list[int]]
 
 
 def graph(
@@ -36,6 +41,7 @@ def graph(
     """Draw a network of up to 1,024 nodes.
 
     An edge is as thick as it is strong. It is dashed if it would rather have its ends differ.
+    Each factor of a `FactorTerm` is a black square, joined to its nodes.
 
     Parameters
     ----------
@@ -55,33 +61,62 @@ def graph(
             f"A graph is drawn for 1 to {MAX_NODES:,} nodes, and this has {topology.n_nodes:,}. "
             "For an image, use gs.plot.labels or gs.plot.costs."
         )
-    places = _layout(topology) if positions is None else _checked(positions, topology)
+    flat = network.flatten()
+    scopes = [scope for group in flat.groups_of(FactorTables) for scope in group.scopes.tolist()]
+    if len(scopes) > 4 * MAX_NODES:
+        raise TooLargeError(f"At most {4 * MAX_NODES:,} factors are drawn, not {len(scopes):,}.")
+    if positions is None and not isinstance(topology, Grid):
+        places, squares = _force_layout(topology, scopes)
+    else:
+        places = _on_grid(topology) if positions is None else _checked(positions, topology)
+        squares = _beside(places, scopes)
     shares = np.zeros((len(places), 0)) if labels is None else _shares(labels, network)
     ax = axes_or_new(ax)
-    _draw_edges(ax, places, network)
-    radius = _radius(places)
+    _draw_edges(ax, places, flat)
+    radius = _radius(places) * (0.6 if scopes else 1)
+    _draw_factors(ax, places, scopes, squares, radius)
     _draw_nodes(ax, places, shares, radius)
     if topology.names is not None and len(places) <= _MOST_NAMED_NODES:
         _write_names(ax, places, list(map(plain, topology.names)), shares, radius)
-    low, high = places.min(axis=0) - 1.5 * radius, places.max(axis=0) + 1.5 * radius
+    drawn = np.vstack([places, squares])
+    low, high = drawn.min(axis=0) - 1.5 * radius, drawn.max(axis=0) + 1.5 * radius
     ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), aspect="equal")
     ax.set_axis_off()
     add_legend(ax, names)
     return ax
 
 
-def _layout(topology: Topology) -> NDArray[np.float64]:
-    if isinstance(topology, Grid):
-        coordinates = topology.pack(np.moveaxis(np.indices(topology.shape), 0, -1))
-        on_paper = np.array([(0.4, 0.3), (0, -1), (1, 0)])[-topology.ndim :]
-        return coordinates * topology.spacing @ on_paper
+def _on_grid(grid: Topology) -> Places:
+    """Draw depth at a slant, and time points side by side."""
+    coordinates = grid.pack(np.moveaxis(np.indices(grid.shape), 0, -1))
+    places = (coordinates * grid.spacing)[:, -3:]
+    places = places @ np.array([(0.4, 0.3), (0, -1), (1, 0)])[-places.shape[1] :]
+    if len(grid.shape) == 4:
+        places[:, 0] += coordinates[:, 0] * (1.3 * np.ptp(places[:, 0]) + 1)
+    return np.asarray(places)
+
+
+def _force_layout(topology: Topology, scopes: Scopes) -> tuple[Places, Places]:
+    """Place the nodes and the factors."""
     import networkx as nx
 
-    bare = nx.empty_graph(topology.n_nodes)
+    n_nodes = topology.n_nodes
+    bare = nx.empty_graph(n_nodes + len(scopes))
     bare.add_edges_from(topology.edges.tolist())
+    links = ((n_nodes + number, node) for number, scope in enumerate(scopes) for node in scope)
+    bare.add_edges_from(links)
     even = nx.is_connected(bare) and len(bare) <= 200
-    places = nx.kamada_kawai_layout(bare) if even else nx.spring_layout(bare, seed=0)
-    return np.array(list(places.values()))
+    layout = nx.kamada_kawai_layout(bare) if even else nx.spring_layout(bare, seed=0)
+    places = np.array(list(layout.values()))
+    return places[:n_nodes], places[n_nodes:]
+
+
+def _beside(places: Places, scopes: Scopes) -> Places:
+    """Put each factor at the centre of its nodes, or just off it where a node lies there."""
+    centres = np.reshape([places[scope].mean(axis=0) for scope in scopes], (-1, 2))
+    radius = _radius(places)
+    covered = (np.linalg.norm(centres[:, None] - places, axis=-1) < 1.5 * radius).any(axis=1)
+    return np.asarray(centres + 1.3 * radius * covered[:, None])
 
 
 def _checked(positions: Any, topology: Topology) -> NDArray[np.float64]:
@@ -99,10 +134,10 @@ def _shares(labels: Any, network: MarkovNetwork) -> NDArray[Any]:
     if np.shape(given) == (*topology.shape, network.n_labels):
         return topology.pack(as_shares(given))
     known = topology.pack(as_labels(given, topology, network.n_labels, partial=True))
-    return known[:, None] == np.arange(network.n_labels)
+    return known[:, None] == np.arange(network.n_labels or known.max() + 1)
 
 
-def _radius(places: NDArray[np.float64]) -> float:
+def _radius(places: Places) -> float:
     """Size the nodes by the usual distance to a nearest neighbour."""
     distances = np.linalg.norm(places[:, None] - places, axis=-1)
     span = distances.max() or 1.0
@@ -110,19 +145,31 @@ def _radius(places: NDArray[np.float64]) -> float:
     return float(np.clip(0.33 * np.median(nearest), span / 150, span / 8))
 
 
-def _draw_edges(ax: Axes, places: NDArray[np.float64], network: MarkovNetwork) -> None:
-    pull = network.graph.pack_edges(boundary_costs(network.flatten().pairs))
+def _draw_edges(ax: Axes, places: Places, flat: FlatNetwork) -> None:
+    pull = flat.graph.pack_edges(boundary_costs(flat.pairs))
     strongest = np.max(np.abs(pull), initial=0, where=np.isfinite(pull)) or 1.0
     thickest = min(3, 12 / len(places) ** 0.5)
     widths = thickest * (0.1 + 0.9 * np.minimum(np.abs(pull) / strongest, 1))
     styles = ["dashed" if value < 0 else "solid" for value in pull]
-    if ends := list(places[network.graph.edges]):
+    if ends := list(places[flat.graph.edges]):
         ax.add_collection(
             LineCollection(ends, linewidths=widths, linestyles=styles, colors="0.5", zorder=1)
         )
 
 
-def _draw_nodes(ax: Axes, places: NDArray[np.float64], shares: NDArray[Any], radius: float) -> None:
+def _draw_factors(ax: Axes, places: Places, scopes: Scopes, squares: Places, radius: float) -> None:
+    if not scopes:
+        return
+    links = [
+        (at, places[node]) for at, scope in zip(squares, scopes, strict=True) for node in scope
+    ]
+    width, side = min(1, 6 / len(places) ** 0.5), 0.7 * radius
+    ax.add_collection(LineCollection(links, linewidths=width, colors="0.2", zorder=1))
+    boxes = [Rectangle(at - side / 2, side, side) for at in squares]
+    ax.add_collection(PatchCollection(boxes, facecolors="0.1", zorder=2))
+
+
+def _draw_nodes(ax: Axes, places: Places, shares: NDArray[Any], radius: float) -> None:
     rims = [Circle(place, radius) for place in places]
     ends = 90 + 360 * np.cumsum(shares, axis=1)
     wedges = [
@@ -143,7 +190,7 @@ def _draw_nodes(ax: Axes, places: NDArray[np.float64], shares: NDArray[Any], rad
 
 
 def _write_names(
-    ax: Axes, places: NDArray[np.float64], names: list[str], shares: NDArray[Any], radius: float
+    ax: Axes, places: Places, names: list[str], shares: NDArray[Any], radius: float
 ) -> None:
     """Write short names in their nodes, and long ones under them."""
     inside = max(map(len, names)) <= 2

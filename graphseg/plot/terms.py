@@ -11,7 +11,7 @@ from ..core.display.pictures import mixed_picture
 from ..core.display.planes import Plane
 from ..core.errors import InputError, unknown_name
 from ..network.costs import times
-from ..network.edge_costs import EdgeCosts, LabelRewards, SharedTable
+from ..network.edge_costs import EdgeCosts
 from ..network.grid import Grid
 from ..network.network import MarkovNetwork
 from ..network.topology import EdgeArrays
@@ -50,6 +50,11 @@ def costs(
         raise unknown_name("term", term, network.terms)
     values = list(range(network.n_labels) if classes is None else classes)
     charged = network.terms[term].weighted(network.term_weights[term])
+    if not isinstance(charged, np.ndarray | EdgeCosts):
+        raise InputError(
+            f"{term!r} holds {charged.description}, which have no cost for one pixel or edge. "
+            "For a small network, use gs.plot.graph."
+        )
     if label is not None and not isinstance(charged, np.ndarray):
         raise InputError(f"{term!r} is an edge term, with no cost for one label. Leave label out.")
     plane = Plane.through(grid.shape, grid.spacing, z)
@@ -74,11 +79,11 @@ def costs(
 
 def boundary_costs(pairs: EdgeCosts) -> EdgeArrays:
     """Give how much more each edge costs, on average, if its ends differ than if they agree."""
-    if isinstance(pairs, SharedTable):
-        return tuple(times(strength, _contrast(pairs.table)) for strength in pairs.strength)
-    if isinstance(pairs, LabelRewards):
-        return tuple(rewards.mean(axis=-1) for rewards in pairs.rewards)
-    return tuple(map(_contrast, pairs.tables))
+    if shared := pairs.as_shared():
+        return tuple(times(strength, _contrast(shared.table)) for strength in shared.strength)
+    if pairs.as_rewards():
+        return tuple(rewards.mean(axis=-1) for rewards in pairs.blocks)
+    return tuple(map(_contrast, pairs.as_tables().tables))
 
 
 def _contrast(tables: NDArray[Any]) -> NDArray[np.float64]:
@@ -98,6 +103,6 @@ def _mean_at_nodes(grid: Grid, on_edges: EdgeArrays) -> NDArray[np.float64]:
             inside = grid.edge_mask(block)
             exists = True if inside is None else inside
             for end in grid.ends[block]:
-                total[end] += np.where(exists, values, 0)
-                count[end] += exists
+                np.add.at(total, end, np.where(exists, values, 0))
+                np.add.at(count, end, exists)
         return total / count

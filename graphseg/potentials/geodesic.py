@@ -62,7 +62,7 @@ class Geodesic(BasePotential):
         """Take the scribbles, and learn their colours."""
         if hints.scribbles is None:
             return self
-        grid = Grid(image.shape, {1: 2, 2: 8, 3: 6}[image.ndim], image.spacing, image.mask)
+        grid = Grid(image.shape, 8 if image.ndim == 2 else None, image.spacing, image.mask)
         lengths = self.contrast * _changes(grid, color_planes(image))
         for block, ((first, _), length) in enumerate(
             zip(grid.ends, grid.edge_lengths, strict=True)

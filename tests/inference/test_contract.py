@@ -6,9 +6,9 @@ import pytest
 import graphseg as gs
 from graphseg.inference.dispatch import as_engine
 from graphseg.inference.registry import ENGINES
-from graphseg.testing import brute_force, check_engine, small_networks
+from graphseg.testing import brute_force, check_engine, small_factor_graphs, small_networks
 
-NETWORKS = small_networks()
+NETWORKS = small_networks() | small_factor_graphs()
 
 
 @pytest.mark.parametrize("name", ENGINES)
@@ -46,3 +46,86 @@ def test_brute_force_matches_the_ising_chain_in_closed_form():
     truth = brute_force(gs.MarkovNetwork.from_arrays(np.zeros((6, 2)), strength=0.7))
     assert truth.log_partition == pytest.approx(np.log(2) + 5 * np.log1p(np.exp(-0.7)))
     assert truth.edge_marginals[:, 0, 0] == pytest.approx(0.5 / (1 + np.exp(-0.7)))
+
+
+def worst_labels(network, truth):
+    costs = network.flatten().costs
+    labels = network.graph.unpack(
+        network.graph.pack(np.where(costs < np.inf, costs, -1e9)).argmax(1)
+    )
+    return {"labels": labels, "energy": network.energy(labels)}
+
+
+def inverted(network, truth):
+    odds = np.where(truth.marginals > 0, 1 / truth.marginals.clip(min=1e-9), 0)
+    return {"marginals": odds / odds.sum(axis=-1, keepdims=True).clip(min=1e-99)}
+
+
+@pytest.mark.parametrize("coupled_only", [False, True])
+@pytest.mark.parametrize(
+    ("nonsense", "complaint"),
+    [
+        (worst_labels, "minimum is|labellings are better"),
+        (inverted, "marginals are"),
+        (lambda network, truth: {"log_partition": 12345.0}, "ln Z"),
+        (lambda network, truth: {"log_partition": -12345.0}, "ln Z"),
+    ],
+)
+def test_the_contract_catches_nonsense_that_claims_nothing(nonsense, complaint, coupled_only):
+    class Modest:
+        name = "modest"
+
+        def supports(self, network):
+            return True
+
+        def run(self, network):
+            truth = brute_force(network)
+            return replace(gs.Result(truth.labels, truth.energy), **nonsense(network, truth))
+
+    chosen = {name: net for name, net in NETWORKS.items() if net.graph.n_edges >= coupled_only}
+    with pytest.raises(AssertionError, match=complaint):
+        check_engine(Modest(), chosen)
+
+
+@pytest.mark.parametrize(
+    ("guarantee", "complaint"),
+    [("local", "is better"), ("forests", "should be exact"), ("exact", "should be exact")],
+)
+def test_an_engine_is_held_to_its_guarantees(guarantee, complaint):
+    class Greedy(gs.inference.BaseEngine):
+        name = "greedy"
+        kinds = ("edges", "factors")
+
+        def solve(self, flat, monitor):
+            return gs.inference.Solution(self.start(flat), "converged")
+
+    check_engine(Greedy())
+    with pytest.raises(AssertionError, match=complaint):
+        check_engine(Greedy(), guarantees=[guarantee])
+
+
+def test_a_group_of_an_unknown_kind_is_refused_by_name():
+    class Ones(gs.network.FactorGroup):
+        kind, description = "ones", "counts of ones"
+
+        def tally(self, labels):
+            return gs.network.Tally(float(np.sum(labels == 1)), 0)
+
+        def conditional_costs(self, labels):
+            return np.tile([0.0, 1.0], (self.graph.n_nodes, 1))
+
+    class OnesTerm(gs.Term):
+        def check(self, n_labels):
+            pass
+
+        def weighted(self, weights):
+            return Ones(self.graph)
+
+        def evaluate(self, labels):
+            return np.array([np.sum(labels == 1)]), True
+
+    network = gs.MarkovNetwork.from_arrays(np.zeros((3, 2))).add("ones", OnesTerm())
+    assert brute_force(network).labels.tolist() == [0, 0, 0]
+    for name in set(ENGINES) - {"gaec", "kernighan-lin", "mutex-watershed"}:
+        with pytest.raises(gs.UnsupportedNetworkError, match=f"'{name}' does not take counts"):
+            gs.infer(network, name)

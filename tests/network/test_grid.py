@@ -122,3 +122,17 @@ def test_the_offsets_of_a_connectivity_weigh_the_same_in_any_order_and_direction
 def test_bad_offsets_and_extra_edges_are_refused(options, cause):
     with pytest.raises(gs.InputError, match=cause):
         gs.Grid((4, 4), **options)
+
+
+@pytest.mark.parametrize(
+    "grid",
+    [gs.Grid((8, 12), offsets=[(0, 1), (-1, 0), (0, 5)], edges=[(0, 90)]), gs.Grid((2, 3, 4, 12))],
+)
+def test_image_potentials_and_learners_work_on_any_grid(grid):
+    truth = (np.indices(grid.shape)[-1] > 5).astype(int)
+    image = truth + np.random.default_rng(0).normal(scale=0.3, size=grid.shape)
+    network = gs.MarkovNetwork(grid, 2).add("data", P.AMN(["intensity", "multiscale"]), image)
+    network.add("smooth", P.ContrastPotts(), image)
+    partial = np.where(np.indices(grid.shape)[-1] > 1, truth, -1)
+    network.weights = gs.PseudoLikelihood().fit([network] * 2, [partial, truth])
+    assert np.mean(gs.infer(network).labels == truth) > 0.97

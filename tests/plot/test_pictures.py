@@ -179,3 +179,12 @@ def test_an_outline_alone_widens_with_the_picture_and_leaves_the_rest(ax):
     row = plot.overlay(1.0 * labels, labels, ax, alpha=0).images[0].get_array()[150, 99:106]
     expected = [(0, 0, 0), *[plot.color_of(1)] * 3, (0.5,) * 3, (1, 1, 1), (1, 1, 1)]
     assert np.allclose(row, expected)
+
+
+def test_a_factor_graph_has_a_square_and_links_for_each_factor():
+    network = gs.MarkovNetwork(gs.Grid(5), 2)
+    network.add("triples", gs.FactorTerm([(0, 1, 2), (2, 3, 4)], np.zeros((2, 2, 2))))
+    _, links, squares, *_ = gs.plot.graph(network).collections
+    assert (len(links.get_segments()), len(squares.get_paths())) == (6, 2)
+    with pytest.raises(gs.InputError, match=r"gs\.plot\.graph"):
+        gs.plot.costs(network, "triples")

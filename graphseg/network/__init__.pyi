@@ -1,0 +1,10 @@
+from .edge_costs import EdgeCosts as EdgeCosts
+from .edge_costs import EdgeTables as EdgeTables
+from .edge_costs import LabelRewards as LabelRewards
+from .edge_costs import SharedTable as SharedTable
+from .factors import FactorTables as FactorTables
+from .flat import FlatNetwork as FlatNetwork
+from .groups import FactorGroup as FactorGroup
+from .groups import Reduction as Reduction
+from .tally import Tally as Tally
+from .topology import Topology as Topology
