@@ -211,5 +211,5 @@ class FactorTerm(Term):
         return np.array([(tables * factor_marginals).sum()])
 
     def relabelled(self, source: NDArray[np.intp]) -> Self:
-        own = (source[source < size] for size in self.group.sizes)
-        return self.replaced(costs=self.costs[(..., *np.ix_(*own))])
+        entries: Any = (..., *np.ix_(*(source[source < size] for size in self.group.sizes)))
+        return self.replaced(costs=self.costs[entries])

@@ -13,6 +13,7 @@ Kohli, Kumar and Torr (2007). P³ and beyond: solving energies with higher order
 
 import math
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -59,7 +60,8 @@ def _quadratised(scopes: Scopes, tables: Floats, n_nodes: int) -> Reduction:
     quadratic = _Quadratic(n_nodes)
 
     def coefficient(subset: tuple[int, ...]) -> Floats:
-        return coefficients[(slice(None), *(int(axis in subset) for axis in range(order)))]
+        corner: Any = (slice(None), *(int(axis in subset) for axis in range(order)))
+        return np.asarray(coefficients[corner])
 
     def add_symmetric(subset: tuple[int, ...], by_degree: Floats) -> None:
         on_each_pair = quadratic.add_symmetric(scopes[:, subset], by_degree)
@@ -151,7 +153,7 @@ def _pn_potts(scopes: Scopes, tables: Floats, n_nodes: int) -> Reduction | None:
     between any two others, so the edges to it are a metric.
     """
     (count, order), n_labels = scopes.shape, tables.shape[1]
-    diagonal = (slice(None), *[np.arange(n_labels)] * order)
+    diagonal: Any = (slice(None), *[np.arange(n_labels)] * order)
     agreeing, apart = tables[diagonal], tables.reshape(len(tables), -1)[:, 1:2]
     expected = np.broadcast_to(apart.reshape((-1,) + (1,) * order), tables.shape).copy()
     expected[diagonal] = np.minimum(agreeing, apart)
