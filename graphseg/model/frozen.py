@@ -1,7 +1,8 @@
 """A model whose estimates are fixed from a sample, so that it treats all parts of a whole alike."""
 
 import math
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -13,15 +14,19 @@ from ..core.cache import caching
 from ..core.errors import InputError
 from ..core.image import Image, bounding_box
 from ..imaging.normalisation import ValueRange
+from ..imaging.padding import without_padding
 from ..objects.labelling import Labelling
+from ..objects.step import step_as_given
 from ..potentials.adapter import as_given
 from ..potentials.scribbles import Scribbles
+from .calibration import Calibration, kind_of
 from .running import Pipeline, encode_scribbles
 from .scene import Scene, refine
 
 # Costs that differ by less than this share of their range differ by rounding.
 _ROUNDING = 1e-4
 _PROBE_SIDE = 24
+_BATCH_PIXELS = 2**22
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,7 +107,7 @@ class FrozenModel:
         return Scene(image, pipeline.grid(image), potentials, pipeline.weights, self.classes, marks)
 
     @caching()
-    def seam_error(self, whole: Scene, labels: NDArray[np.int32]) -> float:
+    def seam_error(self, whole: Scene, labels: NDArray[np.int32], box: Box | None = None) -> float:
         """Compare the costs of a box of the sample, made alone, with those made in the whole.
 
         Give the largest difference as a share of their range, and 0 where it is only rounding.
@@ -110,9 +115,11 @@ class FrozenModel:
         image = whole.image
         kept = {name: whole.potentials[name] for name in self.pipeline.potentials}
         tiling = Tiling(image.shape, image.shape, image.steps)
-        box = _probe(image)
+        box = box or _probe(image)
         window = tiling.window(box, self.reach, self.strides)
         part = self.scene(_part(image, window), None, window, image.shape)
+        if not part.grid.n_nodes:
+            return 0.0
         expected = _local_costs(replace(whole, potentials=kept), labels, box)
         found = _local_costs(part, labels[window], relative(box, window))
         if not np.array_equal(finite := np.isfinite(expected), np.isfinite(found)):
@@ -120,6 +127,44 @@ class FrozenModel:
         scale = abs(expected[finite]).max(initial=1e-30)
         error = float(abs(found[finite] - expected[finite]).max(initial=0) / scale)
         return error if error > _ROUNDING else 0.0
+
+
+def calibrate(pipeline: Pipeline, images: Sequence[Image]) -> Calibration:
+    """Fit a pipeline to the middles of the images of the commonest kind, set side by side."""
+    kinds = list(map(kind_of, images))
+    commonest = Counter(kinds).most_common(1)[0][0]
+    images = [image for image, kind in zip(images, kinds, strict=True) if kind == commonest]
+    pieces, start = [], 0
+    for image in images:
+        image = without_padding(image) if pipeline.find_padding and pipeline.cleans else image
+        shape = Tiling.with_at_most(_BATCH_PIXELS // len(images), image.shape, image.steps).sides
+        first = np.subtract(image.shape, shape) // 2
+        place = (*whole_box(shape[:-1]), slice(start, start + shape[-1]))
+        piece = _part(image, box_of(first, first + shape))
+        pieces.append((replace(piece, full_scale=image.full_scale, whole=None), place))
+        start += shape[-1] + 1
+    sample = pasted(pieces, tuple(np.max([[s.stop for s in box] for _, box in pieces], axis=0)))
+    frozen = FrozenModel.fitted_to(pipeline, sample)[0]
+    # What was learned in space has nothing left to estimate, and is adapted to each image.
+    names = (name for name in frozen.pipeline.potentials if not pipeline.depends_on_geometry(name))
+    shared = {name: frozen.pipeline.potentials[name].shared() for name in names}
+    potentials = {name: as_given(potential) for name, potential in shared.items() if potential}
+    steps = list(map(step_as_given, frozen.pipeline.steps))
+    return Calibration(frozen.classes, potentials, steps, frozen.like)
+
+
+def pasted(pieces: list[tuple[Image, Box]], shape: tuple[int, ...]) -> Image:
+    """Put images at their places in one. What lies between them is outside its mask."""
+    inside = np.zeros(shape, bool)
+    for piece, place in pieces:
+        inside[place] = True if piece.mask is None else piece.mask
+    if not inside.any():
+        raise InputError("The mask is empty, so there is nothing to fit the model to.")
+    like = pieces[0][0]
+    data = np.zeros(shape + like.data.shape[len(shape) :], like.data.dtype)
+    for piece, place in pieces:
+        data[place] = piece.data
+    return replace(like, data=data, mask=None if inside.all() else inside)
 
 
 def check_local(pipeline: Pipeline) -> None:

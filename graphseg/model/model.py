@@ -17,6 +17,7 @@ from ..core.errors import InputError, require, unknown_name
 from ..core.image import Image, ImageLike, as_image
 from ..core.limits import MAX_LABELS
 from ..core.progress import track
+from ..core.state import learned, with_state
 from ..inference.base import Engine
 from ..inference.dispatch import as_engine
 from ..inference.result import Result
@@ -28,6 +29,8 @@ from ..objects.labelling import ObjectStep
 from ..objects.step import as_step
 from ..potentials.adapter import as_potential
 from . import training
+from .calibration import Calibration
+from .frozen import calibrate
 from .geometry import Geometry
 from .running import Pipeline
 from .scene import Scene
@@ -98,7 +101,8 @@ class Model:
     find_padding: bool = True
     seed: int = 0
     description: str = ""
-    fitted_: training.Fitted | None = field(default=None, init=False, repr=False)
+    fitted_: training.Fitted | None = learned()
+    calibration_: Calibration | None = learned()
 
     def __post_init__(self) -> None:
         _check_params(self)
@@ -138,6 +142,7 @@ class Model:
         parts = data.classes, potentials, dict(self.weights), steps
         blank = training.Fitted(*parts, kind, ignored, geometry=geometry)
         self.fitted_ = training.fit(self._as_given(), blank, self.learner, data)
+        self.calibration_ = None
         return self
 
     def score(
@@ -152,6 +157,26 @@ class Model:
         ignored = fitted.ignore if ignore is None and fitted else ignored_values(ignore)
         pairs = labelled_images(images, labels, ignored, **options)
         return training.score(self.pipeline(), pairs, (fitted or self).label_kind)
+
+    def calibrated(self, images: Sequence[ImageLike], **options: Any) -> Self:
+        """Give a copy whose estimates are fixed from some images, so that a batch is comparable.
+
+        An untrained model estimates from each image its classes, its scale and the size of its
+        objects. The copy takes them from these images together. It still estimates them for an
+        image with scribbles, or with another dtype, spacing or number of channels. Changing a
+        parameter, or training, undoes the calibration.
+
+        Parameters
+        ----------
+        images : sequence of Image or array_like
+            A sample of the batch. Their middles are used, with about four million pixels in all.
+        **options
+            ``mask``, ``spacing`` and ``channel_axis``, as for `run`, for all of the images.
+        """
+        if not (checked := [self._whole(image, **options) for image in images]):
+            raise InputError("Give one or more images to calibrate the model on.")
+        pipeline = replace(self.pipeline(), calibration=None)
+        return with_state(self, calibration_=calibrate(pipeline, checked))
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write a ``.gseg`` file for `load_model`, whole or not at all."""
@@ -174,7 +199,8 @@ class Model:
 
     def check_fitted_state(self) -> None:
         """Refuse learned state of the wrong kind, as a damaged file's may be."""
-        if not isinstance(self.fitted_, training.Fitted | None):
+        fitted = isinstance(self.fitted_, training.Fitted | None)
+        if not (fitted and isinstance(self.calibration_, Calibration | None)):
             raise InputError("It holds no model.")
 
     def _learned(self) -> training.Fitted:
@@ -294,7 +320,8 @@ class Model:
 
     def pipeline(self) -> Pipeline:
         """Give the parts that run: the trained ones, if there are any."""
-        return self.fitted_.into(self._as_given()) if self.fitted_ else self._as_given()
+        given = replace(self._as_given(), calibration=self.calibration_)
+        return self.fitted_.into(given) if self.fitted_ else given
 
     def _as_given(self) -> Pipeline:
         return Pipeline(

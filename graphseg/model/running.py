@@ -22,10 +22,12 @@ from ..inference.result import Result
 from ..network.costs import zero_outside
 from ..network.grid import CONNECTIVITIES, Grid
 from ..network.network import MarkovNetwork
-from ..objects.step import BaseStep
+from ..objects.step import BaseStep, as_step
+from ..potentials.adapter import as_potential
 from ..potentials.base import BasePotential, Hints
 from ..potentials.scribbles import Scribbles
 from . import sketch
+from .calibration import Calibration, Fixed
 from .geometry import Geometry, Transformed
 from .scene import Refined, Scene, refine
 from .segmentation import Segmentation
@@ -48,6 +50,8 @@ class Pipeline:
         Whether it has a learner that has not run.
     scale, geometry
         Those of the training images.
+    calibration : Calibration or None
+        What was fixed for a batch. It holds for images of the batch's kind, without scribbles.
     notes : tuple of str
         The first lines of the summary.
     """
@@ -68,6 +72,7 @@ class Pipeline:
     classes: NDArray[Any] | None = None
     scale: IntensityScale | None = None
     geometry: Geometry | None = None
+    calibration: Calibration | None = None
     notes: tuple[str, ...] = ()
 
     @caching()
@@ -76,7 +81,7 @@ class Pipeline:
         own, image, marks = self.for_image(image, scribbles)
         scene, network, result, traces = own._labelled(own.normalised(image)[0], marks)
         labelling = scene.labelling(result.labels, network, own.notes)
-        for step in self.steps:
+        for step in own.steps:
             labelling = step.apply(labelling)
         return Segmentation(image, scene, labelling, result, traces)
 
@@ -98,7 +103,8 @@ class Pipeline:
             marks, classes = encode_scribbles(scribbles, image, classes)
         if self.find_padding and self.cleans:
             image = without_padding(image, None if marks is None else marks >= 0)
-        return replace(self, classes=classes)._adapted(image), image, marks
+        own = replace(self, classes=classes)._adapted(image)
+        return own._calibrated(image, marks), image, marks
 
     @property
     def cleans(self) -> bool:
@@ -109,9 +115,12 @@ class Pipeline:
         """Give an image as the potentials see it: on the training scale, with outliers clipped."""
         if self.geometry:
             image = self.geometry.completed(image)
-        if self.scale:
+        if self.calibration:
+            image = self.calibration.scaled(image)
+        elif self.scale:
             image = self.scale.match(image)
-        limits = ValueRange.of(image, image.white if self.scale else 0.0) if self.cleans else None
+        known = image.white if self.scale or self.calibration else 0.0
+        limits = ValueRange.of(image, known) if self.cleans else None
         return limits.winsorised(image) if limits else image, limits
 
     def prepared(self, image: Image, marks: NDArray[np.int32] | None) -> Scene:
@@ -169,6 +178,21 @@ class Pipeline:
             potentials={**self.potentials, **turned},
             weights={**self.weights, **smoothing},
             notes=(*self.notes, transform.note),
+        )
+
+    def _calibrated(self, image: Image, marks: NDArray[np.int32] | None) -> Self:
+        if not (fixed := self.calibration):
+            return self
+        seen = self.geometry.completed(image) if self.geometry else image
+        if marks is not None or not fixed.holds_for(seen):
+            note = "The settings were estimated from this image, which is unlike the batch."
+            return replace(self, calibration=None, notes=(*self.notes, note))
+        shared = {name: Fixed(as_potential(part)) for name, part in fixed.potentials.items()}
+        return replace(
+            self,
+            potentials={**self.potentials, **shared},
+            steps=list(map(as_step, fixed.objects)),
+            classes=fixed.classes,
         )
 
     def _labelled(self, image: Image, marks: NDArray[np.int32] | None) -> Refined:

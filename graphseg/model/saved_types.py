@@ -11,6 +11,7 @@ PUBLIC_PACKAGES = ("potentials", "inference", "learning", "objects", "classifier
 OTHER_TYPES = {
     "Model": "graphseg.model.model.Model",
     "Fitted": "graphseg.model.training.Fitted",
+    "Calibration": "graphseg.model.calibration.Calibration",
     "Geometry": "graphseg.model.geometry.Geometry",
     "Superpixels": "graphseg.model.superpixels.Superpixels",
     "Image": "graphseg.core.image.Image",

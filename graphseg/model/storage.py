@@ -190,7 +190,7 @@ def _by_own_name(classes: Iterable[type]) -> dict[str, type]:
     for kind in classes if isinstance(classes, Iterable) else [classes]:
         if not (isinstance(kind, type) and is_dataclass(kind)):
             raise InputError(f"classes lists the dataclasses that a file may name, not {kind!r}.")
-        if named.setdefault(_OWN + kind.__name__, kind) is not kind:
+        if not stable_name(kind) and named.setdefault(_OWN + kind.__name__, kind) is not kind:
             raise InputError(f"Two of the classes are named {kind.__name__}. Rename one.")
     return named
 

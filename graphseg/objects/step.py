@@ -60,6 +60,11 @@ def as_step(given: Any) -> BaseStep:
     return _Adapter(given)
 
 
+def step_as_given(step: BaseStep) -> Any:
+    """Undo `as_step`."""
+    return step.given if isinstance(step, _Adapter) else step
+
+
 @dataclass(eq=False)
 class _Adapter(BaseStep):
     """Forward each member that the object has, and take the default for the rest."""

@@ -82,6 +82,8 @@ class BasePotential(ABC):
 
     Attributes
     ----------
+    n_labels : int or None
+        The number of labels, if it has learned or found that.
     overfits : bool
         Whether `fit` remembers its labels. If so, a model fits it again without the pixels that
         the weights are learned on.
@@ -120,8 +122,10 @@ class BasePotential(ABC):
     [[1, 1, 2]]
     """
 
+    n_labels: Any = None
     overfits = True
     scale_free = False
+    geometry_free: Any = False
     needs_raw_image = False
     needs_weights = False
     nonnegative = True
@@ -134,21 +138,12 @@ class BasePotential(ABC):
     def term(self, graph: Topology, image: Image | None, n_labels: int) -> Term:
         """Make the term for one image."""
 
-    @property
-    def n_labels(self) -> int | None:
-        """The number of labels, if it has learned or found that."""
-        return None
-
     # Training.
 
     @property
     def learns(self) -> bool:
         """Whether training changes it: by default, if it has a `fit` or `fit_instances`."""
         return self._overrides("fit", "fit_instances")
-
-    @property
-    def geometry_free(self) -> bool:
-        return False
 
     def check_classes(self, classes: NDArray[Any]) -> None:
         """Refuse, before `fit`, label values of the user's that it would misread."""
@@ -223,6 +218,16 @@ class BasePotential(ABC):
     def within(self, region: tuple[slice, ...], shape: tuple[int, ...]) -> Self:
         """Give a copy for one region of an image of this shape."""
         return self
+
+    # A batch. It is prepared, refined and frozen on a sample of the images.
+
+    def shared(self) -> Self | None:
+        """Give a copy that holds for every image like the sample, and is prepared no further.
+
+        ``None`` says that it must be prepared for each. By default it is shared if it is `local`
+        and `stationary`.
+        """
+        return self if self.local and self.stationary else None
 
     def _overrides(self, *names: str) -> bool:
         return any(getattr(type(self), name) is not vars(BasePotential)[name] for name in names)

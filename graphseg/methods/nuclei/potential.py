@@ -411,6 +411,12 @@ def standardized(image: Image, parameters: NucleusParameters, colors: bool) -> I
     Its channels are the height and the peak of `Contrast`; and then, with ``colors``, the
     image's own, less their medians.
     """
+    return cached(
+        image, (repr(parameters), colors), lambda: _standardized(image, parameters, colors)
+    )
+
+
+def _standardized(image: Image, parameters: NucleusParameters, colors: bool) -> Image:
     planes = list(replace(parameters, smoothing=0.0).contrast(image))
     if colors:
         planes += list(parameters.colors(image))

@@ -71,6 +71,7 @@ class Robust(BasePotential):
     """
 
     finds_n_labels = True
+    learns = False
     array_names = ("bias",)
 
     bias: bool = True

@@ -463,6 +463,7 @@ class GrownRegions(BasePotential):
     classes_: Sequence[Estimate] = learned(())
 
     finds_n_labels = True
+    learns = False
 
     @property
     def n_labels(self) -> int:

@@ -19,6 +19,7 @@ from ...core.checks import as_integer_array
 from ...core.errors import InputError
 from ...core.image import Image
 from ...imaging.padding import Padding
+from ..frozen import pasted
 from ..running import Pipeline
 from .source import Source
 from .workers import Workers
@@ -164,20 +165,6 @@ def survey(source: Source, tiling: Tiling, pipeline: Pipeline, workers: Workers)
     white = max(findings.white for findings in found)
     digest = hashlib.sha256(b"".join(findings.digest for findings in found)).hexdigest()
     return Survey(sample, marks, mosaic, padding, white, digest)
-
-
-def pasted(pieces: list[tuple[Image, Box]], shape: tuple[int, ...]) -> Image:
-    """Put images at their places in one. What lies between them is outside its mask."""
-    inside = np.zeros(shape, bool)
-    for piece, place in pieces:
-        inside[place] = True if piece.mask is None else piece.mask
-    if not inside.any():
-        raise InputError("The mask is empty, so there is nothing to fit the model to.")
-    like = pieces[0][0]
-    data = np.zeros(shape + like.data.shape[len(shape) :], like.data.dtype)
-    for piece, place in pieces:
-        data[place] = piece.data
-    return replace(like, data=data, mask=None if inside.all() else inside)
 
 
 def _needs(pipeline: Pipeline, shape: tuple[int, ...]) -> tuple[int, int]:

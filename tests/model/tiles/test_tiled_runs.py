@@ -17,6 +17,7 @@ from graphseg.io.imagefile import ImageFile, Selection
 from graphseg.methods.atlas.position import Position
 from graphseg.model.tiles import run, solving, survey
 from graphseg.model.tiles.source import Source
+from graphseg.model.tiles.workers import Workers
 from graphseg.objects.class_table import class_table
 from graphseg.objects.measuring import measure
 
@@ -253,3 +254,93 @@ def test_the_input_store_is_never_the_output(tmp_path, wrap):
 def test_a_model_that_is_not_local_is_refused():
     with pytest.raises(gs.InputError, match="Position may look at the whole image"):
         gs.Model({"place": Position()}).predict(np.ones((8, 8)), tile=4)
+
+
+def test_a_potential_or_feature_of_unknown_reach_is_refused():
+    class Unbounded:
+        n_labels, term = 2, Threshold().term
+
+    data = blobs((20, 20))
+    by_place = gs.Model({"pixels": P.Classifier("logistic", "coordinates")}).fit(
+        [data], [data > 3.5]
+    )
+    unknown = gs.Model({"it": Unbounded()}), gs.Model({"it": P.Probabilities(np.ones_like)})
+    for model in by_place, *unknown:
+        with pytest.raises(gs.InputError, match="whole image"):
+            model.predict(data, tile=10)
+
+
+def test_a_classifier_in_tiles_is_the_whole_run(tiled):
+    data = blobs((70, 70), noise=2)
+    pixels = P.Classifier("logistic", gs.features.Multiscale((1, 3)))
+    model = gs.Model({"pixels": pixels}, {"smooth": P.Potts()})
+    found, labels = tiled(model.fit([data], [1 + (blobs((70, 70), noise=0) > 3.5)]), data, tile=24)
+    assert found.unproved == 0
+    np.testing.assert_array_equal(labels, model.predict(data))
+
+
+def test_nothing_is_proved_for_a_potential_that_understates_its_reach(tiled):
+    class Centred(Threshold):
+        def term(self, graph, image, n_labels):
+            gain = image.data - image.data.mean()
+            return gs.NodeTerm(np.stack([gain, -gain], axis=-1))
+
+    model = gs.Model({"data": Centred()}, {"smooth": P.Potts()})
+    found, _ = tiled(model, blobs((60, 60)), tile=30)
+    assert found.unproved is None and "proved" not in found.notes[-1]
+
+
+@pytest.mark.parametrize("level", [4, 30, 60], ids=["darkest", "between", "brightest"])
+@pytest.mark.parametrize("at", [(31, 33), (180, 7), (391, 392)])
+def test_the_sample_holds_a_rare_class_wherever_it_lies(monkeypatch, rng, level, at):
+    monkeypatch.setattr(survey, "SAMPLE_PIXELS", 4 * 104**2)
+    data = rng.normal(20, 0.5, (400, 400))
+    data[:, 240:330] += 20
+    data[at[0] : at[0] + 8, at[1] : at[1] + 8] = level
+    source = Source.of_arrays(data, None, None)[0]
+    tiling = Tiling(data.shape, (150, 150), (1.0, 1.0))
+    sample = survey.survey(source, tiling, mixture(3).pipeline(), Workers()).sample
+    assert sample.data.size < data.size / 10
+    assert np.count_nonzero(sample.data == level) >= 16
+
+
+@pytest.mark.parametrize("box", [np.s_[52:60], np.s_[100:140, 3:30], np.s_[195:, :]])
+def test_the_sample_holds_a_mask_wherever_it_lies(monkeypatch, rng, box):
+    monkeypatch.setattr(survey, "SAMPLE_PIXELS", 4 * 64**2)
+    truth, mask = 1 + (np.indices((200, 200))[1] >= 20), np.zeros((200, 200), bool)
+    mask[box] = True
+    found = mixture(2).predict(rng.normal(100 * truth, 5), mask=mask, tile=100)
+    np.testing.assert_array_equal(found, truth * mask)
+
+
+@pytest.mark.parametrize("sample_pixels", [64**2, 2**22])
+def test_a_frame_and_hot_pixels_do_not_take_a_class(monkeypatch, sample_pixels):
+    monkeypatch.setattr(survey, "SAMPLE_PIXELS", sample_pixels)
+    data, model = 100 + 20 * blobs((120, 120), noise=0.1), mixture(2)
+    data[50, 61] = data[7, 90] = 60_000
+    data = np.pad(data, 9)
+    found, whole = model.predict(data, tile=70).compute(), model.predict(data)
+    assert np.array_equal(found == 0, data == 0) and np.mean(found == whole) > 0.998
+
+
+def test_given_probabilities_are_sampled_with_the_image(monkeypatch):
+    monkeypatch.setattr(survey, "SAMPLE_PIXELS", 40**2)
+    data = blobs((60, 70))
+    model = gs.Model({"p": P.Probabilities(1 / (1 + np.exp(7 - 2 * data)))}, {"smooth": P.Potts()})
+    np.testing.assert_array_equal(model.predict(data, tile=32), model.predict(data))
+
+
+@pytest.mark.parametrize(("shift", "resumed"), [(1e-6, 2), (0.5, 0)], ids=["rounding", "code"])
+def test_resuming_allows_for_rounding_but_not_for_another_fit(tiled, monkeypatch, shift, resumed):
+    def term(self, graph, image, n_labels):
+        return gs.NodeTerm(np.stack([image.data - level[0], 0 * image.data], axis=-1))
+
+    data, level = blobs((40, 40)).astype(float), [3.5]
+    monkeypatch.setattr(Threshold, "term", term)
+    with monkeypatch.context() as patch, limit_threads(1), pytest.raises(gs.InputError):
+        stop_after(patch, 2)
+        tiled(cut_model(), data, tile=20)
+    level[0] += shift
+    found, labels = tiled(cut_model(), data, tile=20)
+    assert (found.resumed, found.unproved) == (resumed, None if resumed else 0)
+    np.testing.assert_array_equal(labels, cut_model().predict(data))
