@@ -20,8 +20,8 @@ from .inference.base import Engine as Engine
 from .inference.comparison import Comparison as Comparison
 from .inference.comparison import compare as compare
 from .inference.dispatch import infer as infer
-from .inference.mcmc.sampler import draw_samples as draw_samples
 from .inference.result import Result as Result
+from .inference.samples import draw_samples as draw_samples
 from .io.meshes import write_meshes as write_meshes
 from .io.reading import read_image as read_image
 from .io.reading import read_labels as read_labels

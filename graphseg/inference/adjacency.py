@@ -123,6 +123,14 @@ def arc_cost(adjacency: Adjacency, arc: Any, own: Any, other: Any) -> float:
     return (0.0 if cost == 0 or strength == 0 else cost * strength) - reward
 
 
+def components(edges: NDArray[np.intp], n_nodes: int) -> NDArray[np.intp]:
+    """Give the number of each node's connected component."""
+    from scipy.sparse import coo_array, csgraph
+
+    joined = coo_array((np.ones(len(edges), bool), tuple(edges.T)), shape=(n_nodes, n_nodes))
+    return csgraph.connected_components(joined, directed=False)[1].astype(np.intp)
+
+
 @kernel
 def breadth_first(
     starts: NDArray[np.int64], neighbours: NDArray[np.int64]

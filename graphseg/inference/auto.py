@@ -8,9 +8,8 @@ from typing import Any
 from ..core.errors import TooLargeError
 from ..network.flat import FlatNetwork
 from .base import TASKS, BaseEngine, Solution
-from .incumbent import Incumbent
+from .incumbent import Incumbent, prepare
 from .monitor import Monitor
-from .pairwise import PairwiseNetwork
 from .registry import engine_class
 
 # Networks this small get more than a local minimum, because the best costs next to nothing.
@@ -59,9 +58,12 @@ class Auto(BaseEngine):
 
     name = "auto"
     tasks = tuple(TASKS)
-    kinds = ("edges", "dense")
+    kinds = ("edges", "factors", "dense")
 
     edge_marginals: bool = False
+
+    def objection(self, flat: FlatNetwork) -> str | None:
+        return self._engine("meanfield").objection(flat) if len(flat.others) > 1 else None
 
     def solve(self, flat: FlatNetwork, monitor: Monitor) -> Solution:
         if any(group.kind == "dense" for group in flat.others):
@@ -91,10 +93,12 @@ class Auto(BaseEngine):
     def _search(self, flat: FlatNetwork, monitor: Monitor, first: Solution, name: str) -> Solution:
         from .portfolio import Portfolio
 
-        best = Incumbent(PairwiseNetwork(flat), first.labels, rounds_up=True)
+        best = Incumbent(prepare(flat), first.labels, rounds_up=True)
         return Portfolio(best, monitor, self.seed, name).run()
 
     def _for_marginals(self, flat: FlatNetwork, monitor: Monitor) -> BaseEngine:
+        from .mcmc.sweeper import may_be_reducible
+
         graph, wanted = flat.graph, {"edge_marginals": self.edge_marginals}
         seconds = max(monitor.seconds_left, 1e-3)
         if graph.n_nodes <= _MOST_NODES_TO_ELIMINATE and not _is_forest(flat):
@@ -102,9 +106,8 @@ class Auto(BaseEngine):
             exact = self._engine("exact", max_entries=min(entries, 1e9), **wanted)
             if exact.refusal(flat) is None:
                 return exact
-            steps = _CHAINS * flat.n_labels * (graph.n_nodes + 2 * graph.n_edges)
-            sweeps = min(int(_SAMPLING_STEPS / steps), _MOST_SWEEPS)
-            if self.task == "mar" and sweeps >= _FEWEST_SWEEPS:
+            sweeps = min(int(_SAMPLING_STEPS / (_CHAINS * prepare(flat).sweep_steps)), _MOST_SWEEPS)
+            if self.task == "mar" and sweeps >= _FEWEST_SWEEPS and not may_be_reducible(flat):
                 return self._engine(
                     "gibbs", sweeps=sweeps, burn_in=sweeps // 10, chains=_CHAINS, **wanted
                 )
@@ -119,4 +122,4 @@ def _named(engine: BaseEngine, flat: FlatNetwork, monitor: Monitor) -> Solution:
 def _is_forest(flat: FlatNetwork) -> bool:
     # Counting comes first, and spares an image the list of its edges.
     graph = flat.graph
-    return graph.n_edges < graph.n_nodes and PairwiseNetwork(flat).tree_order is not None
+    return graph.n_edges < graph.n_nodes and prepare(flat).tree_order is not None

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Protocol, Self, runtime_checkable
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from ..core.cache import caching
 from ..core.checks import check_choice, check_count, check_number
 from ..core.errors import InputError, UnsupportedNetworkError
 from ..core.parallel import limit_threads
@@ -144,7 +145,7 @@ class BaseEngine(ABC):
     def run(self, network: MarkovNetwork) -> Result:
         """Solve a network."""
         monitor = Monitor(self.time_limit, self.callback)
-        with limit_threads(self.threads):
+        with limit_threads(self.threads), caching():
             flat = network.flatten()
             if reason := self.refusal(flat):
                 raise UnsupportedNetworkError(
@@ -194,7 +195,7 @@ class BaseEngine(ABC):
         def own(values: Any, fill: float = -1) -> Any:
             return None if values is None else graph.unpack(values[: graph.n_nodes], fill)
 
-        engine = self.translated(partial(_lifted, flat, prepared))
+        engine = self.translated(partial(lifted, flat, prepared))
         found = engine.solve(prepared, Stage(monitor, heard=True, translate=own))
         nodes, edges = found.marginals, found.edge_marginals
         return replace(
@@ -261,7 +262,7 @@ def _by_term(
     return dict(zip(network.names_of_kind(FactorTables.kind), marginals, strict=False))
 
 
-def _lifted(flat: FlatNetwork, prepared: FlatNetwork, labels: ArrayLike) -> NDArray[np.int32]:
+def lifted(flat: FlatNetwork, prepared: FlatNetwork, labels: ArrayLike) -> NDArray[np.int32]:
     """Pack a network's labels, and add the best ones for the auxiliary nodes of its other form."""
     own = flat.graph.pack(as_labels(labels, flat.graph, flat.n_labels, "initial labels"))
     lifted = np.pad(own, (0, prepared.graph.n_nodes - len(own)))

@@ -1,33 +1,40 @@
 """The incumbent: the best labelling and the best lower bound that a run has found so far."""
 
 from functools import cached_property
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..core.jit import lean_inline, lean_kernel
 from ..network.flat import FlatNetwork
-from .adjacency import Adjacency, arc_cost
 from .base import Solution
+from .factor_graph import FactorGraph
 from .monitor import Monitor
 from .pairwise import PairwiseNetwork
+from .prepared import PreparedNetwork
 from .result import Status
 
 # A gap that is this small a share of the energy proves a labelling optimal.
 _CLOSED = 1e-9
 
 
-class Incumbent:
+Network = TypeVar("Network", bound=PreparedNetwork, covariant=True)
+Part = TypeVar("Part", bound=PreparedNetwork)
+
+
+def prepare(flat: FlatNetwork) -> PreparedNetwork:
+    """Give a network of edges and factor tables in the quickest form that holds it."""
+    return FactorGraph(flat) if flat.others else PairwiseNetwork(flat)
+
+
+class Incumbent(Generic[Network]):
     """Labels that only ever improve, and a bound that only ever rises.
 
     ``labels``, ``energy`` and ``bound`` are those of ``network.flat``. If it ``rounds_up``, a bound
     on whole-numbered energies is raised to the next whole number.
     """
 
-    def __init__(
-        self, network: PairwiseNetwork, start: NDArray[np.int32], rounds_up: bool = False
-    ) -> None:
+    def __init__(self, network: Network, start: NDArray[np.int32], rounds_up: bool = False) -> None:
         self._rounds_up = rounds_up and network.has_integer_costs
         self.network = network
         self.labels = network.source.graph.pack(start)
@@ -47,9 +54,9 @@ class Incumbent:
         floor = min(scale.small, max(-scale.trivial_bound, 1e-4 * here))
         return min(_CLOSED * max(size, floor), self._loosest)
 
-    def on(self, part: FlatNetwork, labels: NDArray[np.int32]) -> "Incumbent":
+    def on(self, part: Part, labels: NDArray[np.int32]) -> "Incumbent[Part]":
         """Give the incumbent of a part of this problem, whose proofs are at least as strict."""
-        best = Incumbent(PairwiseNetwork(part), labels)
+        best = Incumbent(part, labels)
         best._loosest = self.tolerance or np.inf
         return best
 
@@ -60,12 +67,9 @@ class Incumbent:
 
     def offer(self, labels: NDArray[np.integer]) -> bool:
         """Take over the parts of a labelling that are better. Tell whether there were any."""
-        flat, n_nodes = self.network.flat, len(labels)
-        spare = np.empty(n_nodes, np.int64), np.zeros(n_nodes, bool)
-        other = labels.astype(np.int32, copy=False)
-        improved = fuse(flat.costs, self.network.adjacency, self.labels, other, *spare)
+        improved = self.network.fuse(self.labels, labels.astype(np.int32, copy=False))
         if improved:
-            self.energy = flat.energy(self.labels)
+            self.energy = self.network.flat.energy(self.labels)
             vars(self).pop("tolerance", None)
         return improved
 
@@ -97,50 +101,3 @@ class Incumbent:
 
     def _known_bound(self) -> float | None:
         return None if self.bound == -np.inf else self.whole_bound
-
-
-@lean_kernel
-def fuse(
-    costs: NDArray[np.float64],
-    adjacency: Adjacency,
-    best: NDArray[np.int32],
-    other: NDArray[np.int32],
-    region: NDArray[np.int64],
-    seen: NDArray[np.bool_],
-) -> bool:
-    """Copy into ``best`` each region in which ``other`` is better, and tell whether any was.
-
-    No edge joins two such regions, so each is decided alone. Fewer forbidden states count before
-    a lower cost. ``region`` is scratch space for every node, and ``seen`` starts out false.
-    """
-    improved = False
-    for root in range(len(best)):
-        if best[root] == other[root] or seen[root]:
-            continue
-        region[0], seen[root] = root, True
-        done, size, change = 0, 1, (0, 0.0)
-        while done < size:
-            node, done = region[done], done + 1
-            change = _replace(change, costs[node, best[node]], costs[node, other[node]])
-            for arc in range(adjacency.starts[node], adjacency.starts[node + 1]):
-                neighbour = adjacency.neighbours[arc]
-                inside = best[neighbour] != other[neighbour]
-                if inside and not seen[neighbour]:
-                    region[size], seen[neighbour] = neighbour, True
-                    size += 1
-                if not inside or node < neighbour:
-                    old = arc_cost(adjacency, arc, best[node], best[neighbour])
-                    new = arc_cost(adjacency, arc, other[node], other[neighbour])
-                    change = _replace(change, old, new)
-        if change[0] < 0 or (change[0] == 0 and change[1] < 0):
-            improved = True
-            for index in range(size):
-                best[region[index]] = other[region[index]]
-    return improved
-
-
-@lean_inline
-def _replace(change: tuple[int, float], old: float, new: float) -> tuple[int, float]:
-    """Add to the change in the number of forbidden states, and to that in the finite cost."""
-    finite = (new if new < np.inf else 0.0) - (old if old < np.inf else 0.0)
-    return change[0] + int(new == np.inf) - int(old == np.inf), change[1] + finite

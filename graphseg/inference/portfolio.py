@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.errors import TooLargeError
-from .adjacency import GENERAL
 from .base import Solution
 from .incumbent import Incumbent
 from .lp.effort import Effort, eliminate
@@ -50,8 +49,7 @@ class Portfolio:
         self._rng = np.random.default_rng(seed)
         self._ascent = DualAscent(best)
         self._useful = [credit]  # The engines that have improved the labels or the bound.
-        network = best.network
-        self._sweep_steps = network.n_labels * (network.n_nodes + 2 * network.n_edges) + 1
+        self._sweep_steps = best.network.sweep_steps
 
     def run(self) -> Solution:
         """Do a fixed amount of work or, under a time limit, as much as there is time for."""
@@ -64,10 +62,7 @@ class Portfolio:
         return self._best.solution(status, engine=self._credit, details=details)
 
     def _briefly(self) -> None:
-        network = self._best.network
-        steps = self._sweep_steps * (
-            network.n_labels / 4 if network.adjacency.form == GENERAL else 1
-        )
+        steps = self._best.network.message_steps
         self._ascend(1, int(np.clip(_MESSAGE_STEPS / steps, 10, 500)), tolerance=2.5e-5)
         self._move(1)
         if self._sweep_steps <= _MOST_STEPS_FOR_COMBILP:
@@ -142,7 +137,7 @@ class Portfolio:
         if self._is_over:
             return False
         network = self._best.network
-        scale, crowding = network.scale, math.sqrt(network.n_edges / (2 * network.n_nodes))
+        scale, crowding = network.scale, math.sqrt(network.n_factors / (2 * network.n_nodes))
         typical = float(np.clip(min(scale.typical, 100 * scale.small), 1e-10, 1e10))
         hot = typical * max(crowding, 1) * math.exp(self._rng.uniform(-1.2, 1.2))
         annealer = Gibbs(

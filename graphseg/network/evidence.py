@@ -42,24 +42,30 @@ def evidence_array(
 
     Names are used where the network has them, and else numbers or a grid's coordinates.
     """
-    numbers = {name: number for number, name in enumerate(graph.names or ())}
     observed = np.full(graph.shape, -1)
-    for node, state in evidence.items():
-        if numbers and node not in numbers:
-            raise unknown_name("node", node, list(map(str, numbers))[:50])
-        number = numbers[node] if numbers else _node_number(node, graph.shape)
+    numbers = node_numbers(list(evidence), graph, "evidence")
+    for number, (node, state) in zip(numbers, evidence.items(), strict=True):
         states = state_names[number] if state_names else None
         observed.flat[number] = _label_number(state, node, states)
     return observed
 
 
-def _node_number(node: Any, shape: tuple[int, ...]) -> int:
+def node_numbers(nodes: Sequence[Any], graph: Topology, what: str) -> list[int]:
+    """Give the places in a flattened labelling of nodes that ``what`` names."""
+    numbers = {name: number for number, name in enumerate(graph.names or ())}
+    for node in nodes if numbers else ():
+        if node not in numbers:
+            raise unknown_name("node", node, list(map(str, numbers))[:50])
+    return [numbers[node] if numbers else _node_number(node, graph.shape, what) for node in nodes]
+
+
+def _node_number(node: Any, shape: tuple[int, ...], what: str) -> int:
     try:
         place = node if isinstance(node, tuple) else np.unravel_index(node, shape)
         return int(np.ravel_multi_index(place, shape))
     except (TypeError, ValueError):
         raise InputError(
-            f"The evidence names node {node!r}, which is not in a graph of shape {shape}."
+            f"The {what} names node {node!r}, which is not in a graph of shape {shape}."
         ) from None
 
 

@@ -1,73 +1,141 @@
-"""Variable elimination (Dechter 1999) on costs, where nothing can underflow."""
+"""Exact inference on networks of small tree width."""
 
-import math
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import TypeAlias
-from weakref import WeakKeyDictionary
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ...core.cache import cached
 from ...core.checks import check_positive
-from ...core.limits import check_memory
-from ...core.progress import track
+from ...core.errors import InputError
+from ...core.parallel import chunks
 from ...network.costs import finite_part
-from ...network.exchange.factors import Factor
+from ...network.evidence import node_numbers
 from ...network.flat import FlatNetwork
-from ..base import BaseEngine, Solution
+from ..adjacency import components
+from ..base import TASKS, BaseEngine, Solution
+from ..factor_graph import FactorGraph
 from ..monitor import Monitor
 from ..stage import OutOfTime, check_time
+from .bucket_tree import BucketTree
 from .ordering import Plan, best_plan
 
 MAX_NODES = 200_000
 
-# A network is asked about and then solved, and both need the plan.
-_plans: WeakKeyDictionary[FlatNetwork, dict[float, Plan | None]] = WeakKeyDictionary()
+# Hard constraints are propagated before planning if the tables have at most this many entries.
+_MOST_TO_PROPAGATE = 10**7
 
-Table: TypeAlias = NDArray[np.float64]
 
-# A clique's table is made about this many entries at a time, or else one label at a time.
-_BLOCK = 2**20
+class Elimination(NamedTuple):
+    """A factor graph, its node costs without the labels that cannot occur, and a plan for them."""
+
+    network: FactorGraph
+    costs: NDArray[np.float64]
+    plan: Plan
+
+    @classmethod
+    def of(
+        cls,
+        network: FactorGraph,
+        limit: float,
+        costs: NDArray[np.float64] | None = None,
+        last: NDArray[np.bool_] | None = None,
+    ) -> "Elimination | None":
+        """Plan for the network's node costs, or for others, as `best_plan` does."""
+        costs = network.flat.costs if costs is None else costs
+        if network.table_sizes.sum() <= _MOST_TO_PROPAGATE:
+            kept = network.arc_consistent(costs)
+            # If no labelling is allowed, any one of them shows it.
+            costs = holding(costs, costs.argmin(axis=1)) if kept is None else kept
+        plan = best_plan((costs < np.inf).sum(axis=1), network.neighbours, limit, last)
+        return None if plan is None else cls(network, costs, plan)
+
+    def tree(self) -> BucketTree:
+        """Give the junction tree. Its energies are the network's, less ``network.constant``."""
+        return BucketTree(self.network.factors, self.costs, self.plan)
+
+
+def holding(
+    costs: NDArray[np.float64], labels: NDArray[np.integer], held: NDArray[np.bool_] | None = None
+) -> NDArray[np.float64]:
+    """Give node costs that allow only these labels, at the ``held`` nodes or else at all."""
+    others = labels[:, None] != np.arange(costs.shape[1])
+    return np.where(others if held is None else others & held[:, None], np.inf, costs)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Exact(BaseEngine):
-    """The best labelling, marginals and ``ln Z``, by variable elimination.
+    """Variable elimination: the best labelling, the marginals and ``ln Z``, exactly.
 
-    The work is exponential in the tree width, which is estimated first and reported as
-    ``details["width"]``. A run that meets its time limit has no marginals to give.
+    Each node in turn is taken out of the sum of the tables that hold it::
+
+        m(rest) = min over y_i of Σ_f θ_f(y_i, rest)      or      −ln Σ over y_i of exp(−Σ_f θ_f)
+
+    The work is exponential in the tree width, which is estimated first, by min-fill.
 
     Parameters
     ----------
     max_entries : float
         Refuse a network whose tables would have more entries than this, all steps together.
     edge_marginals : bool
-        Whether to give the edges' marginals too.
+        Whether to give the marginals of the edges and of all other factors too.
+    query : sequence, optional
+        Nodes, named as in evidence, for marginal MAP: they get their most probable labels with
+        all other nodes summed out. The others then get their best labels given those.
+
+    Returns
+    -------
+    Result
+        From `run`: ``labels``, ``marginals``, ``log_partition`` and ``details["width"]``; with a
+        ``query``, also ``details["log_probability"]`` of its labels. A run that meets its time
+        limit has no marginals to give.
+
+    Examples
+    --------
+    >>> import graphseg as gs
+    >>> result = Exact().run(gs.MarkovNetwork.from_arrays([[0, 4], [1, 0], [0, 4]]))
+    >>> result.labels.tolist(), result.marginals[1].round(2)
+    ([0, 0, 0], array([0.71, 0.29]))
+
+    References
+    ----------
+    .. [1] R. Dechter, "Bucket elimination: a unifying framework for reasoning", Artificial
+           Intelligence 113(1–2), 1999.
     """
 
     name = "exact"
+    tasks = tuple(TASKS)
+    kinds = ("edges", "factors")
     guarantees = ("exact",)
-    tasks = ("map", "mar", "pr")
+    takes_any_grid = True
 
     max_entries: float = 1e9
     edge_marginals: bool = False
+    query: Sequence[Any] | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_positive(self.max_entries, "max_entries")
+        if self.query is not None and (isinstance(self.query, str) or not np.iterable(self.query)):
+            raise InputError(f"The query must be a list of nodes, such as [{self.query!r}].")
+        if self.query is not None and self.task != "map":
+            raise InputError("A query asks for labels, by marginal MAP. Use it with task='map'.")
 
-    def plan(self, flat: FlatNetwork) -> Plan | None:
+    def elimination(self, flat: FlatNetwork) -> Elimination | None:
         """Give the order of elimination and its cost, or ``None`` if that is past the limits."""
         if flat.graph.n_nodes > MAX_NODES:
             return None
-        known = _plans.setdefault(flat, {})
-        if self.max_entries not in known:
-            sizes = np.isfinite(flat.graph.pack(flat.costs)).sum(axis=1)
-            edges = flat.graph.edges[flat.pairs.has_costs()]
-            edges = edges[(sizes[edges] > 1).all(axis=1)]
-            known[self.max_entries] = best_plan(sizes, edges, self.max_entries)
-        return known[self.max_entries]
+
+        def plan() -> Elimination | None:
+            network = FactorGraph(flat)
+            if self.edge_marginals:
+                network = FactorGraph(flat, _dependent_edges(network))
+            return Elimination.of(network, self.max_entries, last=self._queried(flat))
+
+        return cached(flat, self, plan)
 
     def objection(self, flat: FlatNetwork) -> str | None:
         if flat.graph.n_nodes > MAX_NODES:
@@ -75,7 +143,7 @@ class Exact(BaseEngine):
                 f"takes at most {MAX_NODES:,} nodes, in a graph of small tree width, but this "
                 f"network has {flat.graph.n_nodes:,}"
             )
-        if self.plan(flat) is None:
+        if self.elimination(flat) is None:
             return (
                 "would not finish: this network's tree width is too large, and every order of "
                 f"elimination tried needs a huge table, or over {self.max_entries:.3g} entries"
@@ -83,194 +151,97 @@ class Exact(BaseEngine):
         return None
 
     def solve(self, flat: FlatNetwork, monitor: Monitor) -> Solution:
-        plan, graph = self.plan(flat), flat.graph
-        assert plan is not None
-        check_memory(24 * plan.stored, f"Elimination at tree width {plan.width}", "Use 'bp'.")
-        details = {"width": plan.width, "entries": plan.entries}
-        packed, labels, bound = flat.packed(), self.start(flat), None
+        elimination = self.elimination(flat)
+        assert elimination is not None
+        (network, _, plan), tree = elimination, elimination.tree()
+        details: dict[str, Any] = {"width": plan.width, "entries": int(plan.entries)}
+        found = Solution(self.start(flat), "time_limit", details=details)
         try:
-            buckets = Buckets(packed, plan, monitor)
-            labels = graph.unpack(buckets.best_labels())
-            energy = flat.energy(labels)
-            if energy == np.inf:
-                return Solution(labels, "optimal")
-            bound = energy - _rounding(packed, energy)
-            log_partition, marginals, edge_marginals = buckets.sum_product(self.edge_marginals)
+            if self.task != "mar":  # There the labels are the marginals' own.
+                tree.eliminate(monitor)
+                labels = flat.graph.unpack(tree.best_labels())
+                energy = flat.energy(labels)
+                if energy == np.inf:
+                    return Solution(labels, "optimal")
+                found = replace(
+                    found, labels=labels, lower_bound=energy - _rounding(network, energy)
+                )
+            cost = tree.eliminate(monitor, network.n_nodes)
+            if cost == np.inf:
+                return Solution(found.labels, "optimal")
+            nodes, tables = tree.marginals(monitor, self.edge_marginals)
+            if self.task == "mar":
+                found = replace(
+                    found, labels=flat.graph.unpack(nodes.argmax(axis=1).astype(np.int32))
+                )
+            if (queried := self._queried(flat)) is not None:
+                labels, least = marginal_map(elimination, tree, queried, monitor)
+                details = {**details, "log_probability": cost - least}
+                found = replace(found, labels=flat.graph.unpack(labels), details=details)
         except OutOfTime:
-            return Solution(labels, "time_limit", bound, details=details)
-        monitor.report(energy, lambda: labels, bound)
-        marginals = graph.unpack(marginals, 0)
-        return Solution(labels, "optimal", bound, marginals, edge_marginals, log_partition, details)
+            return found
+        monitor.report(flat.energy(found.labels), lambda: found.labels, found.lower_bound)
+        return replace(
+            found,
+            status="optimal",
+            marginals=flat.graph.unpack(nodes, 0),
+            log_partition=-network.constant - cost,
+            **({} if tables is None else network.unpack_marginals(nodes, tables)),
+        )
+
+    def draw(
+        self, flat: FlatNetwork, count: int, thin: int, monitor: Monitor
+    ) -> Iterator[NDArray[np.int32]]:
+        """Give ``count`` independent samples, by going back through the junction tree."""
+        elimination, rng = self.elimination(flat), np.random.default_rng(self.seed)
+        assert elimination is not None
+        tree, n_nodes = elimination.tree(), flat.graph.n_nodes
+        with suppress(OutOfTime):
+            if tree.eliminate(monitor, n_nodes) == np.inf:
+                raise InputError(
+                    "Every labelling of this network is forbidden, so it has no samples."
+                )
+            for part in chunks(count, 2**20 // (n_nodes + 1)):
+                check_time(monitor)
+                yield from map(flat.graph.unpack, tree.samples(part.stop - part.start, rng))
+
+    def _queried(self, flat: FlatNetwork) -> NDArray[np.bool_] | None:
+        if self.query is None:
+            return None
+        queried = np.zeros(flat.graph.shape, bool)
+        queried.flat[node_numbers(self.query, flat.graph, "query")] = True
+        return flat.graph.pack(queried)
 
 
-def _rounding(packed: FlatNetwork, energy: float) -> float:
-    """Give the most by which rounding can have misled the choice of labels of this energy."""
-    costs, tables = finite_part(packed.costs), finite_part(packed.pairs.as_tables().tables[0])
-    depth = costs.min(axis=1, initial=0).sum() + tables.min(axis=(1, 2), initial=0).sum()
-    # The terms of any labelling that is as good are at most this large, all together.
-    size = abs(energy - packed.offset) + abs(packed.offset) - 2 * depth
-    if size < 2**53 and not any((part % 1).any() for part in (costs, tables, np.array(energy))):
-        return 0.0
-    return float(2.0**-52 * (len(costs) + len(tables)) * size)
+def marginal_map(
+    elimination: Elimination, tree: BucketTree, queried: NDArray[np.bool_], monitor: Monitor
+) -> tuple[NDArray[np.int32], float]:
+    """Give the labels, and ``−ln`` of the total weight of those that agree at the queried nodes.
 
-
-class Buckets:
-    """A network's factors, each filed under the first of its variables to be eliminated.
-
-    The tables leave out forbidden labels, and nodes with one label left have no axis at all.
-
-    Parameters
-    ----------
-    packed : FlatNetwork
-        As `FlatNetwork.packed` gives it.
-    plan : Plan
-        The order of elimination.
-    monitor : Monitor
-        When it says to stop, `OutOfTime` is raised.
+    The plan must have those nodes last. The tree is left holding them at their labels.
     """
-
-    def __init__(self, packed: FlatNetwork, plan: Plan, monitor: Monitor) -> None:
-        self._packed, self._monitor = packed, monitor
-        self._cliques = {clique[0]: clique for clique in plan.cliques}
-        self._step = {node: step for step, node in enumerate(self._cliques)}
-        self._allowed = [np.flatnonzero(row) for row in np.isfinite(packed.costs)]
-        self._constant = packed.offset
-        self._factors: dict[int, list[Factor]] = {node: [] for node in self._cliques}
-        self._children: dict[int, list[int]] = {node: [] for node in self._cliques}
-        for node, *rest in plan.cliques:
-            if rest:
-                self._children[rest[0]].append(node)
-        for node, costs in enumerate(packed.costs):
-            self._file([node], costs[self._allowed[node]])
-        tables = packed.pairs.as_tables().tables[0]
-        for (a, b), table in zip(packed.graph.edges.tolist(), tables, strict=True):
-            if table.any():
-                self._file([a, b], table[self._allowed[a][:, None], self._allowed[b]])
-
-    def best_labels(self) -> NDArray[np.int32]:
-        """Give a labelling of least energy."""
-        messages = self._messages(soft=False)
-        choices = [0] * len(self._allowed)
-        for node in reversed(self._cliques):
-            costs = np.zeros(len(self._allowed[node]))
-            for scope, table in self._bucket(node, messages):
-                costs += table.T[tuple(choices[other] for other in scope[:0:-1])]
-            choices[node] = int(np.argmin(costs))
-        return np.array(list(map(np.take, self._allowed, choices)), np.int32)
-
-    def sum_product(self, with_edges: bool) -> tuple[float, Table, Table | None]:
-        """Give ``ln Z``, the nodes' marginals and, if asked, the edges'. ``Z`` must not be 0."""
-        messages = self._messages(soft=True)
-        roots = [float(message) for message in messages.values() if message.ndim == 0]
-        edges = self._packed.graph.edges
-        wanted: dict[int, set[tuple[int, ...]]] = {node: {(node,)} for node in self._cliques}
-        for ends in edges.tolist() if with_edges else ():
-            pair = self._free(ends)
-            if len(pair) == 2 and pair[1] in self._cliques[pair[0]]:
-                wanted[pair[0]].add(pair)
-        joint = self._distribute(messages, wanted)
-        marginals = np.isfinite(self._packed.costs).astype(np.float64)
-        for node in self._cliques:
-            marginals[node, self._allowed[node]] = joint[node,]
-        log_partition = -self._constant - math.fsum(roots)
-        if not with_edges:
-            return log_partition, marginals, None
-        edge_marginals = marginals[edges[:, 0], :, None] * marginals[edges[:, 1], None, :]
-        for (a, b), table in zip(edges.tolist(), edge_marginals, strict=True):
-            if (a, b) in joint or (b, a) in joint:
-                pair_marginal = joint[a, b] if (a, b) in joint else joint[b, a].T
-                table[self._allowed[a][:, None], self._allowed[b]] = pair_marginal
-        return log_partition, marginals, edge_marginals
-
-    def _free(self, nodes: list[int]) -> tuple[int, ...]:
-        """Give those of the nodes that have a choice of labels, in the order of elimination."""
-        return tuple(sorted(self._step.keys() & nodes, key=self._step.__getitem__))
-
-    def _file(self, nodes: list[int], costs: Table) -> None:
-        check_time(self._monitor)
-        scope = self._free(nodes)
-        if not scope:
-            self._constant += costs.item()
-        else:
-            in_order = costs if scope[0] == nodes[0] else costs.T
-            self._factors[scope[0]].append(Factor(scope, in_order.squeeze()))
-
-    def _shape(self, scope: tuple[int, ...]) -> list[int]:
-        return [len(self._allowed[node]) for node in scope]
-
-    def _bucket(self, node: int, messages: dict[int, Table]) -> list[Factor]:
-        sent = [Factor(self._cliques[child][1:], messages[child]) for child in self._children[node]]
-        return self._factors[node] + sent
-
-    def _blocks(self, node: int, messages: dict[int, Table]) -> Iterator[tuple[slice, Table]]:
-        """Give the sum of a bucket over its whole clique, a few of the node's labels at once."""
-        clique = self._cliques[node]
-        shape = self._shape(clique)
-        tables = [
-            costs.reshape([n if v in scope else 1 for v, n in zip(clique, shape, strict=True)])
-            for scope, costs in self._bucket(node, messages)
-        ]
-        # The sum grows from the last axes outward, which keeps NumPy's inner loops long.
-        tables.sort(key=lambda table: (table.size, table.shape))
-        count = max(1, _BLOCK // math.prod(shape[1:]))
-        for first in range(0, shape[0], count):
-            check_time(self._monitor)
-            labels = slice(first, first + count)
-            yield labels, np.asarray(sum(table[labels] for table in tables))
-
-    def _messages(self, soft: bool) -> dict[int, Table]:
-        """Eliminate each node in turn, by a minimum or by ``−ln Σ exp(−cost)``."""
-        messages: dict[int, Table] = {}
-        for node in track(self._cliques, "Elimination"):
-            for labels, block in self._blocks(node, messages):
-                part = _soft_minimum(block) if soft else block.min(axis=0)
-                if labels.start:
-                    both = np.stack([messages[node], part])
-                    part = _soft_minimum(both) if soft else both.min(axis=0)
-                messages[node] = part
-        return messages
-
-    def _distribute(
-        self, messages: dict[int, Table], wanted: dict[int, set[tuple[int, ...]]]
-    ) -> dict[tuple[int, ...], Table]:
-        """Go back from the last node to the first, and give the marginals of the wanted scopes.
-
-        A clique's marginal is that of its later nodes, times the first node's distribution given
-        them. These are all probabilities, so they need no logarithms.
-        """
-        joint: dict[tuple[int, ...], Table] = {(): np.ones(())}
-        for node, clique in track(reversed(self._cliques.items()), "Marginals", len(self._cliques)):
-            scopes = wanted[node] | {self._cliques[child][1:] for child in self._children[node]}
-            joint |= {scope: np.empty(self._shape(scope)) for scope in scopes}
-            normaliser = _finite(messages.pop(node))
-            for labels, block in self._blocks(node, messages):
-                belief = np.exp(normaliser - block) * joint[clique[1:]]
-                for scope in scopes:
-                    joint[scope][labels] = _sum_to(scope, belief, clique)
-            for scope in scopes:
-                joint[scope] /= joint[scope].sum()
-        return joint
+    free = (elimination.costs < np.inf).sum(axis=1) > 1
+    least = tree.eliminate(monitor, n_summed=int(np.count_nonzero(free & ~queried)))
+    tree.set_costs(holding(elimination.costs, tree.best_labels(), queried))
+    tree.eliminate(monitor)
+    return tree.best_labels(), least
 
 
-def _soft_minimum(costs: Table) -> Table:
-    if len(costs) == 1:
-        return costs[0]
-    lowest = _finite(costs.min(axis=0))
-    with np.errstate(divide="ignore"):
-        return lowest - np.log(np.exp(lowest - costs).sum(axis=0))
+def _dependent_edges(network: FactorGraph) -> NDArray[np.bool_]:
+    """Mark the edges whose ends are connected by factors, even if the edge itself costs nothing."""
+    edges = network.flat.pairs.has_costs()
+    if edges.all():
+        return edges
+    first, second = components(network.neighbours, network.n_nodes)[network.flat.graph.edges.T]
+    return np.asarray(first == second)
 
 
-def _finite(costs: Table) -> Table:
-    """Put 0 for infinity in costs that are to be subtracted, so that ``inf − inf`` never arises."""
-    return np.where(costs < np.inf, costs, 0.0)
-
-
-def _sum_to(scope: tuple[int, ...], table: Table, clique: tuple[int, ...]) -> Table:
-    # One axis at a time from the front: NumPy is slow to sum over many short axes together.
-    axis = 0
-    for node in clique:
-        if node in scope:
-            axis += 1
-        else:
-            table = table.sum(axis=axis)
-    return table
+def _rounding(network: FactorGraph, energy: float) -> float:
+    """Give the most by which rounding can have misled the choice of labels of this energy."""
+    costs = finite_part(network.source.graph.pack(network.source.costs))
+    offset, depth = network.source.offset, costs.min(axis=1, initial=0).sum()
+    # The terms of any labelling that is as good are at most this large, all together.
+    size = abs(energy - offset) + abs(offset) - 2 * (depth + network.scale.trivial_bound)
+    if size < 2**53 and network.has_integer_costs and not energy % 1 and not (costs % 1).any():
+        return 0.0
+    return float(2.0**-52 * (network.n_nodes + network.n_factors) * size)

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from ...network.factors import FactorTables
 from ..incumbent import Incumbent
 from ..monitor import Monitor
 from .cycle_inequalities import violated_cycles
@@ -30,8 +31,10 @@ def branch_and_cut(best: Incumbent, monitor: Monitor, effort: Effort) -> None:
     """Improve an incumbent's labels and bound until they meet, or a limit is reached."""
     network = best.network
     choices = np.isfinite(network.flat.costs).sum(axis=1)
-    pairs = choices[network.flat.graph.edges].prod(axis=1).sum()
-    if pairs > effort.pairs or (pairs > effort.pairs_to_branch and network.n_labels > 2):
+    scopes = network.flat.graph.edges, *(g.scopes for g in network.flat.groups_of(FactorTables))
+    pairs = sum(choices[each].prod(axis=1).sum() for each in scopes)
+    has_cuts = network.n_labels <= 2 and not network.flat.others
+    if pairs > effort.pairs or (pairs > effort.pairs_to_branch and not has_cuts):
         return
     program, full_range = Relaxation(network), False
     while not (best.is_optimal or monitor.interruption):

@@ -11,15 +11,16 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
 from ...network.flat import FlatNetwork
 from ...network.graph import Graph
-from ..incumbent import Incumbent
+from ..adjacency import components
+from ..incumbent import Incumbent, prepare
+from ..message_passing.factor_messages import FactorMessages
 from ..message_passing.reparametrisation import Reparametrisation
 from ..message_passing.trws import DualAscent
 from ..monitor import Monitor
+from ..pairwise import PairwiseNetwork
 from ..stage import OutOfTime, Stage
 from .branch_and_cut import branch_and_cut
 from .effort import Effort, eliminate
@@ -48,6 +49,10 @@ def combilp(ascent: DualAscent, monitor: Monitor, effort: Effort) -> None:
 
     A region that needs more than ``effort`` is passed over.
     """
+    if isinstance(ascent.messages, FactorMessages):  # Only labels are pruned there, not regions.
+        _solve_whole(ascent.best, *ascent.messages.reduced_costs(), monitor, effort)
+        ascent.best.report(monitor)
+        return
     with suppress(OutOfTime):
         _solve_regions(ascent.best, Reparametrisation(ascent, monitor), monitor, effort)
 
@@ -80,7 +85,7 @@ def _solve_regions(
             return
         inside, reach = inside | _dilated(mismatched, ends, reach), reach + 1
     if not (best.is_optimal or monitor.interruption):
-        _solve_whole(best, dual, monitor, effort)
+        _solve_whole(best, dual.reduced_costs, dual.bound, monitor, effort)
         best.report(monitor)
 
 
@@ -98,25 +103,30 @@ def _solve_region(
 
     graph = Graph(len(nodes), np.searchsorted(nodes, network.flat.graph.edges[edges]))
     flat = FlatNetwork(graph, costs, network.flat.pairs.on_edges(graph, edges))
-    part = best.on(flat, best.labels[nodes])
+    part = best.on(PairwiseNetwork(flat), best.labels[nodes])
     ascent = DualAscent(part)
     ascent.run(monitor, _ITERATIONS_IN_A_REGION, tolerance=2.5e-4)
     if not (part.is_optimal or monitor.interruption):
         with suppress(OutOfTime):
-            _solve_whole(part, Reparametrisation(ascent, monitor), monitor, effort)
+            own = Reparametrisation(ascent, monitor)
+            _solve_whole(part, own.reduced_costs, own.bound, monitor, effort)
     floor = dual.node_minima[nodes].sum() + dual.edge_minima[edges].sum()
     return _Answer(part.labels, max(part.whole_bound - floor, 0.0), part.is_optimal)
 
 
 def _solve_whole(
-    best: Incumbent, dual: Reparametrisation, monitor: Monitor, effort: Effort
+    best: Incumbent,
+    reduced_costs: NDArray[np.float64],
+    bound: float,
+    monitor: Monitor,
+    effort: Effort,
 ) -> None:
     """Solve exactly, without the labels that cannot be part of a better labelling."""
     flat = best.network.flat
-    dominated = dual.reduced_costs > best.energy - dual.bound + best.tolerance
+    dominated = reduced_costs > best.energy - bound + best.tolerance
     dominated[np.arange(len(dominated)), best.labels] = False
     pruned = replace(flat, costs=np.where(dominated, np.inf, flat.costs))
-    rest = best.on(pruned, best.labels.copy())
+    rest = best.on(prepare(pruned), best.labels.copy())
     eliminate(rest, monitor, effort.entries)
     if not (rest.is_optimal or monitor.interruption):
         branch_and_cut(rest, monitor, effort)
@@ -134,13 +144,12 @@ def _dilated(nodes: NDArray[np.bool_], ends: NDArray[np.intp], steps: int) -> ND
 def _regions(inside: NDArray[np.bool_], ends: NDArray[np.intp]) -> list[_Region]:
     """Give the connected parts of a set of nodes, the smallest first."""
     nodes, edges = np.flatnonzero(inside), np.flatnonzero(inside[ends].all(axis=1))
-    first, second = np.searchsorted(nodes, ends[edges]).T
-    joined = sparse.coo_array((np.ones(len(edges)), (first, second)), shape=(len(nodes),) * 2)
-    count, owner = connected_components(joined, directed=False)
+    joined = np.searchsorted(nodes, ends[edges])
+    owner = components(joined, len(nodes))
 
-    def by_owner(items: NDArray[np.intp], owners: NDArray[np.int32]) -> list[NDArray[np.intp]]:
-        splits = np.bincount(owners, minlength=count).cumsum()[:-1]
+    def by_owner(items: NDArray[np.intp], owners: NDArray[np.intp]) -> list[NDArray[np.intp]]:
+        splits = np.bincount(owners, minlength=owner.max() + 1).cumsum()[:-1]
         return np.split(items[np.argsort(owners, kind="stable")], splits)
 
-    regions = map(_Region, by_owner(nodes, owner), by_owner(edges, owner[first]))
+    regions = map(_Region, by_owner(nodes, owner), by_owner(edges, owner[joined[:, 0]]))
     return sorted(regions, key=lambda region: len(region.nodes))

@@ -4,16 +4,18 @@ import atexit
 import math
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from threading import Thread
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from ..exact.variable_elimination import Buckets, Exact
+from ..exact.variable_elimination import Elimination
+from ..factor_graph import FactorGraph
 from ..incumbent import Incumbent
 from ..monitor import Monitor
 from ..stage import OutOfTime
 
 # Planning an elimination takes a noticeable time on more nodes than this.
-_MOST_NODES = 2000
+_MOST_NODES = 20_000
 
 Answer = TypeVar("Answer")
 
@@ -40,19 +42,18 @@ class Effort(NamedTuple):
     entries: float = 0
 
 
-def eliminate(best: Incumbent, monitor: Monitor, entries: float) -> None:
+def eliminate(best: Incumbent[Any], monitor: Monitor, entries: float) -> None:
     """Make an incumbent optimal, if variable elimination can in this many entries and in time."""
-    flat = best.network.flat
-    tables = flat.graph.n_edges * flat.n_labels**2
-    if entries <= tables or flat.graph.n_nodes > _MOST_NODES:
+    if not entries or best.network.n_nodes > _MOST_NODES:
         return
-    if (plan := Exact(max_entries=entries).plan(flat)) is None:
+    network = FactorGraph(best.network.flat)
+    if network.table_sizes.sum() > entries or not (planned := Elimination.of(network, entries)):
         return
-    try:
-        best.offer(Buckets(flat, plan, monitor).best_labels())
-    except OutOfTime:
-        return
-    best.raise_bound(best.energy)
+    tree = planned.tree()
+    with suppress(OutOfTime):
+        tree.eliminate(monitor)
+        best.offer(tree.best_labels())
+        best.raise_bound(best.energy)
 
 
 def wait_for(work: Callable[[], Answer], monitor: Monitor) -> Answer | None:

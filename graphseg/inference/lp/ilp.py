@@ -4,10 +4,9 @@ from dataclasses import dataclass
 
 from ...network.flat import FlatNetwork
 from ..base import BaseEngine, Solution
-from ..incumbent import Incumbent
+from ..incumbent import Incumbent, prepare
 from ..message_passing.trws import DualAscent
 from ..monitor import Monitor
-from ..pairwise import PairwiseNetwork
 from ..stage import Stage
 from .effort import Effort
 
@@ -47,10 +46,11 @@ class ILP(BaseEngine):
     """
 
     name = "ilp"
+    kinds = ("edges", "factors")
     guarantees = ("exact",)
 
     def solve(self, flat: FlatNetwork, monitor: Monitor) -> Solution:
-        best = Incumbent(PairwiseNetwork(flat), self.start(flat), rounds_up=True)
+        best = Incumbent(prepare(flat), self.start(flat), rounds_up=True)
         ascent = DualAscent(best)
         ascent.run(Stage(monitor, share=0.5, heard=True), max_iterations=1000, tolerance=2.5e-6)
         if not (best.is_optimal or monitor.interruption):

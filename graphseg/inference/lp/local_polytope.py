@@ -1,5 +1,6 @@
 """A network's energy as a linear program, whose integer points are the labellings."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from ...core.limits import check_memory
 from ...network.costs import times
 from ..adjacency import AGREEMENT, Adjacency
 from ..pairwise import PairwiseNetwork
+from ..prepared import PreparedNetwork
 
 # Solvers work to a fixed tolerance. They get costs that are typically this large, and at most that.
 _TYPICAL, _LARGEST = 16.0, 1e9
@@ -32,8 +34,8 @@ class Relaxation:
         How many of the first rows are equalities.
     """
 
-    def __init__(self, network: PairwiseNetwork) -> None:
-        self.network = network
+    def __init__(self, network: PreparedNetwork) -> None:
+        self.network: Any = network
         self.constant = 0.0
         self._first, self._second = network.flat.graph.edges.T
         self._node_costs = network.flat.costs.copy()
@@ -45,7 +47,10 @@ class Relaxation:
         # Rows, columns and a coefficient; the first rows make each node's indicators add up to 1.
         self._entries = [(allowed.nonzero()[0], np.arange(self.n_indicators), 1.0)]
         self.compact = True
-        if (savings := _savings(network)) is not None:
+        if not isinstance(network, PairwiseNetwork):
+            edge_costs, n_rows = self._factor_polytope()
+            self.compact = False
+        elif (savings := _savings(network)) is not None:
             edge_costs, n_rows = self._associative(savings)
         elif _is_plainly_binary(network):
             edge_costs, n_rows = self._binary()
@@ -143,10 +148,39 @@ class Relaxation:
         self._entries.append((rows[allowed], ends[allowed], -1.0))
         return costs - floor[edge], int(allowed.sum())
 
+    def _factor_polytope(self) -> tuple[NDArray[np.float64], int]:
+        """Do the same for factors of any order: a variable for each entry that is allowed."""
+        all_costs, n_rows, n_columns = [], self.network.n_nodes, self.n_indicators
+        for scopes, tables, table_of in self.network.blocks:
+            shape = tables.shape[1:]
+            check_memory(len(scopes) * math.prod(shape), "The entries of a linear program")
+            ends = [
+                self.indicators[nodes, :size] for nodes, size in zip(scopes.T, shape, strict=True)
+            ]
+            kept = (tables < np.inf)[table_of]
+            for axis, end in enumerate(ends, 1):
+                kept &= np.expand_dims(end >= 0, [a for a in range(1, kept.ndim) if a != axis])
+            _check_fits(n_columns + int(np.count_nonzero(kept)))
+            factor, *labels = kept.nonzero()
+            costs, floor = tables[(table_of[factor], *labels)], np.full(len(scopes), np.inf)
+            np.minimum.at(floor, factor, costs)
+            self.constant += float(floor[floor < np.inf].sum())
+            all_costs.append(costs - floor[factor])
+            columns, n_columns = n_columns + np.arange(len(costs)), n_columns + len(costs)
+            for end, label in zip(ends, labels, strict=True):
+                allowed = end >= 0
+                rows = n_rows + allowed.cumsum().reshape(allowed.shape) - 1
+                self._entries += [
+                    (rows[factor, label], columns, 1.0),
+                    (rows[allowed], end[allowed], -1.0),
+                ]
+                n_rows += int(allowed.sum())
+        return np.concatenate(all_costs), n_rows - self.network.n_nodes
 
-def _undominated(network: PairwiseNetwork) -> NDArray[np.bool_]:
+
+def _undominated(network: PreparedNetwork) -> NDArray[np.bool_]:
     """Leave out each label that costs more than all of its node's edges could repay."""
-    if network.forbids_pairs:
+    if network.has_hard_constraints or not isinstance(network, PairwiseNetwork):
         return network.flat.costs < np.inf
     return network.flat.costs <= 2 * network.incident_costs()[:, None]
 
@@ -162,7 +196,7 @@ def _savings(network: PairwiseNetwork) -> NDArray[np.float64] | None:
 
 def _is_plainly_binary(network: PairwiseNetwork) -> bool:
     """Tell whether there are two labels, and no edge cost that would drown the others."""
-    if network.n_labels != 2 or network.forbids_pairs:
+    if network.n_labels != 2 or network.has_hard_constraints:
         return False
     return bool(network.scale.largest.max(initial=0) <= 1e5 * network.scale.small)
 

@@ -9,10 +9,9 @@ from numpy.typing import NDArray
 from ...core.checks import check_choice
 from ...network.flat import FlatNetwork
 from ..base import BaseEngine, Solution
-from ..incumbent import Incumbent
+from ..incumbent import Incumbent, prepare
 from ..monitor import Monitor
 from ..moves.icm import ICM
-from ..pairwise import PairwiseNetwork
 from ..stage import Stage
 from .effort import wait_for
 
@@ -35,7 +34,8 @@ class LP(BaseEngine):
     """The linear programming relaxation over the local polytope: a lower bound, and its rounding.
 
     It minimises ``Σ_i θ_i · μ_i + Σ_ij θ_ij · μ_ij`` over pseudo-marginals: distributions ``μ_i``
-    and ``μ_ij``, where each ``μ_ij`` has the marginals ``μ_i`` and ``μ_j``.
+    and ``μ_ij``, where each ``μ_ij`` has the marginals ``μ_i`` and ``μ_j``. A factor of any order
+    has such a distribution over its entries.
 
     Parameters
     ----------
@@ -68,6 +68,7 @@ class LP(BaseEngine):
     """
 
     name = "lp"
+    kinds = ("edges", "factors")
     guarantees = ("forests",)
 
     solver: str = "auto"
@@ -77,7 +78,7 @@ class LP(BaseEngine):
         check_choice(self.solver, "solver", ("auto", "highs", "clarabel"))
 
     def solve(self, flat: FlatNetwork, monitor: Monitor) -> Solution:
-        best = Incumbent(PairwiseNetwork(flat), self.start(flat))
+        best = Incumbent(prepare(flat), self.start(flat))
         best.raise_bound(best.network.scale.trivial_bound)
         if best.network.n_nodes == 0:
             return best.solution("optimal", marginals=np.zeros(flat.costs.shape))

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from ...core.jit import kernel, lean_kernel
 from ...core.parallel import each, spans
 from ...network.costs import has_infinity
+from ...network.factors import FactorTables
 from ...network.flat import FlatNetwork
 from .sweeper import BATCH_WORK, Sweeper, by_nodes
 
@@ -83,23 +84,25 @@ def _allowed(labels: NDArray[np.integer], flat: FlatNetwork) -> NDArray[np.integ
 
 
 class Counts:
-    """How often a chain had each label at each node and, if asked, each pair on each edge."""
+    """How often a chain had each label at each node and, if asked, each entry of each factor."""
 
     def __init__(self, sweeper: Sweeper, with_factors: bool) -> None:
-        n_labels = sweeper.flat.n_labels
-        edges = sweeper.flat.graph.edges if with_factors else None
-        self.total = 0
-        self._places, self._edges = sweeper.places, None if edges is None else sweeper.places[edges]
-        self._nodes = np.zeros((n_labels, sweeper.blank.size), np.uint32)
-        self.pairs = np.zeros((0 if edges is None else len(edges), n_labels, n_labels), np.uint32)
+        flat, self.total, self._places = sweeper.flat, 0, sweeper.places
+        self._nodes = np.zeros((flat.n_labels, sweeper.blank.size), np.uint32)
+        groups: list[tuple[NDArray[np.intp], tuple[int, ...]]] = []
+        if with_factors:
+            groups = [(flat.graph.edges, (flat.n_labels,) * 2)]
+            groups += [(group.scopes, group.sizes) for group in flat.groups_of(FactorTables)]
+        self._scopes = [sweeper.places[scopes] for scopes, _ in groups]
+        self.factors = [np.zeros((len(scopes), *sizes), np.uint32) for scopes, sizes in groups]
 
     def add(self, states: NDArray[Any]) -> None:
         """Count a batch of states."""
         self.total += len(states)
         parts = spans(states.shape[1], _WORTH_A_THREAD // len(states))
         each(lambda part: _count_labels(states, self._nodes, part.start, part.stop), parts)
-        if self._edges is not None:
-            _count_pairs(states, self._edges, self.pairs)
+        for scopes, counts in zip(self._scopes, self.factors, strict=True):
+            _count_entries(states, scopes, np.array(counts.shape[1:]), counts.reshape(-1))
 
     def marginals(self) -> NDArray[np.float64]:
         """Give the ``(n_nodes, K)`` frequencies of the labels."""
@@ -143,8 +146,16 @@ def _frequencies(
 
 
 @lean_kernel
-def _count_pairs(states: NDArray[Any], edges: NDArray[np.intp], counts: NDArray[np.uint32]) -> None:
-    """Add to ``(E, K, K)`` counts the pair of labels on each edge, in each row of ``states``."""
-    for edge in range(len(edges)):
+def _count_entries(
+    states: NDArray[Any],
+    scopes: NDArray[np.intp],
+    sizes: NDArray[np.intp],
+    counts: NDArray[np.uint32],
+) -> None:
+    """Add to flattened ``(F, *sizes)`` counts each factor's labels, in each row of ``states``."""
+    for factor in range(len(scopes)):
         for row in range(len(states)):
-            counts[edge, states[row, edges[edge, 0]], states[row, edges[edge, 1]]] += 1
+            index = factor
+            for axis in range(len(sizes)):
+                index = index * sizes[axis] + states[row, scopes[factor, axis]]
+            counts[index] += 1

@@ -158,12 +158,12 @@ def _dispersed_labels(
 ) -> list[NDArray[Any]]:
     """Give each node's rarest label; the rarest and the commonest everywhere; and random ones."""
     allowed = sweeper.flat.graph.pack(sweeper.flat.costs) < np.inf
-    usage, (n_nodes, n_labels) = np.einsum("ik->k", marginals), marginals.shape
+    usage, n_labels = np.einsum("ik->k", marginals), marginals.shape[1]
     return [
         np.where(allowed, marginals, np.inf).argmin(axis=1),
-        np.full(n_nodes, usage.argmin()),
-        np.full(n_nodes, usage.argmax()),
-        rng.integers(n_labels, size=n_nodes),
+        np.full(len(marginals), usage.argmin()),
+        np.full(len(marginals), usage.argmax()),
+        rng.integers(n_labels, size=len(marginals)),
     ]
 
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from ...core.jit import lean_inline, lean_kernel
 from ...network.flat import FlatNetwork
 from ..adjacency import Adjacency, agreement_reward, arc_cost, arcs_of
+from ..factor_graph import Factors, add_conditional_costs
 from ..rows import Index, Row
 from .checkerboard import CheckerboardSweeper, checkerboard_rewards
 from .counter_rng import draw, uniform
@@ -44,6 +45,7 @@ class Gibbs(Sampler):
     """
 
     name = "gibbs"
+    kinds = ("edges", "factors")
 
     def sweeper(self, flat: FlatNetwork) -> Sweeper:
         rewards = checkerboard_rewards(flat)
@@ -58,6 +60,7 @@ class Gibbs(Sampler):
 def _gibbs_sweeps(
     costs: NDArray[np.float64],
     adjacency: Adjacency,
+    factors: Factors | None,
     batch: Batch,
     first: int,
     last: int,
@@ -78,10 +81,12 @@ def _gibbs_sweeps(
                     local[other] -= reward
                 else:
                     _add_arc(local, adjacency, arc, other)
+            if factors is not None:
+                add_conditional_costs(factors, labels, node, local, np.inf)
             variate = uniform(batch.keys[sweep], node)
             picked = draw(local, batch.betas[sweep], variate, spare)
             if picked < 0:
-                picked = min_conflicts(costs, adjacency, labels, node, variate, scratch)
+                picked = min_conflicts(costs, adjacency, factors, labels, node, variate, scratch)
             change += local[picked] - local[labels[node]]
             labels[node] = picked
         batch.changes[sweep] += change

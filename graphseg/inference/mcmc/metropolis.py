@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from ...core.jit import lean_kernel
 from ...network.flat import FlatNetwork
 from ..adjacency import Adjacency, agreement_reward, arc_cost, arcs_of
+from ..factor_graph import Factors, entry, row_start, slots_of
 from ..rows import Index, Row
 from .counter_rng import uniform
 from .sampler import Sampler
@@ -42,6 +43,7 @@ class Metropolis(Sampler):
     """
 
     name = "metropolis"
+    kinds = ("edges", "factors")
 
     def sweeper(self, flat: FlatNetwork) -> Sweeper:
         return SingleSiteSweeper(flat, _metropolis_sweeps)
@@ -51,6 +53,7 @@ class Metropolis(Sampler):
 def _metropolis_sweeps(
     costs: NDArray[np.float64],
     adjacency: Adjacency,
+    factors: Factors | None,
     batch: Batch,
     first: int,
     last: int,
@@ -76,10 +79,15 @@ def _metropolis_sweeps(
                 else:
                     before += arc_cost(adjacency, arc, held, other)
                     after += arc_cost(adjacency, arc, proposal, other)
+            if factors is not None:
+                for slot in slots_of(factors, node):
+                    start = row_start(factors, slot, labels)
+                    before += entry(factors, slot, start, held)
+                    after += entry(factors, slot, start, proposal)
             variate = uniform(key, 2 * node + 1)
             if before == np.inf and after == np.inf:
                 labels[node] = min_conflicts(
-                    costs, adjacency, labels, Index(node), variate, scratch
+                    costs, adjacency, factors, labels, Index(node), variate, scratch
                 )
             elif variate < np.exp(batch.betas[sweep] * (before - after)):
                 labels[node] = proposal

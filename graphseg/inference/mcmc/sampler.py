@@ -5,19 +5,18 @@ from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ...core.checks import as_real_array, check_count
-from ...core.errors import InputError, UnsupportedNetworkError
+from ...core.errors import InputError
 from ...core.limits import check_memory
-from ...core.parallel import each, limit_threads
+from ...core.parallel import each
 from ...core.progress import track
+from ...network.factors import FactorTables
 from ...network.flat import FlatNetwork
 from ..base import BaseEngine, Solution
-from ..dispatch import as_engine, as_network
 from ..monitor import Monitor
 from ..result import Status
 from .chain import Chain, batch_size
@@ -62,7 +61,7 @@ class Sampler(BaseEngine):
     chains : int
         How many chains to run. Without ``init``, all but the first start from random labels.
     edge_marginals : bool
-        Whether to give the edges' marginals too.
+        Whether to give the marginals of the edges and of all other factors too.
     """
 
     tasks = ("map", "mar")
@@ -91,7 +90,9 @@ class Sampler(BaseEngine):
 
     def solve(self, flat: FlatNetwork, monitor: Monitor) -> Solution:
         graph, n_labels = flat.graph, flat.n_labels
-        n_counts = graph.n_nodes * n_labels + self.edge_marginals * graph.n_edges * n_labels**2
+        entries = sum(len(g.scopes) * math.prod(g.sizes) for g in flat.groups_of(FactorTables))
+        entries += graph.n_edges * n_labels**2
+        n_counts = graph.n_nodes * n_labels + self.edge_marginals * entries
         check_memory(24 * self.chains * n_counts, "Sampling", "Use fewer chains, or a crop.")
         sweeper = self.sweeper(flat)
         chains = self.start_chains(sweeper)
@@ -107,7 +108,8 @@ class Sampler(BaseEngine):
                 count.add(chain.states[-1:])
         frequencies = [count.marginals() for count in counts]
         marginals = np.mean(frequencies, axis=0) if self.chains > 1 else frequencies[0]
-        pairs = (count.pairs / (count.total * self.chains) for count in counts)
+        groups = zip(*(count.factors for count in counts), strict=True)
+        tables = [np.sum(group, axis=0) / (counts[0].total * self.chains) for group in groups]
         energies = np.array([np.concatenate([[], *chain.energies]) for chain in chains])
         found = Diagnosis(
             r_hat(energies[:, energies.shape[1] - kept :], frequencies),
@@ -129,7 +131,8 @@ class Sampler(BaseEngine):
             sweeper.labels(best.best_state),
             status,
             marginals=graph.unpack(marginals, 0),
-            edge_marginals=np.asarray(sum(pairs)) if self.edge_marginals else None,
+            edge_marginals=tables[0] if tables else None,
+            factor_marginals=tables[1:],
             details={**details, "r_hat": found.r_hat, "standard_error": found.standard_error},
         )
 
@@ -142,6 +145,25 @@ class Sampler(BaseEngine):
         beta, most = self._betas(range(1))[0], self.burn_in + self.sweeps // 2
         found = check_dispersed(found, sweeper, marginals, beta, most, self.seed, monitor)
         return found, "finished" if found.has_mixed else monitor.interruption or "not_converged"
+
+    def draw(
+        self, flat: FlatNetwork, count: int, thin: int, monitor: Monitor
+    ) -> Iterator[NDArray[np.int32]]:
+        """Give at least ``count`` samples, one from each chain after every ``thin`` sweeps."""
+        sampler, swept = replace(self, sweeps=thin * math.ceil(count / self.chains)), 0
+        sweeper = sampler.sweeper(flat)
+        chains = sampler.start_chains(sweeper)
+        for _ in sampler.kept_batches(sweeper, chains, monitor):
+            for row in range((-swept - 1) % thin, len(chains[0].states), thin):
+                for chain in chains:
+                    if chain.energies[-1][row] == np.inf:
+                        raise InputError(
+                            "The sampler has found no labelling that avoids every forbidden state. "
+                            "Give it one as init, such as the labels of gs.infer(network), or a "
+                            "longer burn_in."
+                        )
+                    yield sweeper.labels(chain.states[row])
+            swept += len(chains[0].states)
 
     def start_chains(self, sweeper: Sweeper) -> list[Chain]:
         """Give the chains, at their first labels."""
@@ -191,79 +213,3 @@ class Sampler(BaseEngine):
     @property
     def _anneals(self) -> bool:
         return bool(np.ptp(self.temperature))
-
-
-def draw_samples(
-    network: Any,
-    n_samples: int = 1,
-    engine: str | Sampler = "gibbs",
-    *,
-    thin: int = 10,
-    prior: bool = False,
-    **options: Any,
-) -> NDArray[np.int32]:
-    """Draw labellings from a network's distribution.
-
-    Parameters
-    ----------
-    network : MarkovNetwork, or a discrete pgmpy model
-        The distribution.
-    n_samples : int, optional
-        How many to draw. Several chains take turns to give them.
-    engine : {"gibbs", "metropolis", "swendsen-wang"} or Sampler, optional
-        What draws them.
-    thin : int, optional
-        The sweeps from one sample of a chain to its next.
-    prior : bool, optional
-        Leave out the node costs, and draw from the edges alone. Forbidden labels stay so.
-    **options
-        The sampler's own, such as ``burn_in``, ``temperature``, ``chains`` and ``seed``.
-
-    Returns
-    -------
-    samples : (n_samples, *shape) ndarray of int32
-        −1 outside the mask. There are fewer if a time limit or the callback ends the run.
-
-    Examples
-    --------
-    >>> from graphseg import MarkovNetwork
-    >>> ising = MarkovNetwork.from_arrays(np.zeros((32, 32, 2)), strength=0.8)
-    >>> draw_samples(ising, 5).shape
-    (5, 32, 32)
-    """
-    network, sampler = as_network(network), as_engine(engine, **options)
-    check_count(n_samples, "The number of samples")
-    check_count(thin, "thin")
-    if not isinstance(sampler, Sampler):
-        raise InputError(
-            f"Engine {sampler.name!r} draws no samples. Use gibbs, metropolis or swendsen-wang."
-        )
-    if "sweeps" in options:
-        raise InputError("n_samples and thin set the number of sweeps here: leave out sweeps.")
-    check_memory(4 * n_samples * math.prod(network.graph.shape), "The samples", "Draw fewer.")
-    sampler = replace(sampler, sweeps=thin * math.ceil(n_samples / sampler.chains))
-    monitor, flat = Monitor(sampler.time_limit, sampler.callback), network.flatten()
-    if prior:
-        flat = replace(flat, costs=np.where(flat.costs == np.inf, np.inf, 0.0))
-    if reason := sampler.refusal(flat):
-        raise UnsupportedNetworkError(f"Engine {sampler.name!r} {reason}. Use 'gibbs'.")
-    samples = np.empty((n_samples, *network.graph.shape), np.int32)
-    drawn = swept = 0
-    with limit_threads(sampler.threads):
-        sweeper = sampler.sweeper(flat)
-        chains = sampler.start_chains(sweeper)
-        for _ in sampler.kept_batches(sweeper, chains, monitor):
-            for row in range((-swept - 1) % thin, len(chains[0].states), thin):
-                for chain in chains[: n_samples - drawn]:
-                    _check_allowed(chain.energies[-1][row])
-                    samples[drawn], drawn = sweeper.labels(chain.states[row]), drawn + 1
-            swept += len(chains[0].states)
-    return samples[:drawn]
-
-
-def _check_allowed(energy: float) -> None:
-    if energy == np.inf:
-        raise InputError(
-            "The sampler has found no labelling that avoids every forbidden pair. Give it one as "
-            "init, such as the labels of gs.infer(network), or a longer burn_in."
-        )

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from ...core.jit import lean_inline
 from ...network.flat import FlatNetwork
 from ..adjacency import Adjacency, adjacency_of, arc_cost, arcs_of
+from ..factor_graph import Factors, blocks_of, entry, factors_of, row_start, slots_of
 from ..rows import Row
 from .counter_rng import draw
 from .sweeper import BATCH_WORK, Batch, GraphSweeper, Labels
@@ -23,6 +24,8 @@ class SingleSiteSweeper(GraphSweeper):
     def __init__(self, flat: FlatNetwork, kernel: Callable[..., None]) -> None:
         super().__init__(flat)
         self._kernel, self._adjacency = kernel, adjacency_of(self.packed)
+        blocks = blocks_of(self.packed)
+        self._factors = factors_of(blocks, len(self.blank)) if blocks else None
 
     def sweep(
         self, states: NDArray[Any], keys: NDArray[np.uint64], betas: NDArray[Any]
@@ -33,7 +36,9 @@ class SingleSiteSweeper(GraphSweeper):
         step = max(1, n_nodes * BATCH_WORK // max(self.work, 1))
         for first in range(0, n_nodes, step):
             last = min(first + step, n_nodes)
-            self._kernel(self.packed.costs, self._adjacency, batch, first, last, scratch)
+            self._kernel(
+                self.packed.costs, self._adjacency, self._factors, batch, first, last, scratch
+            )
         return changes
 
 
@@ -46,7 +51,13 @@ def begin_row(states: Labels, sweep: int, first: int) -> None:
 
 @lean_inline
 def min_conflicts(
-    costs: Row, adjacency: Adjacency, labels: Labels, node: Any, variate: np.float32, scratch: Row
+    costs: Row,
+    adjacency: Adjacency,
+    factors: Factors | None,
+    labels: Labels,
+    node: Any,
+    variate: np.float32,
+    scratch: Row,
 ) -> int:
     """Draw a label for a node in conflict with its neighbours, favouring fewer conflicts."""
     conflicts = scratch[0]
@@ -55,4 +66,8 @@ def min_conflicts(
         for arc in arcs_of(adjacency, node):
             other = labels[adjacency.neighbours[arc]]
             conflicts[label] += arc_cost(adjacency, arc, np.uint16(label), other) == np.inf
+        if factors is not None:
+            for slot in slots_of(factors, node):
+                cost = entry(factors, slot, row_start(factors, slot, labels), label)
+                conflicts[label] += cost == np.inf
     return draw(conflicts, _CONFLICT, variate, scratch[1])

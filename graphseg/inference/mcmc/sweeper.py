@@ -10,8 +10,10 @@ from numpy.typing import NDArray
 from ...core.errors import InputError
 from ...core.parallel import each, spans
 from ...network.costs import has_infinity
+from ...network.factors import FactorTables
 from ...network.flat import FlatNetwork
 from ...network.transforms import merge_nodes
+from ..adjacency import adjacency_of, components
 
 # Python runs after this much work, about a twentieth of a second, and so can notice Ctrl-C.
 BATCH_WORK = 20_000_000
@@ -87,7 +89,8 @@ class GraphSweeper(Sweeper):
         self.packed, self.places = merge_ties(flat.packed())
         graph = self.packed.graph
         self.blank = np.zeros(graph.n_nodes, np.uint16)
-        self.work = flat.n_labels * (4 * graph.n_nodes + 2 * graph.n_edges)
+        slots = sum(group.scopes.size for group in flat.groups_of(FactorTables))
+        self.work = flat.n_labels * (4 * graph.n_nodes + 2 * graph.n_edges + 4 * slots)
 
 
 def off_diagonal(tables: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -101,12 +104,9 @@ def merge_ties(packed: FlatNetwork) -> tuple[FlatNetwork, NDArray[np.intp]]:
     Nodes that forbidden pairs tie to one label must move together, or they would never move.
     """
     n_nodes, ties = packed.graph.n_nodes, packed.graph.edges[_ties(packed)]
-    if not len(ties):
+    if packed.others or not len(ties):
         return packed, np.arange(n_nodes)
-    from scipy.sparse import coo_array, csgraph
-
-    links = coo_array((np.ones(len(ties), bool), tuple(ties.T)), shape=(n_nodes, n_nodes))
-    groups = csgraph.connected_components(links, directed=False)[1].astype(np.intp)
+    groups = components(ties, n_nodes)
     merged = merge_nodes(packed, groups)
     if (merged.costs == np.inf).all(axis=1).any():
         raise InputError(
@@ -114,6 +114,17 @@ def merge_ties(packed: FlatNetwork) -> tuple[FlatNetwork, NDArray[np.intp]]:
             "that have no label in common. Make some of them finite."
         )
     return merged, groups
+
+
+def may_be_reducible(flat: FlatNetwork) -> bool:
+    """Tell whether hard constraints might part the labellings into sets that no chain connects."""
+    if any(has_infinity(group.tables) for group in flat.groups_of(FactorTables)):
+        return True
+    shared = flat.pairs.as_shared()
+    if not any(map(has_infinity, (*flat.pairs.blocks, *([shared.table] if shared else [])))):
+        return False
+    merged = merge_ties(flat.packed())[0]
+    return merged.graph.n_edges > 0 and adjacency_of(merged).forbids_pairs
 
 
 def _ties(packed: FlatNetwork) -> NDArray[np.bool_]:

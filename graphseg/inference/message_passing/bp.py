@@ -15,13 +15,15 @@ from ...core.progress import track
 from ...network.flat import FlatNetwork
 from ..adjacency import AGREEMENT, POTTS, Adjacency, arcs_of
 from ..base import TASKS, Solution
-from ..incumbent import Incumbent
+from ..incumbent import Incumbent, prepare
 from ..monitor import Monitor
 from ..pairwise import PairwiseNetwork
+from ..prepared import PreparedNetwork
 from ..result import Status
 from ..rows import Index, Row, greater, lesser, probabilities
+from .factor_messages import messages_for
 from .iterative import IterativeEngine
-from .messages import BACKWARD, FORWARD, Messages, State
+from .messages import BACKWARD, FORWARD, EdgeMessages, Messages, State
 
 _ROUND = BACKWARD, FORWARD
 
@@ -44,6 +46,7 @@ class BP(IterativeEngine):
 
     These sum-product messages give the marginals, and the Bethe estimate of ``ln Z``. Max-product
     messages, with a maximum for the sum, give the labels, and are left out under ``task="mar"``.
+    With factors of any order, messages pass between the nodes and the factors.
 
     Parameters
     ----------
@@ -55,7 +58,7 @@ class BP(IterativeEngine):
     tolerance : float
         The messages have converged once none would change by more than this, in nats.
     edge_marginals : bool
-        Whether to give the edges' marginals too.
+        Whether to give the marginals of the edges and of all other factors too.
 
     Returns
     -------
@@ -77,6 +80,7 @@ class BP(IterativeEngine):
     """
 
     name = "bp"
+    kinds = ("edges", "factors")
     guarantees = ("forests",)
     tasks = tuple(TASKS)
 
@@ -91,9 +95,9 @@ class BP(IterativeEngine):
             raise InputError("A damping of 1 never changes a message. Use a smaller one.")
 
     def solve(self, flat: FlatNetwork, monitor: Monitor) -> Solution:
-        network = PairwiseNetwork(flat)
+        network = prepare(flat)
         best = Incumbent(network, self.start(flat))
-        runs = [] if self.task == "mar" else [Messages(network, damping=self.damping)]
+        runs = [] if self.task == "mar" else [messages_for(network, damping=self.damping)]
         runs.append(sum_messages(network, self.damping))
         status = self._iterate(runs, best, monitor)
         if best.is_optimal:  # With no bound from here, that means that nothing is allowed.
@@ -101,8 +105,8 @@ class BP(IterativeEngine):
         bound = None
         if status == "optimal" and self.task != "mar":
             best.raise_bound(best.energy)
-            bound = best.whole_bound - network.scale.rounding(runs[0].state.messages.sum())
-        return Solution(best.unpacked(), status, bound, **self._estimates(runs[-1]))
+            bound = best.whole_bound - network.scale.rounding(runs[0].size)
+        return Solution(best.unpacked(), status, bound, **self._estimates(network, runs[-1]))
 
     def _iterate(self, runs: list[Messages], best: Incumbent, monitor: Monitor) -> Status:
         exact = best.network.tree_order is not None
@@ -123,24 +127,16 @@ class BP(IterativeEngine):
                 return monitor.interruption or "converged"
         return "not_converged"
 
-    def _estimates(self, sums: Messages) -> dict[str, Any]:
-        network, beliefs = sums.network, sums.beliefs()
+    def _estimates(self, network: PreparedNetwork, sums: Messages) -> dict[str, Any]:
+        beliefs = sums.beliefs()
         found: dict[str, Any] = {
             "marginals": network.source.graph.unpack(probabilities(beliefs), 0)
         }
         if sums.has_total:
             found["log_partition"] = -network.constant - sums.total
         if self.edge_marginals:
-            found["edge_marginals"] = network.unpack_edges(_edge_marginals(sums, beliefs))
+            found |= sums.factor_marginals(beliefs)
         return found
-
-
-def _edge_marginals(sums: Messages, beliefs: NDArray[np.float64]) -> NDArray[np.float64]:
-    flat = sums.network.flat
-    tables = flat.pairs.as_tables().tables[0]
-    rest = beliefs[flat.graph.edges] - sums.as_costs().reshape(-1, 2, flat.n_labels)
-    joint = tables + rest[:, 0, :, None] + rest[:, 1, None, :]
-    return probabilities(joint.reshape(-1, flat.n_labels**2)).reshape(tables.shape)
 
 
 class Potentials(NamedTuple):
@@ -159,15 +155,20 @@ class Potentials(NamedTuple):
     table_of: NDArray[np.intp]
 
 
-def sum_messages(network: PairwiseNetwork, damping: float) -> Messages:
+def sum_messages(network: PreparedNetwork, damping: float) -> Messages:
     """Give sum-product messages: probabilities if they fit, and else costs, which are slower."""
-    fits = not network.forbids_pairs and network.incident_costs().max(initial=0) <= _MOST_AT_A_NODE
+    if not isinstance(network, PairwiseNetwork):
+        return messages_for(network, soft=True, damping=damping)
+    fits = (
+        not network.has_hard_constraints
+        and network.incident_costs().max(initial=0) <= _MOST_AT_A_NODE
+    )
     if fits and (found := _as_bonus(network) or _as_tables(network)):
         return _SumProduct(network, damping, *found)
-    return Messages(network, soft=True, damping=damping)
+    return EdgeMessages(network, soft=True, damping=damping)
 
 
-class _SumProduct(Messages):
+class _SumProduct(EdgeMessages):
     """Sum-product messages as probabilities, which need no exponential or logarithm.
 
     Each is scaled to a maximum of 1, and `State.costs` holds each node's ``exp(−cost)``. The

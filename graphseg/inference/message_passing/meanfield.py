@@ -12,12 +12,23 @@ from ...core.jit import float_kernel, lean_inline, lean_kernel
 from ...core.limits import check_memory
 from ...core.progress import track
 from ...network.dense import DenseKernels
+from ...network.factors import FactorTables
 from ...network.flat import FlatNetwork
 from ..adjacency import AGREEMENT, Adjacency, arc_cost, reward_row
 from ..base import TASKS, Solution
-from ..incumbent import Incumbent
+from ..factor_graph import (
+    FactorGraph,
+    Factors,
+    activate_neighbours,
+    label_at,
+    scope_of,
+    slots_of,
+    table_of,
+)
+from ..incumbent import Incumbent, prepare
 from ..monitor import Monitor
 from ..pairwise import PairwiseNetwork
+from ..prepared import PreparedNetwork
 from ..result import Status
 from ..rows import Index, Row, least, probabilities
 from ..stage import Stage
@@ -41,7 +52,7 @@ class MeanField(IterativeEngine):
     tolerance : float
         It has converged once no probability changes by more than this.
     edge_marginals : bool
-        Whether to give the edges' marginals too: the products of their ends'.
+        Whether to give the marginals of edges and other factors too: the products of their nodes'.
 
     Returns
     -------
@@ -65,18 +76,27 @@ class MeanField(IterativeEngine):
     name = "meanfield"
     guarantees = ("variational",)
     tasks = tuple(TASKS)
-    kinds = ("edges", "dense")
+    kinds = ("edges", "factors", "dense")
 
     edge_marginals: bool = False
+
+    def objection(self, flat: FlatNetwork) -> str | None:
+        if len({group.kind for group in flat.others}) > 1:
+            return "takes dense kernels or factor tables, but not both in one network"
+        return None
 
     def solve(self, flat: FlatNetwork, monitor: Monitor) -> Solution:
         graph, n_labels = flat.graph, flat.n_labels
         tables = graph.n_edges * n_labels if self.edge_marginals else 0
         check_memory(8 * n_labels * (4 * graph.n_nodes + tables), "The marginals")
-        found = self._dense(flat, monitor) if flat.others else self._in_turn(flat, monitor)
+        found = (self._dense if flat.groups_of(DenseKernels) else self._in_turn)(flat, monitor)
         if self.edge_marginals and found.marginals is not None:
-            first, second = graph.pack(found.marginals)[graph.edges.T]
-            return replace(found, edge_marginals=first[:, :, None] * second[:, None, :])
+            beliefs, groups = graph.pack(found.marginals), flat.groups_of(FactorTables)
+            return replace(
+                found,
+                edge_marginals=_products(beliefs, graph.edges, (n_labels, n_labels)),
+                factor_marginals=[_products(beliefs, each.scopes, each.sizes) for each in groups],
+            )
         return found
 
     def _dense(self, flat: FlatNetwork, monitor: Monitor) -> Solution:
@@ -113,9 +133,9 @@ class MeanField(IterativeEngine):
 
     def _in_turn(self, flat: FlatNetwork, monitor: Monitor) -> Solution:
         """Update one node after another, which is coordinate descent on the free energy."""
-        network = PairwiseNetwork(flat)
+        network = prepare(flat)
         best = Incumbent(network, self.start(flat))
-        if network.forbids_pairs and best.energy == np.inf:
+        if network.has_hard_constraints and best.energy == np.inf:
             DualAscent(best).run(Stage(monitor), max_iterations=20, tolerance=0)
             if best.bound == np.inf:
                 return best.solution("optimal")
@@ -131,7 +151,7 @@ class MeanField(IterativeEngine):
     def _first_beliefs(self, best: Incumbent) -> NDArray[np.float64]:
         costs = best.network.flat.costs
         # Any uncertainty at both ends of a forbidden pair would make the mean energy infinite.
-        if best.energy < np.inf and (self.init is not None or best.network.forbids_pairs):
+        if best.energy < np.inf and (self.init is not None or best.network.has_hard_constraints):
             return (best.labels[:, None] == np.arange(costs.shape[1])).astype(np.float64)
         return probabilities(costs)
 
@@ -145,18 +165,33 @@ class MeanField(IterativeEngine):
         return "not_converged"
 
 
+def _products(
+    beliefs: NDArray[np.float64], scopes: NDArray[np.intp], sizes: tuple[int, ...]
+) -> NDArray[np.float64]:
+    """Give the joint distributions of independent nodes."""
+    joint = np.ones(len(scopes))
+    for axis, (nodes, size) in enumerate(zip(scopes.T, sizes, strict=True)):
+        joint = joint[..., None] * beliefs[nodes, :size].reshape(len(nodes), *(1,) * axis, size)
+    return joint
+
+
 class _Factorised:
     """A distribution for each node, as it is being fitted."""
 
     def __init__(
-        self, network: PairwiseNetwork, beliefs: NDArray[np.float64], costs: NDArray[np.float64]
+        self, network: PreparedNetwork, beliefs: NDArray[np.float64], costs: NDArray[np.float64]
     ) -> None:
         self.beliefs = beliefs
         self.active = np.ones(network.n_nodes, bool)
         self._constant = network.constant
-        self._arrays = costs, network.adjacency, beliefs
-        self._batches = network.batches(every_pair=network.adjacency.form > AGREEMENT)
-        self._scratch = np.empty((2, network.n_labels))
+        adjacency, factors, steps, longest = None, None, network.message_steps, network.n_labels
+        if isinstance(network, FactorGraph):
+            factors, longest = network.factors, network.table_sizes.max(initial=longest)
+        else:
+            adjacency = cast(PairwiseNetwork, network).adjacency
+            steps = network.sweep_steps * (network.n_labels if adjacency.form > AGREEMENT else 1)
+        self._arrays, self._batches = (costs, adjacency, factors, beliefs), network.batches(steps)
+        self._scratch = np.empty((3, longest))
 
     def sweep(self, tolerance: float, monitor: Monitor) -> None:
         for first, last in self._batches:
@@ -172,7 +207,8 @@ class _Factorised:
 @lean_kernel
 def _sweep(
     costs: NDArray[np.float64],
-    adjacency: Adjacency,
+    adjacency: Adjacency | None,
+    factors: Factors | None,
     beliefs: NDArray[np.float64],
     active: NDArray[np.bool_],
     first: int,
@@ -182,19 +218,21 @@ def _sweep(
 ) -> None:
     """Give each active node of ``first:last`` its best distribution, given its neighbours'.
 
-    A change above ``tolerance`` activates them. ``scratch`` is two spare rows.
+    A change above ``tolerance`` activates them. There is an ``adjacency`` or else ``factors``.
     """
-    field, conflicts = scratch[0], scratch[1]
+    field, conflicts = scratch[0, : costs.shape[1]], scratch[1, : costs.shape[1]]
     for node in range(first, last):
         if not active[node]:
             continue
         active[node] = False
-        _expected_costs(costs, adjacency, beliefs, node, field, conflicts)
+        _expected_costs(costs, adjacency, factors, beliefs, node, False, scratch)
         _to_probabilities(field, conflicts)
         change = 0.0
         for label in range(len(field)):
             change = max(change, abs(field[label] - beliefs[node, label]))
-        if change > tolerance:
+        if factors is not None and change > tolerance:
+            activate_neighbours(factors, node, active)
+        if adjacency is not None and change > tolerance:
             for arc in range(adjacency.starts[node], adjacency.starts[node + 1]):
                 active[adjacency.neighbours[arc]] = True
         for label in range(len(field)):
@@ -204,16 +242,17 @@ def _sweep(
 @lean_kernel
 def _free_energy(
     costs: NDArray[np.float64],
-    adjacency: Adjacency,
+    adjacency: Adjacency | None,
+    factors: Factors | None,
     beliefs: NDArray[np.float64],
     first: int,
     last: int,
     scratch: NDArray[np.float64],
 ) -> float:
-    """Give the mean energy less the entropy, for these nodes and half of each of their edges."""
-    field, conflicts, total = scratch[0], scratch[1], 0.0
+    """Give the mean energy less the entropy, for these nodes and their shares of their factors."""
+    field, conflicts, total = scratch[0, : costs.shape[1]], scratch[1], 0.0
     for node in range(first, last):
-        _expected_costs(costs, adjacency, beliefs, node, field, conflicts)
+        _expected_costs(costs, adjacency, factors, beliefs, node, True, scratch)
         for label in range(len(field)):
             probability = beliefs[node, label]
             if probability > 0:
@@ -228,17 +267,51 @@ def _free_energy(
 @lean_inline
 def _expected_costs(
     costs: NDArray[np.float64],
-    adjacency: Adjacency,
+    adjacency: Adjacency | None,
+    factors: Factors | None,
     beliefs: NDArray[np.float64],
     node: int,
-    field: Row,
-    conflicts: Row,
+    as_edges: bool,
+    scratch: NDArray[np.float64],
 ) -> None:
-    """Find each label's mean finite cost, and its mean number of forbidden states."""
-    n_labels = len(field)
+    """Find each label's mean finite cost, and its mean number of forbidden states.
+
+    They go in the first two rows of ``scratch``. If ``as_edges``, each factor's cost is scaled so
+    that, like an edge's, it counts twice over all of its nodes.
+    """
+    n_labels = costs.shape[1]
+    field, conflicts = scratch[0, :n_labels], scratch[1, :n_labels]
     for label in range(n_labels):
         field[label] = costs[node, label]
         conflicts[label] = np.inf if costs[node, label] == np.inf else 0.0
+    if adjacency is not None:
+        _add_edges(adjacency, beliefs, node, field, conflicts)
+    if factors is not None:
+        for slot in slots_of(factors, node):
+            share = 2 / len(scope_of(factors, factors.owners[slot])) if as_edges else 1.0
+            _add_factor(factors, beliefs, slot, share, scratch)
+
+
+@lean_inline
+def _add_factor(factors: Factors, beliefs: Row, slot: int, share: float, scratch: Row) -> None:
+    factor, weights, size = factors.owners[slot], scratch[2], 1
+    weights[0] = 1.0
+    for other in range(factors.starts[factor + 1] - 1, factors.starts[factor] - 1, -1):
+        for label in range(factors.sizes[other] - 1, -1, -1):
+            probability = 1.0 if other == slot else beliefs[factors.nodes[other], label]
+            for index in range(size):
+                weights[label * size + index] = weights[index] * probability
+        size *= factors.sizes[other]
+    for index, cost in enumerate(table_of(factors, factor)):
+        if cost == np.inf:
+            scratch[1, label_at(factors, slot, index)] += weights[index]
+        else:
+            scratch[0, label_at(factors, slot, index)] += share * weights[index] * cost
+
+
+@lean_inline
+def _add_edges(adjacency: Adjacency, beliefs: Row, node: int, field: Row, conflicts: Row) -> None:
+    n_labels = len(field)
     for arc in range(adjacency.starts[node], adjacency.starts[node + 1]):
         theirs = beliefs[Index(adjacency.neighbours[Index(arc)])]
         slot = Index(adjacency.arcs[Index(arc)])

@@ -9,6 +9,7 @@ always finite: a label that one rules out is forbidden at its node. A sweep visi
 whose incoming messages have changed, which on an image are soon few.
 """
 
+from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +21,8 @@ from ...network.costs import finite_part
 from ..adjacency import AGREEMENT, GENERAL, POTTS, Adjacency, agreement_reward, arc_cost, arcs_of
 from ..monitor import Monitor
 from ..pairwise import PairwiseNetwork
-from ..rows import Index, Row, greater, least, lesser, soft_min
+from ..prepared import PreparedNetwork
+from ..rows import Index, Row, greater, least, lesser, probabilities, soft_min
 from .min_convolution import min_message, soft_min_message
 
 _FEW_LABELS = 8
@@ -63,8 +65,10 @@ class State(NamedTuple):
     ceiling: float
 
 
-class Messages:
-    """Messages along every edge, in both directions. On a forest, one round makes them exact.
+class Messages(ABC):
+    """The messages of one run. On a forest, a backward and a forward sweep make them exact.
+
+    A subclass takes a network, and these options.
 
     Parameters
     ----------
@@ -74,7 +78,77 @@ class Messages:
         Pass sum-product messages, for marginals, and not min-sum ones.
     damping : float
         The share of the old message that an update keeps.
+
+    Attributes
+    ----------
+    constants : (n_nodes,) ndarray
+        What normalising took out of the energy at each node, in the last backward sweep.
+    contradictory, has_total : bool
+        Whether some node has been left with no label, and whether a backward sweep has ended.
     """
+
+    constants: NDArray[np.float64]
+    contradictory = has_total = False
+    _batches: list[tuple[int, int]]
+
+    def sweep(self, direction: int, threshold: float, monitor: Monitor) -> bool:
+        """Let each node with a residual above ``threshold`` send one way. Tell whether all did."""
+        for first, last in self._batches:
+            if first and monitor.interruption:
+                return False
+            if not self._send(direction, first, last, threshold):
+                self.contradictory = True
+                return False
+        self.has_total |= direction == BACKWARD
+        return True
+
+    @abstractmethod
+    def _send(self, direction: int, first: int, last: int, threshold: float) -> bool:
+        """Do steps ``first:last`` of a sweep. The answer is false if a node has no label left."""
+
+    @abstractmethod
+    def decode(self, monitor: Monitor) -> NDArray[np.int32]:
+        """Give the labelling that the messages point to, after a backward sweep."""
+
+    @abstractmethod
+    def beliefs(self) -> NDArray[np.float64]:
+        """Give each node's costs plus the messages that it receives."""
+
+    @abstractmethod
+    def factor_marginals(self, beliefs: NDArray[np.float64]) -> dict[str, Any]:
+        """Give `Solution`'s marginals of edges and factors, from sum-product `beliefs`."""
+
+    @property
+    @abstractmethod
+    def residual(self) -> float:
+        """The largest change in a message that any node has yet to pass on."""
+
+    @property
+    @abstractmethod
+    def size(self) -> float:
+        """The sum of all messages: rounding grows with it."""
+
+    @property
+    def skipped(self) -> float:
+        """The most by which `total` is off because the last backward sweep skipped nodes."""
+        return 0.0
+
+    @property
+    def total(self) -> float:
+        """The sum of ``constants``: the bound of TRW-S, or the Bethe free energy."""
+        return float(self.constants.sum())
+
+
+def message_ceiling(network: PreparedNetwork) -> float:
+    """Give a cap on messages that no energy reaches. Hard constraints in a cycle need one."""
+    if not network.has_hard_constraints:
+        return np.inf
+    largest = 2 * network.scale.total + finite_part(network.flat.costs).max(axis=1).sum()
+    return float(largest + (network.n_nodes * np.log(network.n_labels) + 1000))
+
+
+class EdgeMessages(Messages):
+    """Messages along every edge of a pairwise network, in both directions."""
 
     def __init__(
         self,
@@ -90,14 +164,9 @@ class Messages:
         order = network.tree_order
         loopy = order is None
         order = np.arange(n_nodes) if order is None else order
-        # Only forbidden pairs make a message larger than its edge's costs, or change node costs.
-        costs, ceiling = network.flat.costs, np.inf
-        if network.forbids_pairs:
-            costs = costs.copy()
-            ceiling = 2 * network.scale.total + finite_part(costs).max(axis=1).sum()
-            ceiling += n_nodes * np.log(n_labels) + 1000
-        self.network = network
-        self.contradictory = self.has_total = False
+        # Only forbidden pairs change node costs.
+        costs = network.flat.costs.copy() if network.has_hard_constraints else network.flat.costs
+        self.network, self.constants = network, np.zeros(n_nodes)
         self.state = State(
             costs,
             messages=np.zeros((2 * n_edges, n_labels)),
@@ -105,34 +174,24 @@ class Messages:
             rank=np.arange(n_nodes) if loopy else np.argsort(order),
             gamma=_chain_weights(network) if reweighted and loopy else np.ones(n_nodes),
             residuals=np.full((n_nodes, 3), np.inf),
-            constants=np.zeros(n_nodes),
+            constants=self.constants,
             soft=soft,
             damping=float(damping) if loopy else 0.0,
-            ceiling=float(ceiling),
+            ceiling=message_ceiling(network),
         )
         self._labels = np.zeros(n_nodes, np.int32)
         form = network.adjacency.form
         self._scratch = np.empty((5, n_labels))
         self._kernel = potts_sweep if form == POTTS and not soft else sweep
-        self._batches = network.batches(form == GENERAL or (soft and form > AGREEMENT))
-
-    def sweep(self, direction: int, threshold: float, monitor: Monitor) -> bool:
-        """Let each node with a residual above ``threshold`` send one way. Tell whether all did."""
-        for first, last in self._batches:
-            if first and monitor.interruption:
-                return False
-            if not self._send(direction, first, last, threshold):
-                self.contradictory = True
-                return False
-        self.has_total |= direction == BACKWARD
-        return True
+        self._batches = network.batches(
+            network.steps(form == GENERAL or (soft and form > AGREEMENT))
+        )
 
     def _send(self, direction: int, first: int, last: int, threshold: float) -> bool:
         adjacency = self.network.adjacency
         return self._kernel(adjacency, self.state, direction, first, last, threshold, self._scratch)
 
     def decode(self, monitor: Monitor) -> NDArray[np.int32]:
-        """Give the labelling that the messages point to, after a backward sweep."""
         for first, last in self._batches:
             decode(self.network.adjacency, self.state, self._labels, first, last, self._scratch[0])
             if monitor.interruption:
@@ -141,22 +200,31 @@ class Messages:
 
     @property
     def residual(self) -> float:
-        """The largest change in a message that any node has yet to pass on."""
         return float(
             max(self.state.residuals[:, way].max(initial=0) for way in (FORWARD, BACKWARD))
         )
 
     @property
-    def total(self) -> float:
-        """The sum of the normalising constants of the last backward sweep."""
-        return float(self.state.constants.sum())
+    def size(self) -> float:
+        return float(self.state.messages.sum())
+
+    @property
+    def skipped(self) -> float:
+        return float(self.state.residuals[:, BACKWARD].sum())
+
+    def factor_marginals(self, beliefs: NDArray[np.float64]) -> dict[str, Any]:
+        flat = self.network.flat
+        tables = flat.pairs.as_tables().tables[0]
+        rest = beliefs[flat.graph.edges] - self.as_costs().reshape(-1, 2, flat.n_labels)
+        joint = tables + rest[:, 0, :, None] + rest[:, 1, None, :]
+        marginals = probabilities(joint.reshape(-1, flat.n_labels**2)).reshape(tables.shape)
+        return {"edge_marginals": self.network.unpack_edges(marginals)}
 
     def as_costs(self) -> NDArray[np.float64]:
         """Give the messages as costs."""
         return self.state.messages
 
     def beliefs(self) -> NDArray[np.float64]:
-        """Give each node's costs plus the messages that it receives."""
         beliefs = self.state.costs.copy()
         add_messages(self.network.adjacency, self.state.messages, beliefs)
         return beliefs

@@ -1,5 +1,7 @@
 """The reparametrisation that TRW-S has found, which shows where the duality gap lies."""
 
+from typing import cast
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -10,7 +12,7 @@ from ..adjacency import GENERAL, Adjacency, arc_cost
 from ..monitor import Monitor
 from ..rows import least, lower_to_zero, row_minima
 from ..stage import check_time
-from .messages import BACKWARD, FORWARD, Messages
+from .messages import BACKWARD, FORWARD, EdgeMessages
 from .min_convolution import min_message
 from .trws import DualAscent
 
@@ -38,10 +40,11 @@ class Reparametrisation:
     """
 
     def __init__(self, ascent: DualAscent, monitor: Monitor) -> None:
-        _spread(ascent.messages, monitor)
+        messages = cast(EdgeMessages, ascent.messages)
+        _spread(messages, monitor)
         check_time(monitor)
-        best, state = ascent.best, ascent.messages.state
-        network, beliefs = best.network, ascent.messages.beliefs()
+        best, state = ascent.best, messages.state
+        network, beliefs = messages.network, messages.beliefs()
         check_memory(state.messages.nbytes + 4 * beliefs.nbytes, "Locating the gap")
         edges = network.flat.graph.edges
         returned = finite_part(beliefs - row_minima(beliefs))
@@ -59,7 +62,7 @@ class Reparametrisation:
         self.edge_minima, edge_gaps = np.empty((2, network.n_edges))
         answers = self.edge_minima, edge_gaps, self.reduced_costs
         scratch = np.empty((4, network.n_labels))
-        for batch in network.batches(network.adjacency.form == GENERAL):
+        for batch in network.batches(network.steps(network.adjacency.form == GENERAL)):
             check_time(monitor)
             _edge_minima(
                 self.costs, network.adjacency, self.shifts, best.labels, answers, *batch, scratch
@@ -73,7 +76,7 @@ class Reparametrisation:
         self.inconsistent[edges[edge_gaps > negligible]] = True
 
 
-def _spread(messages: Messages, monitor: Monitor) -> None:
+def _spread(messages: EdgeMessages, monitor: Monitor) -> None:
     """Let nodes keep part of their beliefs. TRW-S sends all, which leaves ties on most edges."""
     state = messages.state
     messages.state = state._replace(gamma=_SENT * state.gamma)

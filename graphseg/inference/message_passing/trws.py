@@ -7,12 +7,12 @@ import numpy as np
 from ...core.progress import track
 from ...network.flat import FlatNetwork
 from ..base import Solution
-from ..incumbent import Incumbent
+from ..incumbent import Incumbent, prepare
 from ..monitor import Monitor
-from ..pairwise import PairwiseNetwork
 from ..result import Status
+from .factor_messages import messages_for
 from .iterative import IterativeEngine
-from .messages import BACKWARD, FORWARD, Messages
+from .messages import BACKWARD, FORWARD
 
 # The bound's rise over a window of iterations is extrapolated to this horizon.
 _WINDOW, _HORIZON = 10, 25
@@ -33,7 +33,8 @@ class TRWS(IterativeEngine):
         m_ij(y_j) = min over y_i of [γ_i (θ_i + Σ_k m_ki)(y_i) − m_ji(y_i) + θ_ij(y_i, y_j)]
 
     The bound never falls, and is exact on trees. A message takes O(K) under Potts, label rewards,
-    and linear or quadratic tables, truncated or not, and otherwise O(K²).
+    and linear or quadratic tables, truncated or not, and otherwise O(K²). Factors of any order
+    take the same updates on the factor graph, which is SRMP [2]_.
 
     Parameters
     ----------
@@ -60,15 +61,17 @@ class TRWS(IterativeEngine):
     ----------
     .. [1] V. Kolmogorov, "Convergent tree-reweighted message passing for energy minimization",
            IEEE TPAMI 28(10), 2006.
+    .. [2] V. Kolmogorov, "A new look at reweighted message passing", IEEE TPAMI 37(5), 2015.
     """
 
     name = "trws"
+    kinds = ("edges", "factors")
     guarantees = ("forests",)
 
     tolerance: float = 5e-5
 
     def solve(self, flat: FlatNetwork, monitor: Monitor) -> Solution:
-        best = Incumbent(PairwiseNetwork(flat), self.start(flat))
+        best = Incumbent(prepare(flat), self.start(flat))
         return best.solution(DualAscent(best).run(monitor, self.max_iterations, self.tolerance))
 
 
@@ -77,7 +80,7 @@ class DualAscent:
 
     def __init__(self, best: Incumbent) -> None:
         self.best = best
-        self.messages = Messages(best.network, reweighted=True)
+        self.messages = messages_for(best.network, reweighted=True)
         self._bounds: list[float] = []
         best.raise_bound(best.network.scale.trivial_bound)
 
@@ -100,11 +103,9 @@ class DualAscent:
         messages, threshold = self.messages, self._threshold()
         ready = not self._bounds or messages.sweep(FORWARD, threshold, monitor)
         if ready and messages.sweep(BACKWARD, threshold, monitor):
-            constants, residuals = messages.state.constants, messages.state.residuals[:, BACKWARD]
-            # The constant of a node that was skipped is off by at most its residual.
-            size = np.abs(constants).sum() + self.message_size()
-            error = residuals.sum() + self.best.network.scale.rounding(size)
-            self._bounds.append(float(constants.sum() - error))
+            size = np.abs(messages.constants).sum() + self.message_size()
+            error = messages.skipped + self.best.network.scale.rounding(size)
+            self._bounds.append(float(messages.total - error))
             self.best.raise_bound(self._bounds[-1])
             return True
         if messages.contradictory:
@@ -115,14 +116,17 @@ class DualAscent:
         """Give a limit on the messages' sizes, all together: rounding grows with them."""
         network = self.best.network
         total = network.scale.total
-        if network.forbids_pairs or network.scale.rounding(total) > self.best.tolerance / 100:
-            return float(self.messages.state.messages.sum())
+        if (
+            network.has_hard_constraints
+            or network.scale.rounding(total) > self.best.tolerance / 100
+        ):
+            return self.messages.size
         return total
 
     def _threshold(self) -> float:
         """Give the change in a message that is too small, beside recent progress, to send."""
         gain = self._recent_gain(1)
-        return max(gain, 0.0) / (self.best.network.n_edges + 1) if gain < np.inf else 0.0
+        return max(gain, 0.0) / (self.best.network.n_factors + 1) if gain < np.inf else 0.0
 
     def _recent_gain(self, iterations: int) -> float:
         bounds = self._bounds
@@ -133,6 +137,6 @@ class DualAscent:
         best, network = self.best, self.best.network
         size, gap = max(abs(best.bound), network.scale.small), best.energy - best.bound
         gain = self._recent_gain(_WINDOW) * _HORIZON / _WINDOW
-        if network.n_edges * network.n_labels <= _SMALL:  # A narrow gap is worth closing.
+        if network.n_factors * network.n_labels <= _SMALL:  # A narrow gap is worth closing.
             return gain <= tolerance * min(size, 1e4 * gap)
         return min(gain, gap) <= tolerance * size

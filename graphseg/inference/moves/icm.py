@@ -1,7 +1,10 @@
 """Iterated conditional modes."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from numpy import uintp
@@ -9,9 +12,12 @@ from numpy.typing import NDArray
 
 from ...core.checks import check_count
 from ...core.jit import Int, lean_inline, lean_kernel
+from ...core.parallel import chunks
 from ...core.progress import track
+from ...network.costs import finite_part
 from ...network.flat import FlatNetwork
 from ..base import BaseEngine, Solution
+from ..factor_graph import FactorGraph, Factors, activate_neighbours, add_conditional_costs
 from ..monitor import Monitor
 from .layout import Problem, edge_cost, lattice_arc, lay_out, node_cost
 
@@ -48,6 +54,7 @@ class ICM(BaseEngine):
     """
 
     name = "icm"
+    kinds = ("edges", "factors")
     guarantees = ("local",)
 
     max_iterations: int = 1000
@@ -57,22 +64,75 @@ class ICM(BaseEngine):
         check_count(self.max_iterations, "max_iterations")
 
     def solve(self, flat: FlatNetwork, monitor: Monitor) -> Solution:
-        layout = lay_out(flat, self.start(flat))
-        problem = layout.problem
-        active, local = problem.labels >= 0, np.empty(flat.n_labels)
-        arcs = 2 * len(problem.lattice.steps) + problem.ends.size / max(active.size, 1)
-        batch = math.ceil(_BATCH / (flat.n_labels * (1 + arcs)))
+        descent = (_on_factors if flat.others else _on_edges)(flat, self.start(flat))
         for _ in track(range(self.max_iterations), "ICM"):
-            for first in range(0, active.size, batch):
-                sweep(problem, active, first, min(first + batch, active.size), local)
+            for first, last in descent.batches:
+                descent.sweep(first, last)
                 if monitor.interruption:
                     break
-            labels = layout.labels()
+            labels = descent.labels()
             energy = flat.energy(labels)
             monitor.report(energy, labels.view)
-            if monitor.interruption or not active.any():
+            if monitor.interruption or not descent.active.any():
                 return Solution(labels, monitor.interruption or "converged", energy=energy)
         return Solution(labels, "not_converged", energy=energy)
+
+
+class _Descent(NamedTuple):
+    """How to visit each batch of nodes, the nodes still to visit, and how to read the labels."""
+
+    sweep: Callable[[int, int], None]
+    batches: list[tuple[int, int]]
+    active: NDArray[np.bool_]
+    labels: Callable[[], NDArray[np.int32]]
+
+
+def _on_edges(flat: FlatNetwork, start: NDArray[np.int32]) -> _Descent:
+    layout = lay_out(flat, start)
+    problem = layout.problem
+    active, local = problem.labels >= 0, np.empty(flat.n_labels)
+    arcs = 2 * len(problem.lattice.steps) + problem.ends.size / max(active.size, 1)
+    parts = chunks(active.size, math.ceil(_BATCH / (flat.n_labels * (1 + arcs))))
+    batches = [(part.start, part.stop) for part in parts]
+    return _Descent(
+        lambda a, b: sweep(problem, active, a, b, local), batches, active, layout.labels
+    )
+
+
+def _on_factors(flat: FlatNetwork, start: NDArray[np.int32]) -> _Descent:
+    network, labels = FactorGraph(flat), flat.graph.pack(start)
+    costs, active = network.flat.costs, np.ones(len(labels), bool)
+    big_m = 2 * network.scale.total + finite_part(costs).max(initial=0) + 1
+    arrays = costs, network.factors, big_m, labels, active, np.empty(flat.n_labels)
+    batches = network.batches(network.sweep_steps)
+    return _Descent(
+        partial(_factor_sweep, *arrays), batches, active, lambda: flat.graph.unpack(labels)
+    )
+
+
+@lean_kernel
+def _factor_sweep(
+    costs: NDArray[np.float64],
+    factors: Factors,
+    big_m: float,
+    labels: NDArray[np.int32],
+    active: NDArray[np.bool_],
+    local: NDArray[np.float64],
+    first: int,
+    last: int,
+) -> None:
+    """Do as `sweep` on a factor graph, where a forbidden entry costs ``big_m``."""
+    for node in range(first, last):
+        if not active[node]:
+            continue
+        active[node] = False
+        for label in range(len(local)):
+            local[label] = costs[node, label]
+        add_conditional_costs(factors, labels, node, local, big_m)
+        for label in range(len(local)):
+            if local[label] < local[labels[node]]:
+                labels[node] = label
+                activate_neighbours(factors, node, active)
 
 
 @lean_kernel

@@ -4,15 +4,15 @@ import numpy as np
 import pytest
 
 import graphseg as gs
-from graphseg.inference.exact import variable_elimination as elimination
+from graphseg.inference.exact import bucket_tree
 from graphseg.testing import brute_force, small_networks
 
 from_arrays = gs.MarkovNetwork.from_arrays
 
 
-@pytest.mark.parametrize("block", [2**20, 4])
-def test_everything_matches_enumeration(block, monkeypatch):
-    monkeypatch.setattr(elimination, "_BLOCK", block)
+@pytest.mark.parametrize("batch", [2**20, 4])
+def test_everything_matches_enumeration(batch, monkeypatch):
+    monkeypatch.setattr(bucket_tree, "_BATCH", batch)
     for name, network in small_networks(1).items():
         result, truth = gs.infer(network, "exact", edge_marginals=True), brute_force(network)
         assert result.energy == pytest.approx(truth.energy), name

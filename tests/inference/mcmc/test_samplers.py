@@ -175,6 +175,8 @@ def test_a_network_with_no_allowed_labelling_gives_no_samples():
     triangle = from_arrays(np.zeros((3, 2)), never_equal, edges=[(0, 1), (1, 2), (2, 0)])
     assert Gibbs(sweeps=10).run(triangle).status == "not_converged"
     with pytest.raises(gs.InputError, match="no labelling that avoids"):
+        draw_samples(triangle, engine="gibbs")
+    with pytest.raises(gs.InputError, match="Every labelling"):
         draw_samples(triangle)
 
 

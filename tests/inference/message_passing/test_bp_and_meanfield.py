@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import graphseg as gs
 from graphseg.core.errors import InputError
 from graphseg.inference.message_passing import bp
-from graphseg.inference.message_passing.messages import Messages
+from graphseg.inference.message_passing.messages import EdgeMessages
 from graphseg.inference.pairwise import PairwiseNetwork
 from graphseg.testing import brute_force, small_networks
 
@@ -112,7 +112,7 @@ def test_mean_field_reports_the_free_energy_of_its_marginals(rng):
 )
 def test_messages_as_probabilities_equal_those_as_costs(kind, monkeypatch):
     net, options = small_networks()[f"{kind}, K=3"], {"tolerance": 1e-11, "edge_marginals": True}
-    assert type(bp.sum_messages(PairwiseNetwork(net.flatten()), 0)) is not Messages
+    assert type(bp.sum_messages(PairwiseNetwork(net.flatten()), 0)) is not EdgeMessages
     quick = gs.infer(net, "bp", **options)
     monkeypatch.setattr(bp, "_MOST_AT_A_NODE", -1)
     plain = gs.infer(net, "bp", **options)
