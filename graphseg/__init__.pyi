@@ -50,9 +50,12 @@ from .network.feature_terms import EdgeFeatureTerm as EdgeFeatureTerm
 from .network.feature_terms import NodeFeatureTerm as NodeFeatureTerm
 from .network.graph import Graph as Graph
 from .network.grid import Grid as Grid
+from .network.label_costs import LabelCostTerm as LabelCostTerm
 from .network.network import MarkovNetwork as MarkovNetwork
+from .network.pn_potts import RegionTerm as RegionTerm
 from .network.potential import Potential as Potential
 from .network.regions import Regions as Regions
+from .network.star import StarTerm as StarTerm
 from .network.terms import Constraint as Constraint
 from .network.terms import EdgeTerm as EdgeTerm
 from .network.terms import NodeTerm as NodeTerm

@@ -128,6 +128,18 @@ class Topology(ABC):
         return np.concatenate(packed)
 
 
+def with_neighbours(graph: Topology, nodes: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Mark these nodes, and all that share an edge with one, whatever the mask."""
+    near = nodes.copy()
+    for first, second in graph.ends:
+        for here, there in (first, second), (second, first):
+            if isinstance(here, tuple) and isinstance(here[0], slice):
+                near[here] |= nodes[there]
+            else:  # A listed node may occur more than once.
+                np.logical_or.at(near, here, nodes[there])
+    return near
+
+
 def _pick(values: NDArray[Any], mask: NDArray[np.bool_] | None, ndim: int) -> NDArray[Any]:
     if mask is None:
         return values.reshape(math.prod(values.shape[:ndim]), *values.shape[ndim:])

@@ -22,5 +22,8 @@ from .ordinal import Ordinal as Ordinal
 from .potts import Ising as Ising
 from .potts import Potts as Potts
 from .probabilities import Probabilities as Probabilities
+from .region_potts import LabelCost as LabelCost
+from .region_potts import RegionPotts as RegionPotts
 from .scribbles import Scribbles as Scribbles
+from .star_convexity import StarConvexity as StarConvexity
 from .tempered import TemperedProbabilities as TemperedProbabilities
