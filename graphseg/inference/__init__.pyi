@@ -6,6 +6,8 @@ from .exact.variable_elimination import Exact as Exact
 from .lp.ilp import ILP as ILP
 from .lp.lp import LP as LP
 from .maxflow.graphcut import GraphCut as GraphCut
+from .maxflow.ishikawa import Ishikawa as Ishikawa
+from .maxflow.qpbo import QPBO as QPBO
 from .mcmc.gibbs import Gibbs as Gibbs
 from .mcmc.metropolis import Metropolis as Metropolis
 from .mcmc.sampler import Sampler as Sampler
@@ -15,6 +17,8 @@ from .message_passing.meanfield import MeanField as MeanField
 from .message_passing.trws import TRWS as TRWS
 from .monitor import Monitor as Monitor
 from .moves.expansion import Expansion as Expansion
+from .moves.fusion import Fusion as Fusion
+from .moves.fusion import fuse_values as fuse_values
 from .moves.icm import ICM as ICM
 from .moves.swap import Swap as Swap
 from .result import Result as Result

@@ -5,18 +5,24 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from ..core.errors import TooLargeError
 from ..network.flat import FlatNetwork
 from .base import TASKS, BaseEngine, Solution
 from .incumbent import Incumbent, prepare
 from .monitor import Monitor
 from .registry import engine_class
+from .stage import Stage
 
 # Networks this small get more than a local minimum, because the best costs next to nothing.
 _TINY_NODES = 16
 
 # Under a dense kernel the labels hardly change after these (Krähenbühl and Koltun 2011).
 _DENSE_ITERATIONS = 10
+
+# Ishikawa's cut takes under a second on a layered graph with this many edges.
+_LAYERED_ARCS = 2e6
 
 _ELIMINATION_ENTRIES = 3e8
 _ENTRIES_A_SECOND = 8e6
@@ -65,6 +71,13 @@ class Auto(BaseEngine):
     def objection(self, flat: FlatNetwork) -> str | None:
         return self._engine("meanfield").objection(flat) if len(flat.others) > 1 else None
 
+    def refusal(self, flat: FlatNetwork) -> str | None:
+        return None if self._higher_order_engine(flat) else super().refusal(flat)
+
+    def dispatch(self, flat: FlatNetwork, monitor: Monitor) -> Solution:
+        engine = self._higher_order_engine(flat)
+        return _named(engine, flat, monitor) if engine else super().dispatch(flat, monitor)
+
     def solve(self, flat: FlatNetwork, monitor: Monitor) -> Solution:
         if any(group.kind == "dense" for group in flat.others):
             options = {"max_iterations": _DENSE_ITERATIONS, "edge_marginals": self.edge_marginals}
@@ -76,6 +89,8 @@ class Auto(BaseEngine):
             return found
         if (cut := self._engine("graphcut")).refusal(flat) is None:
             return _named(cut, flat, monitor)
+        if not (flat.others or _is_forest(flat)) and (found := self._by_larger_cut(flat, monitor)):
+            return found
         expansion = self._engine("expansion")
         if _is_forest(flat) or expansion.refusal(flat) is not None:
             return self._search(flat, monitor, Solution(self.start(flat), "finished"), "trws")
@@ -89,6 +104,52 @@ class Auto(BaseEngine):
 
     def _engine(self, name: str, **options: Any) -> Any:
         return engine_class(name)(task=self.task, seed=self.seed, init=self.init, **options)
+
+    def _higher_order_engine(self, flat: FlatNetwork) -> BaseEngine | None:
+        """Give a cut that takes the network's regions, label costs or stars as they are."""
+        if self.task != "map" or not flat.others or flat.as_kinds(self.kinds):
+            return None
+        if flat.graph.n_nodes <= _TINY_NODES and flat.reduced(sums=False):
+            return None
+        engines = map(self._engine, ("graphcut", "expansion", "swap"))
+        return next((e for e in engines if flat.as_kinds(e.kinds) and not e.refusal(flat)), None)
+
+    def _by_larger_cut(self, flat: FlatNetwork, monitor: Monitor) -> Solution | None:
+        """Try QPBO on two labels, and Ishikawa's cut on convex costs if its graph is small."""
+        from .maxflow.ishikawa import count_arcs
+
+        if flat.n_labels == 2:
+            return self._by_qpbo(flat, monitor)
+        most = _LAYERED_ARCS * (1 if self.time_limit is None else monitor.seconds_left)
+        ishikawa = self._engine("ishikawa")
+        if flat.pairs.is_potts or 4 * flat.costs.size > most or ishikawa.refusal(flat):
+            return None
+        if count_arcs(flat) > most:
+            return None
+        found = _named(ishikawa, flat, Stage(monitor, 0.5, heard=True))
+        return found if found.status == "optimal" else None
+
+    def _by_qpbo(self, flat: FlatNetwork, monitor: Monitor) -> Solution | None:
+        """If most nodes are persistent, search among the others alone."""
+        from .maxflow.qpbo import Remainder
+
+        found = _named(self._engine("qpbo"), flat, Stage(monitor, 0.5, heard=True))
+        if found.status == "optimal" or found.persistent is None or found.lower_bound is None:
+            return found if found.status == "optimal" else None
+        if 2 * np.count_nonzero(found.persistent) < flat.graph.n_nodes:
+            return None
+        rest = Remainder(flat, found.labels, found.persistent)
+        offset = flat.energy(found.labels) - rest.flat.energy(rest.labels)
+        part, start = replace(rest.flat, offset=offset), replace(found, labels=rest.labels)
+        best = self._search(part, monitor.translating(rest.whole), start, "qpbo")
+        bound = max(found.lower_bound, -np.inf if best.lower_bound is None else best.lower_bound)
+        return replace(
+            best,
+            labels=rest.whole(best.labels),
+            lower_bound=bound,
+            energy=None,
+            persistent=found.persistent,
+        )
 
     def _search(self, flat: FlatNetwork, monitor: Monitor, first: Solution, name: str) -> Solution:
         from .portfolio import Portfolio

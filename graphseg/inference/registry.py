@@ -9,8 +9,11 @@ from ..core.checks import check_choice
 ENGINES = {
     "auto": "Auto",
     "graphcut": "GraphCut",
+    "qpbo": "QPBO",
+    "ishikawa": "Ishikawa",
     "expansion": "Expansion",
     "swap": "Swap",
+    "fusion": "Fusion",
     "icm": "ICM",
     "gibbs": "Gibbs",
     "metropolis": "Metropolis",

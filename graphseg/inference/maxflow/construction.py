@@ -3,6 +3,7 @@
 It follows Kolmogorov and Zabih, "What energy functions can be minimized via graph cuts?" (2004).
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,9 +14,19 @@ from ...core.jit import lean_inline, lean_kernel, read_only
 from ...network.costs import finite_part, has_infinity, highest, times, zero_outside
 from ...network.edge_rows import Rows, numbered_rows, one_row, row_start
 from ...network.flat import FlatNetwork
+from ...network.graph import Graph
+from ...network.grid import Grid
+from ...network.star import StarConstraints
 from ...network.tally import sum_over_edges, sum_over_nodes
 from ...network.topology import EdgeArrays, Topology
-from .quantisation import Quantisation, cut_edges, cut_terminal_arcs, fill_excess, fill_residual
+from .quantisation import (
+    WIDE,
+    Quantisation,
+    cut_edges,
+    cut_terminal_arcs,
+    fill_excess,
+    fill_residual,
+)
 
 
 class Capacities(NamedTuple):
@@ -31,12 +42,14 @@ class CutProblem:
 
     An edge pays ``cost01`` if its first end takes 0 and its second 1, and ``cost10`` the other
     way round. Nothing is negative, and the sum differs from the network's energy by a constant.
+    If most of a grid's edges have no capacity, ``fan_out`` is about how many a node has that do.
     """
 
     graph: Topology
     costs: NDArray[Any]
     cost01: Capacities
     cost10: Capacities
+    fan_out: int | None = None
 
     @property
     def is_symmetric(self) -> bool:
@@ -82,6 +95,10 @@ class CutProblem:
             )
         return excess, residuals[0], residuals[-1]
 
+    def capacity(self, labels: NDArray[np.int32]) -> float:
+        """Give the capacity of a labelling's cut."""
+        return self.value(labels, Quantisation(1.0, np.inf, np.inf, WIDE))[0]
+
     def value(self, labels: NDArray[np.int32], quantisation: Quantisation) -> tuple[float, float]:
         """Give the capacity of a labelling's cut, and the rounding error in it."""
         scale, edge_limit, node_limit, _ = quantisation
@@ -102,6 +119,16 @@ def _largest(graph: Topology, blocks: EdgeArrays) -> float:
     )
 
 
+def as_lattice(graph: Topology) -> Grid | None:
+    """Give a graph as a grid if all of its edges lie at fixed offsets, and so need no list."""
+    return graph if isinstance(graph, Grid) and graph.extra_edges is None else None
+
+
+def flat_steps(shape: tuple[int, ...], offsets: Sequence[tuple[int, ...]]) -> NDArray[np.int64]:
+    """Give how far each offset leads among the numbers of a grid's nodes."""
+    return np.array(offsets, np.int64) @ np.cumprod([1, *shape[:0:-1]])[::-1]
+
+
 def as_cut_problem(flat: FlatNetwork) -> CutProblem:
     """Rewrite a submodular network with two labels. The usual kinds need no copy."""
     pairs = flat.pairs.as_shared()
@@ -111,7 +138,79 @@ def as_cut_problem(flat: FlatNetwork) -> CutProblem:
             up = _scaled(pairs.strength, cost01 - same)
             down = up if cost01 == cost10 else _scaled(pairs.strength, cost10 - same)
             return CutProblem(flat.graph, flat.costs, up, down)
-    return _from_tables(flat.graph, flat.costs, flat.pairs.as_tables().tables)
+    costs, blocks = normal_form(flat, may_flip=False)
+    cost01, cost10, _ = zip(*blocks, strict=True)
+    return CutProblem(flat.graph, costs, Capacities(cost01), Capacities(cost10))
+
+
+def with_stars(problem: CutProblem, stars: Sequence[StarConstraints]) -> CutProblem:
+    """Add an infinite arc for each constraint: on the grid, if every parent is adjacent."""
+    if not stars:
+        return problem
+    graph, ways = problem.graph, (problem.cost01, problem.cost10)
+    # Label 1 at a tail forces it on the head.
+    arcs = np.hstack([np.stack([s.children, s.parents][:: 2 * s.label - 1]) for s in stars])
+    blocks = [[times(block, np.array(way.factor)) for block in way.blocks] for way in ways]
+    if (grid := as_lattice(graph)) and (grid := _with_arcs(grid, blocks, arcs)):
+        return CutProblem(grid, problem.costs, *(Capacities(tuple(way)) for way in blocks))
+    cost01, cost10 = (
+        Capacities((np.append(graph.pack_edges(way), np.full(arcs.shape[1], more)),))
+        for way, more in zip(blocks, (0, np.inf), strict=True)
+    )
+    listed = Graph(graph.n_nodes, np.concatenate([graph.edges, arcs.T]))
+    return CutProblem(listed, graph.pack(problem.costs), cost01, cost10)
+
+
+def _with_arcs(grid: Grid, blocks: list[list[NDArray[Any]]], arcs: NDArray[np.intp]) -> Grid | None:
+    """Give a grid that has these arcs too, and make them infinite in each way's ``blocks``."""
+    arcs = arcs if grid.mask is None else np.flatnonzero(grid.mask)[arcs]
+    tails, heads = np.array(np.unravel_index(arcs, grid.shape)).swapaxes(0, 1)
+    if np.abs(steps := heads - tails).max(initial=0) > 1:
+        return None
+    cube, offsets = (3,) * grid.ndim, list(grid.offsets)
+    codes = np.ravel_multi_index(tuple(steps + 1), cube)
+    for code in np.flatnonzero(np.bincount(codes)):
+        step = tuple(int(at) - 1 for at in np.unravel_index(code, cube))
+        back = tuple(-at for at in step)
+        if step not in offsets and back not in offsets:
+            offsets.append(max(step, back))
+            for way in blocks:
+                way.append(np.zeros(()))
+        forward = step in offsets
+        block, way = offsets.index(step if forward else back), blocks[forward]
+        shape = np.subtract(grid.shape, np.abs(step))
+        way[block] = np.broadcast_to(way[block], shape).astype(np.float64)
+        chosen = tails[:, codes == code]
+        way[block][tuple(chosen + np.minimum(step, 0)[:, None])] = np.inf
+    return Grid(grid.shape, offsets=offsets, mask=grid.mask)
+
+
+def normal_form(
+    flat: FlatNetwork, may_flip: bool
+) -> tuple[NDArray[np.float64], list[tuple[NDArray[Any], ...]]]:
+    """Give the node costs, and each block's ``cost01``, ``cost10`` and which edges are flipped.
+
+    If ``may_flip``, an edge that is not submodular is made so by negating its second end's label.
+    """
+    graph, blocks = flat.graph, []
+    costs = read_only(zero_outside(flat.costs, graph.mask).reshape(-1, 2))
+    with np.errstate(invalid="ignore"):
+        extra = np.subtract(costs[:, 1], costs[:, 0], dtype=np.float64)
+    shared = flat.pairs.as_shared()
+    each = () if shared else flat.pairs.as_tables().tables
+    for block, rows in enumerate(numbered_rows(graph)):
+        shape = graph.block_shapes[block]
+        tables = shared.table if shared else each[block]
+        strength = shared.strength[block].astype(np.float64, copy=False) if shared else np.ones(1)
+        edges = read_only(tables.reshape(-1, 2, 2)), read_only(strength.ravel())
+        both, flipped = np.zeros((2, *shape)), np.full(shape, may_flip)
+        split_tables(edges, costs, *rows, extra, both.reshape(2, -1), flipped.reshape(-1))
+        blocks.append((*both, flipped))
+    # NaN is a node with both labels forbidden: whichever it takes, the energy will be infinite.
+    split = np.empty(flat.costs.shape)
+    np.fmax(-extra.reshape(graph.shape), 0, out=split[..., 0])
+    np.fmax(extra.reshape(graph.shape), 0, out=split[..., 1])
+    return split, blocks
 
 
 def _scaled(strength: EdgeArrays, factor: float) -> Capacities:
@@ -119,35 +218,22 @@ def _scaled(strength: EdgeArrays, factor: float) -> Capacities:
     return Capacities(strength if factor else (np.zeros(()),) * len(strength), factor)
 
 
-def _from_tables(graph: Topology, costs: NDArray[Any], blocks: EdgeArrays) -> CutProblem:
-    listed, cost01, cost10 = read_only(zero_outside(costs, graph.mask).reshape(-1, 2)), [], []
-    with np.errstate(invalid="ignore"):
-        extra = np.subtract(listed[:, 1], listed[:, 0], dtype=np.float64)
-    for tables, rows in zip(blocks, numbered_rows(graph), strict=True):
-        both = np.zeros((2, *tables.shape[:-2]))
-        split_tables(read_only(tables.reshape(-1, 2, 2)), listed, *rows, extra, both.reshape(2, -1))
-        cost01.append(both[0])
-        cost10.append(both[1])
-    # NaN is a node with both labels forbidden: whichever it takes, the energy will be infinite.
-    split = np.empty(costs.shape)
-    np.fmax(-extra.reshape(graph.shape), 0, out=split[..., 0])
-    np.fmax(extra.reshape(graph.shape), 0, out=split[..., 1])
-    return CutProblem(graph, split, Capacities(tuple(cost01)), Capacities(tuple(cost10)))
-
-
 @lean_kernel
 def split_tables(
-    tables: NDArray[Any],
+    edges: tuple[NDArray[Any], NDArray[np.float64]],
     costs: NDArray[Any],
     first: NDArray[np.intp],
     second: NDArray[np.intp],
     rows: Rows,
     extra: NDArray[np.float64],
     capacities: NDArray[np.float64],
+    flipped: NDArray[np.bool_],
 ) -> None:
     """Split 2×2 tables into what label 1 costs ``extra`` at each node, and two ``capacities``.
 
-    ``first`` and ``second`` number the ends of one block's edges, and are −1 outside the mask.
+    ``edges`` holds one block's tables and strengths: one of each may serve all. ``first`` and
+    ``second`` number their ends, and are −1 outside the mask. ``flipped`` marks the edges that may
+    be flipped, and afterwards those that were.
     """
     depth, height, width, _, _ = rows
     for row in range(depth * height):
@@ -156,22 +242,26 @@ def split_tables(
             edge, i, j = row * width + x, first[start + x], second[start + x]
             if min(i, j) < 0:
                 continue
-            a, b = _entry(tables, costs, edge, i, j, 0, 0), _entry(tables, costs, edge, i, j, 0, 1)
-            c, d = _entry(tables, costs, edge, i, j, 1, 0), _entry(tables, costs, edge, i, j, 1, 1)
+            a, b = _entry(edges, costs, edge, i, j, 0, 0), _entry(edges, costs, edge, i, j, 0, 1)
+            c, d = _entry(edges, costs, edge, i, j, 1, 0), _entry(edges, costs, edge, i, j, 1, 1)
             held_first, a, b, c, d = _lift_forbidden_row(a, b, c, d)
             held_second, a, c, b, d = _lift_forbidden_row(a, c, b, d)
+            flipped[edge] &= a + d > b + c
+            if flipped[edge]:
+                a, b, c, d = b, a, d, c
             a, d = (a if a < np.inf else 0.0), (d if d < np.inf else 0.0)
             at_first, at_second, capacities[0, edge], capacities[1, edge] = _split(a, b, c, d)
             extra[i] += held_first + at_first
-            extra[j] += held_second + at_second
+            extra[j] += held_second + (-at_second if flipped[edge] else at_second)
 
 
 @lean_inline
-def _entry(
-    tables: NDArray[Any], costs: NDArray[Any], edge: int, i: int, j: int, a: int, b: int
-) -> float:
-    """Give one entry of a table; or infinity under a forbidden label, where it may be padding."""
-    return np.float64(tables[edge, a, b]) if max(costs[i, a], costs[j, b]) < np.inf else np.inf
+def _entry(edges: Any, costs: NDArray[Any], edge: int, i: int, j: int, a: int, b: int) -> float:
+    """Give one cost of an edge; or infinity under a forbidden label, where it may be padding."""
+    tables, strength = edges
+    cost = tables[min(edge, len(tables) - 1), a, b] * strength[min(edge, len(strength) - 1)]
+    cost = cost if cost == cost else 0.0  # Zero times infinity.
+    return np.float64(cost) if max(costs[i, a], costs[j, b]) < np.inf else np.inf
 
 
 @lean_inline

@@ -42,22 +42,29 @@ def sweep(
     first_turn: int,
     last_turn: int,
     along_rows: int,
+    fan_out: int,
     buffers: NDArray[Any],
 ) -> None:
     """Carry excesses and deficits across the grid, so that opposite signs meet and cancel.
 
     This is sequential message passing (Kolmogorov 2006) written as a flow: each node pushes an
     equal share to each neighbour ahead of it. Each turn has its own corner to start from.
-    ``along_rows`` is the direction with a step of 1. The two ``buffers`` are about a row long,
-    with a zero at each end.
+    ``along_rows`` is the direction with a step of 1, and ``fan_out`` the usual number of
+    neighbours ahead. The two ``buffers`` are about a row long, with a zero at each end.
     """
     for turn in range(first_turn, last_turn):
-        _sweep_once(graph, first, last, turn, along_rows, buffers)
+        _sweep_once(graph, first, last, turn, along_rows, fan_out, buffers)
 
 
 @lean_inline
 def _sweep_once(
-    graph: ResidualGraph, first: int, last: int, turn: int, along_rows: int, buffers: NDArray[Any]
+    graph: ResidualGraph,
+    first: int,
+    last: int,
+    turn: int,
+    along_rows: int,
+    fan_out: int,
+    buffers: NDArray[Any],
 ) -> None:
     shares, moved = buffers[0, 1:-1], buffers[1, 1:-1]
     backwards, mirrored = turn & 1, (turn >> 2) & 1
@@ -65,27 +72,30 @@ def _sweep_once(
     n_runs = (last - first - 2) // shares.size
     for run in range(n_runs):
         start = first + 1 + (n_runs - 1 - run if backwards else run) * shares.size
-        _plan_shares(graph, start, sideways, buffers)
+        _plan_shares(graph, start, sideways, fan_out, buffers)
         for forward in range(0, graph.steps.size, 2):
-            direction = sideways if forward == along_rows else forward ^ backwards
+            ahead = forward ^ backwards ^ (graph.steps[forward] < 0)
+            direction = sideways if forward == along_rows else ahead
             if first <= start + graph.steps[direction] <= last - shares.size:
                 _push_shares(graph, start, direction, shares, moved)
 
 
 @lean_inline
-def _plan_shares(graph: ResidualGraph, start: int, sideways: int, buffers: NDArray[Any]) -> None:
+def _plan_shares(
+    graph: ResidualGraph, start: int, sideways: int, fan_out: int, buffers: NDArray[Any]
+) -> None:
     """Work out each node's share, counting what the node before it in the row will push to it.
 
     That fades so quickly along a row that a few vector passes can stand in for a serial one.
     """
     shares, moved = buffers[0, 1:-1], buffers[1, 1:-1]
-    integer, step, half = shares.dtype.type, graph.steps[sideways], graph.steps.size // 2
-    part = np.float32(_PUSHED_SHARE / half)
+    integer, step = shares.dtype.type, graph.steps[sideways]
+    part = np.float32(_PUSHED_SHARE / fan_out)
     excess, before = graph.excess[start:], buffers[0, 1 - step :]
     out, back = graph.residual[sideways, start - step :], graph.residual[sideways ^ 1, start:]
     for i in range(shares.size):
         shares[i] = integer(part * np.float32(excess[i]))
-    for _ in range(9 // half):
+    for _ in range(9 // fan_out):
         for i in range(shares.size):
             moved[i] = max(min(before[i], out[i]), integer(-back[i]))
         for i in range(shares.size):

@@ -1,7 +1,7 @@
 """The graph cut: the exact minimum of a submodular network with two labels."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 from ...core.checks import check_choice
 from ...network.costs import check_unchanged
 from ...network.flat import FlatNetwork
-from ...network.grid import Grid
+from ...network.star import StarConstraints
 from ...network.topology import Topology
 from ...network.transforms import crop_to_mask
 from ..base import BaseEngine, Solution
 from ..monitor import Monitor
-from .construction import as_cut_problem
+from .construction import CutProblem, as_cut_problem, as_lattice, with_stars
 from .pymaxflow import cut_by_pymaxflow
 from .quantisation import NARROW, WIDE, Quantisation
 from .solvers import GraphSolver, GridCut
@@ -69,6 +69,8 @@ class GraphCut(BaseEngine):
 
     name = "graphcut"
     guarantees = ("exact",)
+    kinds = ("edges", StarConstraints.kind)
+    takes_any_grid = True
 
     backend: str = "auto"
 
@@ -91,58 +93,75 @@ class GraphCut(BaseEngine):
         if cut is None:
             return Solution(self.start(flat) if start is None else start, "time_limit")
         labels, energy = crop.uncropped(cut.labels), crop.flat.energy(cut.labels)
-        monitor.report(energy, lambda: labels, energy - cut.rounding_error)
-        return Solution(labels, "optimal", energy - cut.rounding_error, energy=energy)
+        bound = energy - cut.rounding_error
+        monitor.report(energy, lambda: labels, bound)
+        return Solution(labels, "optimal", bound, energy=energy)
 
 
 class Cut(NamedTuple):
     """A labelling, −1 outside the mask, and the most by which any other could be cheaper.
 
-    ``flow`` can go on from it. It is there if a grid's own costs were cut, with no edge clipped.
+    ``capacity`` is its cut's, or ``None`` if there was no need to add that up. ``solver`` holds the
+    maximum flow, unless PyMaxflow found it. ``flow`` can go on from it: it is there if a grid's own
+    costs were cut, with no edge clipped.
     """
 
     labels: NDArray[np.int32]
     rounding_error: float
+    capacity: Any
+    solver: Any
     flow: GridCut | None = None
 
 
 def minimum_cut(flat: FlatNetwork, backend: str, monitor: Monitor) -> Cut | None:
-    """Minimise a submodular network with two labels. Give ``None`` if time runs out.
+    """Minimise a submodular network with two labels. Give ``None`` if time runs out."""
+    problem = with_stars(as_cut_problem(flat), flat.groups_of(StarConstraints))
+    cut = solve_cut(problem, backend, monitor)
+    if (
+        cut and problem.graph is not flat.graph and not as_lattice(problem.graph)
+    ):  # The stars' paths did not suit a grid.
+        cut = cut._replace(labels=flat.graph.unpack(cut.labels))
+    return cut._replace(flow=None) if cut and problem.costs is not flat.costs else cut
+
+
+def solve_cut(problem: CutProblem, backend: str, monitor: Monitor) -> Cut | None:
+    """Find the minimum cut in the narrowest integers that prove it; ``None`` if time runs out.
 
     Where the rounding error is too large, the cut is made again more finely: no edge need be
     worth more than the cut just found, however huge it is.
     """
-    problem = as_cut_problem(flat)
-    grid = flat.graph if isinstance(flat.graph, Grid) and backend == "auto" else None
-    limit, bits = problem.largest_capacity(), WIDE
+    graph = problem.graph
+    grid = as_lattice(graph) if backend == "auto" else None
+    bits = NARROW if grid and grid.n_nodes > _FEW_NODES else WIDE
+    limit, tolerance = problem.largest_capacity(), _TOLERANCE[bits]
     if limit == np.inf:
-        limit = 2 * problem.finite_total()
-    elif grid and grid.n_nodes > _FEW_NODES:
-        bits = NARROW
-    limit, degree = limit or 1.0, _largest_degree(flat.graph)
+        limit, bits = 2 * problem.finite_total(), WIDE
+    limit, degree = limit or 1.0, _largest_degree(graph)
+    solver: Any = None
     while True:
         check_unchanged(limit)
         quantisation = Quantisation.fitting(limit, degree, bits)
-        flow = GridCut(grid, problem, quantisation, monitor) if grid else None
         if backend == "pymaxflow":
             labels = cut_by_pymaxflow(problem, quantisation, monitor)
         else:
-            labels = (flow or GraphSolver(problem, quantisation, monitor)).minimum()
-        flow = flow if bits == NARROW and problem.costs is flat.costs else None
+            arguments = problem, quantisation, monitor
+            solver = GridCut(grid, *arguments) if grid else GraphSolver(*arguments)
+            labels = solver.minimum()
         if labels is None:
             return None
         if bits == NARROW and quantisation.scale >= 1 and problem.is_integral():
-            return Cut(labels, 0.0, flow)
-        value, rounding_error = problem.value(labels, quantisation)
+            return Cut(labels, 0.0, None, solver, solver)
+        value, error = problem.value(labels, quantisation)
         check_unchanged(value)
         if value == np.inf:
-            return Cut(labels, 0.0)
-        if rounding_error <= _TOLERANCE[bits] * value or (bits == WIDE and 4 * value >= limit):
-            return Cut(labels, rounding_error, flow)
-        limit, bits, flow = min(limit, 2 * value), WIDE, None  # Which frees its memory.
+            return Cut(labels, 0.0, value, solver)
+        if error <= tolerance * value or (bits == WIDE and 4 * value >= limit):
+            return Cut(labels, error, value, solver, solver if bits == NARROW else None)
+        limit, bits, tolerance = min(limit, 2 * value), WIDE, _TOLERANCE[WIDE]
+        solver = None  # Which frees its memory.
 
 
 def _largest_degree(graph: Topology) -> int:
-    if isinstance(graph, Grid):
-        return graph.connectivity
+    if grid := as_lattice(graph):
+        return grid.connectivity
     return int(np.bincount(graph.edges.ravel()).max(initial=1))

@@ -8,7 +8,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import lru_cache, partial
-from itertools import pairwise
+from itertools import pairwise, repeat
 from typing import Any
 
 import numpy as np
@@ -40,7 +40,7 @@ from .boykov_kolmogorov import (
     new_trees,
     search,
 )
-from .construction import CutProblem
+from .construction import CutProblem, flat_steps
 from .flow_sweeps import active_share, merge_excess, sweep
 from .quantisation import NARROW, Quantisation, fill_excess, fill_residual
 
@@ -124,6 +124,8 @@ class GridSolver(Solver):
         To be filled before `maximise`.
     slabs : list of slice
         The nodes of each thread.
+    fan_out : int
+        Among how many neighbours a sweep shares a node's excess.
     """
 
     _steps_before_scaling = 2
@@ -144,6 +146,7 @@ class GridSolver(Solver):
         self.slabs, self._clock = spans(size, _SMALLEST_SLAB), 0
         self._reach = max(self.flow.steps.tolist())
         self._axes, self._along_rows = _axis_directions(grid.offsets)
+        self.fan_out = len(grid.offsets)
         self._run = min(max(grid.shape[-1] // 32, 1) * 32, 2048)  # Whole vectors, within a row.
 
     def maximise(self, warm: bool = False) -> bool:
@@ -174,7 +177,16 @@ class GridSolver(Solver):
     def _sweep(self, turns: range, nodes: slice) -> int:
         """Sweep some nodes, and give how many have changed sides."""
         flow, buffers = self.flow, np.zeros((2, self._run + 2), self.flow.residual.dtype)
-        sweep(flow, nodes.start, nodes.stop, turns.start, turns.stop, self._along_rows, buffers)
+        sweep(
+            flow,
+            nodes.start,
+            nodes.stop,
+            turns.start,
+            turns.stop,
+            self._along_rows,
+            self.fan_out,
+            buffers,
+        )
         return initialise_roots(flow, self._trees, nodes.start, nodes.stop)
 
     def _search_slab(self, rounds: int, slab: slice) -> State:
@@ -221,8 +233,7 @@ def _axis_directions(offsets: tuple[tuple[int, ...], ...]) -> tuple[tuple[int, .
 @lru_cache
 def _steps(shape: tuple[int, ...], offsets: tuple[tuple[int, ...], ...]) -> NDArray[np.int64]:
     """Give how far each direction leads among the nodes' numbers."""
-    ends = (grid_rows(shape, offset)[:2] for offset in offsets)
-    return np.array([(second - first, first - second) for first, second in ends], np.int64).ravel()
+    return np.outer(flat_steps(shape, offsets), [1, -1]).ravel()
 
 
 class GridCut:
@@ -232,6 +243,7 @@ class GridCut:
         self, grid: Grid, problem: CutProblem, quantisation: Quantisation, monitor: Monitor
     ) -> None:
         solver = GridSolver(grid, np.int32 if quantisation.bits == NARROW else np.int64, monitor)
+        solver.fan_out = problem.fan_out or solver.fan_out
         flow, costs = solver.flow, read_only(problem.costs.reshape(-1))
         self._grid, self._quantisation, self._solver = grid, quantisation, solver
 
@@ -256,6 +268,13 @@ class GridCut:
         self._solver.flow.excess[nodes.ravel()] += 2 * held
         return self._labels() if self._solver.maximise(warm=True) else None
 
+    def residual_arcs(self, nodes: NDArray[np.bool_]) -> NDArray[np.intp]:
+        """Give the tails and the heads of the unsaturated arcs among some nodes."""
+        flow, listed = self._solver.flow, np.flatnonzero(nodes)
+        directions, index = np.nonzero(flow.residual[:, listed])
+        ends = np.stack([listed[index], listed[index] + flow.steps[directions]])
+        return ends[:, nodes[ends[1]]]
+
     def _labels(self) -> NDArray[np.int32]:
         ones, mask = self._solver.ones.reshape(self._grid.shape), self._grid.mask
         return (
@@ -269,28 +288,28 @@ def _fill_block(
     grid: Grid, flow: ResidualGraph, block: int, problem: CutProblem, quantisation: Quantisation
 ) -> None:
     """Write the capacities of one block of edges, both ways."""
-    *tails, rows = grid_rows(grid.shape, grid.offsets[block])
-    exists = grid.edge_mask(block)
+    *tails, rows = grid_rows(grid.shape[-3:], grid.offsets[block][-3:])
+    exists, (scale, limit, _, _) = grid.edge_mask(block), quantisation
     for end, (blocks, factor) in enumerate((problem.cost10, problem.cost01)):
-        residual, capacity = flow.residual[2 * block + end], read_only(blocks[block].ravel())
-        fill_residual(
-            residual,
-            capacity,
-            factor,
-            quantisation.edge_limit,
-            quantisation.scale,
-            tails[end],
-            rows,
-        )
+        residual = flow.residual[2 * block + end]
+        shaped = residual[: flow.excess.size].reshape(grid.shape)
+        volumes = [(residual, blocks[block])]
+        if grid.ndim == 4:  # The kernel walks three axes.
+            residual.fill(0)
+            given = blocks[block] if blocks[block].ndim else repeat(blocks[block])
+            volumes = list(zip(shaped[grid.ends[block][end][0]], given, strict=False))
+        for volume, capacity in volumes:
+            capacity = read_only(capacity.ravel())
+            fill_residual(volume.reshape(-1), capacity, factor, limit, scale, tails[end], rows)
         if exists is not None:
-            residual[: flow.excess.size].reshape(grid.shape)[grid.ends[block][end]] *= exists
+            shaped[grid.ends[block][end]] *= exists
 
 
 class GraphSolver(Solver):
     """The minimum cut of a general graph."""
 
     def __init__(self, problem: CutProblem, quantisation: Quantisation, monitor: Monitor) -> None:
-        graph = problem.graph
+        self._graph = graph = problem.graph
         size, n_edges = graph.n_nodes, graph.n_edges
         check_memory(60 * size + 90 * n_edges, f"A cut of {n_edges:,} edges")
         excess, cost01, cost10 = problem.listed(quantisation, np.int64)
@@ -311,12 +330,17 @@ class GraphSolver(Solver):
     def minimum(self) -> NDArray[np.int32] | None:
         """Give the minimum with the fewest 1s, or ``None`` if time runs out."""
         if not self.flow.steps.size:  # Numba would compile anew for empty arrays.
-            return (self.flow.excess > 0).astype(np.int32)
+            return self._graph.unpack((self.flow.excess > 0).astype(np.int32))
         state = new_state(0, self.flow.excess.size, 0)
         initialise_roots(self.flow, self._trees, 0, self.flow.excess.size)
         self._activate(state)
         self._search(state)
-        return None if self._abandoned else self.ones.astype(np.int32)
+        return None if self._abandoned else self._graph.unpack(self.ones.astype(np.int32))
+
+    def residual_arcs(self, nodes: NDArray[np.bool_]) -> NDArray[np.intp]:
+        """Give the tails and the heads of the unsaturated arcs among some nodes."""
+        ends = np.stack([self._graph.edges.ravel(), self._graph.edges[:, ::-1].ravel()])
+        return ends[:, (self.flow.residual[:, 0] > 0) & nodes[ends].all(axis=0)]
 
     def _activate(self, state: State) -> None:
         self._trees.active[:], self._trees.is_active[:] = np.arange(self.flow.excess.size), True

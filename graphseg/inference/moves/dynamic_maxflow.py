@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 
 from ...core.jit import Int, lean_inline, lean_kernel
 from ..maxflow.boykov_kolmogorov import ADOPTION, GROWTH, HUB
-from .layout import Problem, is_full, list_arcs, node_cost, pair_cost
+from .layout import Problem, auxiliary_index, is_full, list_arcs, move_costs, node_cost
 
 ANY = -1  # In place of the label whose nodes may move.
 
@@ -98,20 +98,24 @@ def begin_move(search: Search, old: Int, new: Int) -> None:
 def read_node(problem: Problem, search: Search, node: Int) -> None:
     """Work out a node's excess and capacities, keeping what fits of the earlier flow."""
     state, own, new = search.state, problem.labels[node], uintp(search.state[NEW])
-    if not problem.stops[node]:
-        list_arcs(problem, node)
-    current_cost = node_cost(problem.costs, node, own)
-    excess = current_cost - node_cost(problem.costs, node, new)
+    auxiliary = auxiliary_index(problem, node)
+    if auxiliary >= 0:
+        current_cost, excess = 0.0, problem.directed.gains[auxiliary]
+    else:
+        if not problem.stops[node]:
+            list_arcs(problem, node)
+        current_cost = node_cost(problem.costs, node, own)
+        excess = current_cost - node_cost(problem.costs, node, new)
     shares, flows = 0.0, problem.flows[new]
     for arc in range(problem.starts[node], problem.stops[node]):
         end, other = problem.ends[arc], problem.labels[problem.neighbours[arc]]
-        neither = pair_cost(problem, end, own, other)
-        alone = pair_cost(problem, end, new, other) - neither
+        neither, tail_moves, head_moves, both = move_costs(problem, node, arc, new)
+        alone = tail_moves - neither
         if other == state[NEW] or (state[OLD] != ANY and other != own):
             share, search.residual[end] = alone, 0.0
         else:
-            half = (pair_cost(problem, end, new, new) - neither) / 2
-            out, back = alone - half, pair_cost(problem, end, own, new) - neither - half
+            half = (both - neither) / 2
+            out, back = alone - half, head_moves - neither - half
             correction = max(-(out + back) / 2, 0.0)  # Rounding can bend a metric.
             sent = _sign(end) * flows[uintp(end >> 1)]
             kept = min(max(sent, -(back + correction)), out + correction)
@@ -360,10 +364,15 @@ def new_active_set(
     n_words = -(-len(pending) // 64)
     sets = np.zeros((3, n_labels, n_words), np.uint64)
     active_set = ActiveSet(sets[0], sets[1], sets[2], np.zeros(n_words, np.uint64))
-    bits = np.packbits(pending, bitorder="little")
-    active_set.pending.view(np.uint8)[:, : len(bits)] = bits
+    add_nodes(active_set.pending, pending)
     _fill_members(active_set.members, labels)
     return active_set
+
+
+def add_nodes(sets: NDArray[np.uint64], nodes: NDArray[np.bool_]) -> None:
+    """Add the marked nodes to one bit set, or to each of several."""
+    bits = np.packbits(nodes, bitorder="little")
+    sets.view(np.uint8)[..., : len(bits)] |= bits
 
 
 @lean_kernel
@@ -428,7 +437,7 @@ def _accept(problem: Problem, search: Search, active_set: ActiveSet) -> bool:
     for index in range(uintp(search.state[N_READ])):
         node = search.read[index]
         _add(active_set.flowing[new], node)
-        if search.parent[node] > FREE:
+        if search.parent[node] > FREE and auxiliary_index(problem, node) < 0:
             active_set.members[problem.labels[node], node >> 6] ^= _bit(node)
             _add(active_set.members[new], node)
             problem.labels[node], helped = new, True

@@ -56,7 +56,11 @@ class Expansion(MoveEngine):
 
     def objection(self, flat: FlatNetwork) -> str | None:
         violation = find_violation(flat, expansion_choices)
-        return violation and f"needs edge costs that are a metric, but {violation}"
+        return (
+            f"needs edge costs that are a metric, but {violation}"
+            if violation
+            else super().objection(flat)
+        )
 
     def moves(self, n_labels: int) -> NDArray[np.int32]:
         return np.array([[(ANY, label)] for label in range(n_labels)], np.int32)

@@ -56,6 +56,7 @@ class ICM(BaseEngine):
     name = "icm"
     kinds = ("edges", "factors")
     guarantees = ("local",)
+    takes_any_grid = True
 
     max_iterations: int = 1000
 

@@ -15,12 +15,12 @@ from ...core.errors import TooLargeError
 from ...core.jit import Int, lean_inline, read_only
 from ...core.limits import check_memory
 from ...network.costs import finite_part, has_infinity, lowest
-from ...network.edge_rows import grid_rows
 from ...network.flat import FlatNetwork
 from ...network.grid import Grid
 from ...network.topology import EdgeArrays
 from ...network.transforms import Crop, crop_to_mask
 from ..adjacency import sort_arcs
+from ..maxflow.construction import as_lattice, flat_steps
 
 _BYTES_A_NODE, _BYTES_AN_EDGE = 60, 32
 
@@ -71,6 +71,36 @@ class NodeCosts(NamedTuple):
     integer: NDArray[np.int32]
 
 
+class DirectedEdges(NamedTuple):
+    """The edges and auxiliary nodes of `higher_order`. An edge costs its strength or nothing.
+
+    Attributes
+    ----------
+    first : int
+        The number of the first such edge. Each leads from its first end to its second.
+    kinds : ndarray
+        For each, `GAIN` if it leaves a gain node, `LOSS` if it enters a loss node, or else the
+        label of a star, whose child it leads from.
+    starts : ndarray
+        Where each node's directed arcs lie until it is listed.
+    gains, losing : (A,) ndarray
+        For the A last nodes: what moving gains, and the label whose members pay a loss node for
+        moving, which may be `EVERY` or `NONE`.
+    """
+
+    first: int
+    kinds: NDArray[np.int32]
+    starts: NDArray[np.uint32]
+    gains: NDArray[np.float64]
+    losing: NDArray[np.int32]
+
+
+GAIN, LOSS = -1, -2
+EVERY, NONE = -1, -2
+_NO_KINDS = np.empty(0, np.int32)
+_NONE_DIRECTED = DirectedEdges(0, _NO_KINDS, _NO_ARCS, np.empty(0), _NO_KINDS)
+
+
 class Problem(NamedTuple):
     """A network, its labels, and the flow that the last move to each label left.
 
@@ -107,6 +137,7 @@ class Problem(NamedTuple):
     flows: NDArray[np.float64]
     listed: NDArray[np.int64]
     lattice: Lattice
+    directed: DirectedEdges = _NONE_DIRECTED
 
 
 @lean_inline
@@ -131,6 +162,60 @@ def pair_cost(problem: Problem, end: Int, own: Int, other: Int) -> float:
 
 
 @lean_inline
+def is_directed(problem: Problem, end: Int) -> bool:
+    """Tell whether an edge is one of the `DirectedEdges`."""
+    return uintp(np.intp(end >> 1) - problem.directed.first) < uintp(len(problem.directed.kinds))
+
+
+@lean_inline
+def auxiliary_index(problem: Problem, node: Int) -> Int:
+    """Give a node's number among the auxiliary ones, which is negative for any other."""
+    return np.intp(node) - (problem.labels.size - problem.directed.gains.size)
+
+
+@lean_inline
+def move_costs(
+    problem: Problem, node: Int, arc: Int, new: Int
+) -> tuple[float, float, float, float]:
+    """Give an arc's cost if neither end takes the new label, its tail, its head, or both do."""
+    end, tail, beside = problem.ends[arc], np.uint32(node), problem.neighbours[arc]
+    if is_directed(problem, end):
+        if end & 1:
+            neither, at_head, at_tail = _directed_costs(problem, end >> 1, beside, tail, new)
+        else:
+            neither, at_tail, at_head = _directed_costs(problem, end >> 1, tail, beside, new)
+        return neither, at_tail, at_head, 0.0
+    own, other = problem.labels[node], problem.labels[beside]
+    return (
+        pair_cost(problem, end, own, other),
+        pair_cost(problem, end, new, other),
+        pair_cost(problem, end, own, new),
+        pair_cost(problem, end, new, new),
+    )
+
+
+@lean_inline
+def _directed_costs(
+    problem: Problem, edge: Int, first: Int, second: Int, new: Int
+) -> tuple[float, float, float]:
+    """Give a directed edge's cost if neither end moves, its first alone, or its second alone."""
+    directed, a, b, new = (
+        problem.directed,
+        problem.labels[first],
+        problem.labels[second],
+        np.int32(new),
+    )
+    kind, cost = directed.kinds[uintp(np.intp(edge) - directed.first)], problem.strength[edge, 0]
+    if kind == GAIN:
+        return 0.0, cost * (b != new), 0.0
+    if kind == LOSS:
+        losing = directed.losing[uintp(auxiliary_index(problem, second))]
+        return 0.0, cost * ((losing == a) | (losing == EVERY)), 0.0
+    outside = cost * (b != kind)
+    return outside * (a == kind), outside * (new == kind), cost * ((a == kind) & (new != kind))
+
+
+@lean_inline
 def is_full(problem: Problem) -> bool:
     """Tell whether the arrays may be too short for the edges of 64 more nodes."""
     return problem.listed[1] + 128 * len(problem.lattice.steps) > len(problem.strength)
@@ -150,13 +235,18 @@ def list_arcs(problem: Problem, node: Int) -> None:
     """List the arcs of a node of the lattice."""
     lattice, listed = problem.lattice, problem.listed
     problem.starts[node] = listed[0]
+    if len(problem.directed.kinds):
+        for held in range(problem.directed.starts[node], problem.directed.starts[node + uintp(1)]):
+            problem.neighbours[listed[0]] = problem.neighbours[held]
+            problem.ends[listed[0]] = problem.ends[held]
+            listed[0] += 1
     for arc in range(2 * len(lattice.steps)):
         other, first = lattice_arc(lattice, node, arc)
         if first < 0:
             continue
         end = -1
         for back in range(problem.starts[other], problem.stops[other]):
-            if problem.neighbours[back] == node:
+            if problem.neighbours[back] == node and not is_directed(problem, problem.ends[back]):
                 end = problem.ends[back] ^ 1
         if end < 0:
             end = 2 * _list_edge(problem, arc >> 1, first) + (arc & 1)
@@ -199,7 +289,8 @@ class Layout(NamedTuple):
 
     def labels(self) -> NDArray[np.int32]:
         """Give the problem's labels in the whole network's shape."""
-        graph, labels = self.crop.flat.graph, self.problem.labels
+        graph, n_auxiliary = self.crop.flat.graph, self.problem.directed.gains.size
+        labels = self.problem.labels[: self.problem.labels.size - n_auxiliary]
         is_lattice = len(self.problem.lattice.steps)
         shaped = labels.reshape(graph.shape) if is_lattice else graph.unpack(labels)
         return self.crop.uncropped(shaped)
@@ -212,8 +303,8 @@ def lay_out(flat: FlatNetwork, labels: NDArray[np.int32]) -> Layout:
 
 
 def _problem(flat: FlatNetwork, labels: NDArray[np.int32]) -> Problem:
-    graph, shared = flat.graph, _shared_table(flat)
-    if not (shared and isinstance(graph, Grid) and any(map(all, graph.block_shapes))):
+    graph, shared = as_lattice(flat.graph), _shared_table(flat)
+    if not (shared and graph and _suits_lattice(graph, flat)):
         return _listed(flat, shared, labels)
     steps, strength = _by_direction(graph, shared[1], _width(flat))
     starts, stops = np.zeros((2, labels.size), np.uint32)
@@ -230,6 +321,12 @@ def _problem(flat: FlatNetwork, labels: NDArray[np.int32]) -> Problem:
         np.zeros(2, np.int64),
         Lattice(steps, strength, *_NO_MESSAGES),
     )
+
+
+def _suits_lattice(grid: Grid, flat: FlatNetwork) -> bool:
+    """A lattice turns an offset that leads backwards round, which needs a symmetric table."""
+    forward = all(offset > (0,) * grid.ndim for offset in grid.offsets)
+    return any(map(all, grid.block_shapes)) and (forward or flat.pairs.is_symmetric)
 
 
 def check_edges_fit(n_edges: int, floats_an_edge: int) -> None:
@@ -306,13 +403,12 @@ def _by_direction(
     used = [block for block, shape in enumerate(grid.block_shapes) if all(shape)]
     check_memory(size * (8 * len(used) * width + _BYTES_A_NODE), f"Making moves on {size:,} nodes")
     strength = np.zeros((len(used), *grid.shape, width))
-    for values, block in zip(strength, used, strict=True):
+    steps = flat_steps(grid.shape, grid.offsets)[used]
+    for values, block, step in zip(strength, used, steps, strict=True):
         exists = grid.edge_mask(block)
         where = True if exists is None else exists[..., None]
-        np.copyto(values[grid.ends[block][0]][..., :given], blocks[block], where=where)
-    ends = (grid_rows(grid.shape, grid.offsets[block])[:2] for block in used)
-    steps = np.array([second - first for first, second in ends])
-    return steps, _as_costs(strength).reshape(len(used), size, width)
+        np.copyto(values[grid.ends[block][int(step < 0)]][..., :given], blocks[block], where=where)
+    return np.abs(steps), _as_costs(strength).reshape(len(used), size, width)
 
 
 def _node_costs(costs: NDArray[Any]) -> NodeCosts:

@@ -56,7 +56,11 @@ class Swap(MoveEngine):
 
     def objection(self, flat: FlatNetwork) -> str | None:
         violation = find_violation(flat, swap_choices)
-        return violation and f"needs edges that favour equal labels, but {violation}"
+        return (
+            f"needs edges that favour equal labels, but {violation}"
+            if violation
+            else super().objection(flat)
+        )
 
     def moves(self, n_labels: int) -> NDArray[np.int32]:
         # If the labels are ordered, then this tries long jumps before short ones.

@@ -7,6 +7,7 @@ from scipy import ndimage
 import graphseg as gs
 from graphseg.core.errors import UnsupportedNetworkError
 from graphseg.inference.dispatch import as_engine
+from graphseg.inference.maxflow.graphcut import BACKENDS
 from graphseg.inference.monitor import Monitor
 from graphseg.inference.moves import layout, move_making, trws_warm_start
 from graphseg.inference.moves.dynamic_maxflow import ANY, WORK
@@ -289,3 +290,25 @@ def test_the_warm_start_is_named_and_can_be_turned_off(rng, engine):
     np.testing.assert_array_equal(results["cold"].labels, published.labels)
     with pytest.raises(gs.InputError, match="True or False"):
         as_engine(engine, warm_start="none")
+
+
+@pytest.mark.parametrize("n_labels", [2, 4])
+@pytest.mark.parametrize("table", ["potts", "skewed"])
+@pytest.mark.parametrize(
+    "grid",
+    [
+        gs.Grid((36, 40), offsets=[(0, -1), (-1, 0), (3, -7), (0, 50)]),
+        gs.Grid((36, 40), offsets=[(1, 1), (2, -1)]),
+        gs.Grid((3, 6, 8, 9), mask=np.arange(1296).reshape(3, 6, 8, 9) % 11 > 0),
+        gs.Grid((10, 12), edges=[(0, 50), (3, 99)], mask=np.arange(120).reshape(10, 12) > 1),
+    ],
+    ids=repr,
+)
+def test_any_grid(rng, grid, table, n_labels):
+    table = TABLES[table] if table == "potts" else TABLES[table][:n_labels, :n_labels]
+    edges = gs.EdgeTerm(table, [rng.random(shape) / 2 for shape in grid.block_shapes])
+    nodes = gs.NodeTerm(rng.normal(size=(*grid.shape, n_labels)))
+    network = gs.MarkovNetwork(grid, n_labels).add("nodes", nodes).add("edges", edges)
+    init = np.zeros(grid.shape, int)
+    ours, theirs = (gs.infer(network, "expansion", init=init, backend=b) for b in BACKENDS)
+    np.testing.assert_array_equal(ours.labels, theirs.labels)
