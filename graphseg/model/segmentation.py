@@ -1,7 +1,7 @@
 """All that a model found in one image."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING, Any
@@ -14,7 +14,8 @@ from ..core.display.pictures import TINT, with_labels
 from ..core.display.planes import Plane
 from ..core.image import Image
 from ..core.labels import count_labels
-from ..inference.dispatch import infer
+from ..inference.monitor import Monitor
+from ..inference.registry import engine_class
 from ..inference.result import Result, Step
 from ..network.network import MarkovNetwork
 from ..objects.labelling import Labelling
@@ -78,10 +79,16 @@ class Segmentation:
     @cached_property
     def probabilities(self) -> NDArray[np.float64]:
         """The ``(*shape, K)`` marginals: the engine's own, or mean field's around its labels."""
-        result = self.result
-        if result.marginals is None:
-            result = infer(self.network, "meanfield", init=result.labels, max_iterations=5)
-        return np.asarray(result.marginals)
+        if self.result.marginals is not None:
+            return self.result.marginals
+        flat, labels = self.network.flatten(), self.result.labels
+        engine = engine_class("meanfield")(init=labels, max_iterations=5)
+        # A group that has no mean-field message sees all other nodes at their labels.
+        for group in (group for group in flat.others if group.kind not in engine.kinds):
+            costs = flat.costs + flat.graph.unpack(group.conditional_costs(labels), 0)
+            others = tuple(other for other in flat.others if other is not group)
+            flat = replace(flat, costs=costs, others=others)
+        return np.asarray(engine.dispatch(flat, Monitor()).marginals)
 
     @cached_property
     def table(self) -> "DataFrame":
