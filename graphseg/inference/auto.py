@@ -141,13 +141,14 @@ class Auto(BaseEngine):
         rest = Remainder(flat, found.labels, found.persistent)
         offset = flat.energy(found.labels) - rest.flat.energy(rest.labels)
         part, start = replace(rest.flat, offset=offset), replace(found, labels=rest.labels)
-        best = self._search(part, monitor.translating(rest.whole), start, "qpbo")
+        best = self._search(part, Stage(monitor, heard=True, translate=rest.whole), start, "qpbo")
         bound = max(found.lower_bound, -np.inf if best.lower_bound is None else best.lower_bound)
         return replace(
             best,
             labels=rest.whole(best.labels),
             lower_bound=bound,
             energy=None,
+            engine=found.engine,
             persistent=found.persistent,
         )
 

@@ -197,6 +197,8 @@ class BaseEngine(ABC):
 
         engine = self.translated(partial(lifted, flat, prepared))
         found = engine.solve(prepared, Stage(monitor, heard=True, translate=own))
+        if self.task == "map" and flat.as_kinds(self.kinds) is None:  # It kept only the minimum.
+            found = replace(found, marginals=None, edge_marginals=None, log_partition=None)
         nodes, edges = found.marginals, found.edge_marginals
         return replace(
             found,

@@ -60,3 +60,10 @@ def test_refusals_name_the_labels():
         gs.infer(network_of(costs, np.where(np.abs(STEPS) > 1, np.inf, 0)), "ishikawa")
     with pytest.raises(gs.UnsupportedNetworkError, match=r"on the edge from \(0, 0\)"):
         gs.infer(network_of(costs, STEPS**2, -1), "ishikawa")
+
+
+def test_auto_uses_it_while_its_graph_is_small(rng, monkeypatch):
+    network = network_of(rng.random((12, 12, 5)), TABLES["linear"])
+    assert gs.infer(network).engine == "ishikawa"
+    monkeypatch.setattr("graphseg.inference.auto._LAYERED_ARCS", 1000)
+    assert gs.infer(network).engine == "expansion"

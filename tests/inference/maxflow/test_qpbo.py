@@ -117,3 +117,11 @@ def test_refusals():
         gs.infer(network_of(np.zeros((2, 3))), "qpbo")
     with pytest.raises(gs.InputError, match="Every labelling"):
         gs.infer(network_of([[0, np.inf]] * 2, [[np.inf, 0], [0, 0]]), "qpbo")
+
+
+def test_auto_searches_only_among_the_nodes_that_are_not_persistent(rng):
+    network, seen = spin_glass(rng, gs.Grid((14, 14)), field=0.7), []
+    result = gs.infer(network, callback=lambda step, labels: seen.append((step, labels)))
+    assert result.engine == "qpbo" and 0.5 < result.persistent.mean() < 1
+    assert result.energy == pytest.approx(gs.infer(network, "exact").energy)
+    assert all(step.energy == pytest.approx(network.energy(labels)) for step, labels in seen)
