@@ -83,13 +83,16 @@ class FrozenModel:
         for step in pipeline.steps:
             steps.append(step.prepare(labelling))
             labelling = steps[-1].apply(labelling)
+        reach = max((potential.reach(sample) for potential in potentials.values()), default=0)
+        if pipeline.offsets is not None:
+            reach += (np.abs(pipeline.offsets) * sample.steps).max()
         grids = [potential.strides(sample) for potential in potentials.values()]
         frozen = cls(
             replace(pipeline, potentials=potentials, steps=steps),
             scene.classes,
             like=replace(_part(sample, whole_box((1,) * sample.ndim)), metadata={}),
             limits=limits,
-            reach=math.ceil(max((p.reach(sample) for p in potentials.values()), default=0)),
+            reach=math.ceil(reach),
             object_reach=sum(math.ceil(step.reach(sample)) for step in steps),
             strides=tuple(np.lcm.reduce([(1,) * sample.ndim, *grids]).tolist()),
         )

@@ -20,9 +20,8 @@ from ..core.limits import check_memory
 from ..imaging.resample import coverage, planes_of, resize
 from ..io.geometry import METRES
 from ..network.costs import zero_outside
-from ..network.feature_terms import NodeFeatureTerm
 from ..network.grid import Grid
-from ..network.terms import NodeTerm, Term
+from ..network.terms import Term
 from ..network.topology import Topology
 from ..potentials.adapter import Wrapper
 from ..potentials.base import Hints, Report, needs_image
@@ -209,11 +208,12 @@ class Transformed(Wrapper):
 
     def term(self, graph: Topology, image: Image | None, n_labels: int) -> Term:
         seen = self.transform.image(needs_image(self.inner, image))
-        term = self.inner.term(_grid_of(seen), seen, n_labels)
-        if isinstance(term, NodeTerm):
-            return NodeTerm(self.transform.values_back(term.costs, seen, graph.shape))
-        if isinstance(term, NodeFeatureTerm):
-            return NodeFeatureTerm(self.transform.values_back(term.features, seen, graph.shape))
+        grid = _grid_of(seen)
+        term = self.inner.term(grid, seen, n_labels).bind(grid, n_labels)
+        if term.is_unary and term.is_pairwise:
+            return term.mapped(
+                lambda nodes: self.transform.values_back(nodes, seen, graph.shape), ()
+            )
         raise InputError(
             "This image differs from the training images in orientation or pixel size, and a "
             f"{type(term).__name__} cannot be adapted to that. Put its potential among the edges."

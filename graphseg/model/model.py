@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..core.cache import caching
-from ..core.checks import as_real_array, check_count
+from ..core.checks import as_integer_array, as_real_array, check_count
 from ..core.display import markup
 from ..core.errors import InputError, require, unknown_name
 from ..core.image import Image, ImageLike, as_image
@@ -59,6 +59,8 @@ class Model:
         How many classes to find, where neither training labels nor scribbles say.
     connectivity : int or sequence of int, optional
         As for `Grid`. Of several, such as ``(8, 6)``, each image takes the one for its dimension.
+    offsets : sequence of tuples of int, optional
+        As for `Grid`, in place of a connectivity: edges of any length.
     rounds : int
         The most rounds of inference, where potentials follow the labels.
     sketch : int, optional
@@ -93,6 +95,7 @@ class Model:
     weights: Mapping[str, ArrayLike] = field(default_factory=dict)
     n_classes: int | None = None
     connectivity: int | Sequence[int] | None = None
+    offsets: Sequence[Sequence[int]] | None = None
     rounds: int = 5
     sketch: int | None = None
     objects: Sequence[ObjectStep] = ()
@@ -332,6 +335,7 @@ class Model:
             engine=self.engine,
             n_classes=self.n_classes,
             connectivity=self.connectivity,
+            offsets=self.offsets,
             rounds=self.rounds,
             sketch=self.sketch,
             superpixels=self.superpixels,
@@ -449,6 +453,11 @@ def _check_params(model: Model) -> None:
             f"superpixels must be like gs.Superpixels(n_segments=500), not {model.superpixels}."
         )
     _check_connectivity(model.connectivity)
+    if model.offsets is not None:
+        if model.connectivity is not None:
+            raise InputError("Give a model its connectivity or its offsets, not both.")
+        steps = as_integer_array(model.offsets, "The offsets")
+        Grid((1,) * (steps.shape[-1] if steps.ndim else 1), offsets=steps)
     check_count(model.rounds, "rounds", most=1000)
     check_count(model.seed, "The seed", least=0)
     if model.sketch is not None:

@@ -63,6 +63,7 @@ class Pipeline:
     engine: str | Engine
     n_classes: int | None
     connectivity: int | Sequence[int] | None
+    offsets: Sequence[Sequence[int]] | None
     rounds: int
     sketch: int | None
     superpixels: Superpixels | None
@@ -143,7 +144,7 @@ class Pipeline:
         connectivity = self.connectivity
         if isinstance(connectivity, Sequence):
             connectivity = next((n for n in connectivity if n in CONNECTIVITIES[image.ndim]), None)
-        return Grid(image.shape, connectivity, image.spacing, image.mask)
+        return Grid(image.shape, connectivity, image.spacing, image.mask, offsets=self.offsets)
 
     def solve(self, network: MarkovNetwork, init: NDArray[np.int32] | None = None) -> Result:
         """Run the engine on a network."""

@@ -107,7 +107,7 @@ class Scene:
         weight = self.weights.get(name, 1.0)
         alone = MarkovNetwork(self.grid, network.n_labels)
         term = alone.add(name, self.potentials[name], self.image, weight=weight).terms[name]
-        if isinstance(term, NodeTerm):
+        if term.is_unary:
             costs, factor = term.unweighted(alone.weights)
             # In pieces, so that no weighted copy is held whole.
             for into, piece in zip(*(np.array_split(a, 64) for a in (total, costs)), strict=True):

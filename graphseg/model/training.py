@@ -19,8 +19,7 @@ from ..learning.base import Learner
 from ..learning.examples import Labelled
 from ..learning.objective import LearningCurve
 from ..learning.safeguard import learn_weights
-from ..network.feature_terms import EdgeFeatureTerm
-from ..network.terms import Constraint, NodeTerm, Term
+from ..network.terms import Constraint, Term
 from ..network.topology import Topology
 from ..objects.step import as_step
 from ..potentials.adapter import Wrapper, as_potential
@@ -147,7 +146,7 @@ def _learn_weights(given: Pipeline, fitted: Fitted, learner: Any, data: Training
     shown = np.isin(range(len(data.classes)), np.concatenate([np.unique(a) for a in labels]))
     weights = {}
     for name, values in learned.term_weights.items():
-        if isinstance(learned.terms[name], EdgeFeatureTerm):
+        if learned.terms[name].nonnegative and learned.terms[name].label_weights is not None:
             # A class that could not be held out smooths as the others do, and is not left bare.
             by_label = values.reshape(len(shown), -1)
             by_label[~shown] = by_label[shown].mean(axis=0)
@@ -185,8 +184,8 @@ def _held_out_networks(given: Pipeline, trained: Pipeline, data: TrainingSet) ->
             own = replace(own, potentials={**own.potentials, **widened})
             network = own.prepared(own.normalised(image)[0], marks).network()
             for name, potential in given.potentials.items():
-                if potential.nonnegative:
-                    network.terms[name].nonnegative |= isinstance(network.terms[name], NodeTerm)
+                term = network.terms[name]
+                term.nonnegative |= potential.nonnegative and term.is_unary and term.n_weights == 1
             if not fold.present.all():
                 allowed = np.broadcast_to(fold.present, (*image.shape, len(fold.present)))
                 network = network.with_term("classes seen", Constraint(allowed))

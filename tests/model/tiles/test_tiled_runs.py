@@ -344,3 +344,10 @@ def test_resuming_allows_for_rounding_but_not_for_another_fit(tiled, monkeypatch
     found, labels = tiled(cut_model(), data, tile=20)
     assert (found.resumed, found.unproved) == (resumed, None if resumed else 0)
     np.testing.assert_array_equal(labels, cut_model().predict(data))
+
+
+def test_long_edges_cross_the_tiles(tiled):
+    data, model = blobs((40, 44)), cut_model(0.7, offsets=[(0, 1), (1, 0), (0, 9), (7, -3)])
+    found, labels = tiled(model, data, tile=16)
+    assert found.unproved == 0 and model.network(data).graph.connectivity == 8
+    np.testing.assert_array_equal(labels, model.predict(data))
