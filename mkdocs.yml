@@ -14,6 +14,7 @@ nav:
       - dense.md
       - engines.md
       - cuts.md
+      - partitions.md
       - sampling.md
       - learning.md
       - factors.md
@@ -37,6 +38,7 @@ nav:
       - figures/dense.md
       - figures/moves.md
       - figures/engines.md
+      - figures/partitions.md
       - figures/robust.md
       - figures/learning.md
       - figures/nuclei.md

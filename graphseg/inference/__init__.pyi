@@ -21,5 +21,8 @@ from .moves.fusion import Fusion as Fusion
 from .moves.fusion import fuse_values as fuse_values
 from .moves.icm import ICM as ICM
 from .moves.swap import Swap as Swap
+from .partition.gaec import GAEC as GAEC
+from .partition.kernighan_lin import KernighanLin as KernighanLin
+from .partition.mutex_watershed import MutexWatershed as MutexWatershed
 from .result import Result as Result
 from .result import Step as Step

@@ -72,10 +72,10 @@ class Auto(BaseEngine):
         return self._engine("meanfield").objection(flat) if len(flat.others) > 1 else None
 
     def refusal(self, flat: FlatNetwork) -> str | None:
-        return None if self._higher_order_engine(flat) else super().refusal(flat)
+        return None if self._own_engine(flat) else super().refusal(flat)
 
     def dispatch(self, flat: FlatNetwork, monitor: Monitor) -> Solution:
-        engine = self._higher_order_engine(flat)
+        engine = self._own_engine(flat)
         return _named(engine, flat, monitor) if engine else super().dispatch(flat, monitor)
 
     def solve(self, flat: FlatNetwork, monitor: Monitor) -> Solution:
@@ -104,6 +104,13 @@ class Auto(BaseEngine):
 
     def _engine(self, name: str, **options: Any) -> Any:
         return engine_class(name)(task=self.task, seed=self.seed, init=self.init, **options)
+
+    def _own_engine(self, flat: FlatNetwork) -> BaseEngine | None:
+        """Give the engine for a network that is best taken as it is, and not reduced."""
+        if flat.n_labels:
+            return self._higher_order_engine(flat)
+        proves = self.time_limit is not None or flat.graph.n_nodes <= _TINY_NODES
+        return self._engine("ilp" if proves else "kernighan-lin") if self.task == "map" else None
 
     def _higher_order_engine(self, flat: FlatNetwork) -> BaseEngine | None:
         """Give a cut that takes the network's regions, label costs or stars as they are."""

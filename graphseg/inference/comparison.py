@@ -180,8 +180,11 @@ def _named(engines: Any, options: Mapping[str, Any]) -> dict[str, Engine]:
 def _warm_up(engine: Engine, network: MarkovNetwork) -> None:
     """Run one of our engines on a toy, so that loading its code is not timed as its work."""
     on_grid, n_labels = isinstance(network.graph, Grid), min(network.n_labels, 3)
-    costs = np.random.default_rng(0).random((3, 3, n_labels) if on_grid else (9, n_labels))
-    toy = MarkovNetwork.from_arrays(costs, edges=None if on_grid else Grid((3, 3)).edges)
+    if n_labels:
+        costs = np.random.default_rng(0).random((3, 3, n_labels) if on_grid else (9, n_labels))
+        toy = MarkovNetwork.from_arrays(costs, edges=None if on_grid else Grid((3, 3)).edges)
+    else:
+        toy = MarkovNetwork.partition([3, 2, -4], edges=[(0, 1), (1, 2), (0, 2)])
     if isinstance(engine, BaseEngine):
         engine = replace(engine, init=None, callback=None, time_limit=0.02)
         if engine.supports(toy):

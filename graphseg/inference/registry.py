@@ -24,6 +24,9 @@ ENGINES = {
     "bp": "BP",
     "meanfield": "MeanField",
     "exact": "Exact",
+    "gaec": "GAEC",
+    "kernighan-lin": "KernighanLin",
+    "mutex-watershed": "MutexWatershed",
 }
 
 

@@ -25,6 +25,7 @@ from .flat import FlatNetwork
 from .graph import Graph
 from .grid import Grid
 from .groups import FactorGroup
+from .partition import signed_graph, signed_grid
 from .potential import Potential, term_of
 from .terms import Constraint, EdgeTerm, NodeTerm, Term
 from .topology import Topology
@@ -121,6 +122,50 @@ class MarkovNetwork:
                 "For a grid with extra edges, use gs.Grid(shape, edges=edges)."
             )
         return cls(graph, shape[-1]).add("nodes", nodes).add("edges", EdgeTerm(pairwise, strength))
+
+    @classmethod
+    def partition(
+        cls,
+        costs: Any,
+        edges: ArrayLike | None = None,
+        *,
+        offsets: ArrayLike | None = None,
+        n_nodes: int | None = None,
+        spacing: Sequence[float] | None = None,
+        mask: ArrayLike | None = None,
+    ) -> Self:
+        """Make a multicut problem: any labels, and ``E = Σ costs[e]`` over the edges that are cut.
+
+        Parameters
+        ----------
+        costs : array_like
+            Positive where two nodes belong together, and negative where they do not; ``+inf``
+            forbids the cut. With ``edges`` it is ``(E,)``. With ``offsets`` it is ``(n_offsets,
+            *shape)``, where ``costs[k, *p]`` joins ``p`` to ``p + offsets[k]``, and entries that
+            lead off the grid are ignored.
+        edges : (E, 2) array_like of int, optional
+            The edges of a general `Graph`.
+        offsets, spacing, mask : optional
+            As for `Grid`.
+        n_nodes : int, optional
+            With ``edges``, the number of nodes, if the last of them have no edge.
+
+        Examples
+        --------
+        >>> net = MarkovNetwork.partition([3, 2, -4], edges=[(0, 1), (1, 2), (0, 2)])
+        >>> net.energy([0, 0, 7])
+        -2.0
+        """
+        graph: Topology
+        if edges is not None and all(option is None for option in (offsets, spacing, mask)):
+            graph, strength = signed_graph(costs, edges, n_nodes)
+        elif offsets is not None and edges is None and n_nodes is None:
+            graph, strength = signed_grid(costs, offsets, spacing, mask)
+        else:
+            raise InputError(
+                "Give a partition either edges (and n_nodes), or offsets (and spacing and mask)."
+            )
+        return cls(graph, None).add("edges", EdgeTerm(strength=strength))
 
     def add(
         self,

@@ -17,7 +17,7 @@ from ..network.factors import FactorTables
 from ..network.flat import FlatNetwork
 from ..network.network import MarkovNetwork
 from .brute_force import Truth, brute_force
-from .networks import small_factor_graphs, small_networks
+from .networks import small_factor_graphs, small_networks, small_partitions
 
 _GUARANTEES = ("local", "forests", "exact", "variational")
 
@@ -49,7 +49,7 @@ def check_engine(
         An engine's name, or an engine object. A `BaseEngine` is tried on each of its ``tasks``,
         unless it is set to another than its first.
     networks : mapping of str to MarkovNetwork, optional
-        What to try it on; `small_networks` and `small_factor_graphs` by default.
+        What to try it on; by default small pairwise networks, factor graphs and partitions.
     guarantees : collection of str, optional
         More to hold it to, besides the ``guarantees`` that a `BaseEngine` declares.
 
@@ -65,7 +65,11 @@ def check_engine(
         promised.update(chosen.guarantees)
     for guarantee in promised:
         check_choice(guarantee, "guarantee", _GUARANTEES)
-    networks = small_networks() | small_factor_graphs() if networks is None else networks
+    networks = (
+        (small_networks() | small_factor_graphs() | small_partitions())
+        if networks is None
+        else networks
+    )
     for variant, task in variants:
         trials, who = [], f"Engine {chosen.name!r}" + f", under task {task!r}" * bool(task)
         for name, network in networks.items():

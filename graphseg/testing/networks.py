@@ -167,3 +167,17 @@ def _extremes(rng: np.random.Generator, k: int) -> Named:
     costs = rng.random((2, 3, k)) * 1e-6
     costs[0, 0, 0] = costs[1, 2, 1] = 1e12
     yield "tiny beside huge", _network(costs, strength=3e-7)
+
+
+def small_partitions(seed: int = 0) -> dict[str, MarkovNetwork]:
+    """Give multicut problems that brute force can solve, by name."""
+    rng, partition = np.random.default_rng(seed), MarkovNetwork.partition
+    clique, offsets = np.transpose(np.triu_indices(6, 1)), [(0, 1), (1, 0), (1, -2)]
+    mask = np.arange(9).reshape(3, 3) % 4 != 1
+    return {
+        "partition, clique": partition(rng.normal(size=15), clique),
+        "partition, ties": partition(rng.integers(-1, 2, 15), clique),
+        "partition, chain": partition([2, -1, 3], [(0, 1), (1, 2), (2, 3)], n_nodes=5),
+        "partition, parallel edges": partition([1, 1, 3, -4], [(0, 1), (1, 0), (1, 2), (0, 2)]),
+        "partition, masked grid": partition(rng.normal(size=(3, 3, 3)), offsets=offsets, mask=mask),
+    }

@@ -7,8 +7,9 @@ import graphseg as gs
 from graphseg.inference.dispatch import as_engine
 from graphseg.inference.registry import ENGINES
 from graphseg.testing import brute_force, check_engine, small_factor_graphs, small_networks
+from graphseg.testing.networks import small_partitions
 
-NETWORKS = small_networks() | small_factor_graphs()
+NETWORKS = small_networks() | small_factor_graphs() | small_partitions()
 
 
 @pytest.mark.parametrize("name", ENGINES)

@@ -53,6 +53,20 @@ def branch_and_cut(best: Incumbent, monitor: Monitor, effort: Effort) -> None:
         return
 
 
+def run_highs(highs: highspy.Highs, monitor: Monitor) -> highspy.HighsModelStatus | None:
+    """Solve, and give the outcome; ``None`` if HiGHS overran, and is no longer to be used."""
+    abandoned = Event()
+    highs.setOptionValue("time_limit", highs.getRunTime() + max(monitor.seconds_left, 0.0))
+    for hook in highs.cbSimplexInterrupt, highs.cbMipInterrupt:
+        hook.clear()
+        hook.subscribe(lambda event: event.interrupt(abandoned.is_set()))
+    try:
+        ended = wait_for(highs.run, monitor) is not None
+    finally:
+        abandoned.set()
+    return highs.getModelStatus() if ended else None
+
+
 class _Solver:
     """One HiGHS instance, which holds the program and the cuts found for it."""
 
@@ -121,17 +135,8 @@ class _Solver:
         return best.energy <= energy + self.unit * _SOLVER_TOLERANCE + rounding + best.tolerance
 
     def _run(self, **options: float) -> highspy.HighsModelStatus | None:
-        """Solve, and give the outcome; ``None`` if HiGHS overran, and is no longer to be used."""
-        highs, abandoned = self._highs, Event()
-        self._set(time_limit=highs.getRunTime() + max(self._monitor.seconds_left, 0.0), **options)
-        for hook in highs.cbSimplexInterrupt, highs.cbMipInterrupt:
-            hook.clear()
-            hook.subscribe(lambda event: event.interrupt(abandoned.is_set()))
-        try:
-            ended = wait_for(highs.run, self._monitor) is not None
-        finally:
-            abandoned.set()
-        return highs.getModelStatus() if ended else None
+        self._set(**options)
+        return run_highs(self._highs, self._monitor)
 
     def _add_rows(
         self, rows: sparse.csr_array, lower: NDArray[np.float64], upper: NDArray[np.float64]

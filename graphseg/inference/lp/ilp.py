@@ -20,7 +20,8 @@ class ILP(BaseEngine):
 
     The program is that of `LP`, with every ``μ_i(y_i)`` either 0 or 1. TRW-S goes first. HiGHS then
     branches on just the regions and labels where a duality gap remains (CombiLP), with cycle
-    inequalities if there are two labels. It has no options of its own.
+    inequalities if there are two labels. A partition is solved by cycle inequalities alone.
+    It has no options of its own.
 
     Returns
     -------
@@ -46,10 +47,14 @@ class ILP(BaseEngine):
     """
 
     name = "ilp"
-    kinds = ("edges", "factors")
+    kinds = ("edges", "factors", "partition")
     guarantees = ("exact",)
 
     def solve(self, flat: FlatNetwork, monitor: Monitor) -> Solution:
+        if not flat.n_labels:
+            from ..partition.cycles import solve_exactly
+
+            return solve_exactly(flat, monitor, self.init)
         best = Incumbent(prepare(flat), self.start(flat), rounds_up=True)
         ascent = DualAscent(best)
         ascent.run(Stage(monitor, share=0.5, heard=True), max_iterations=1000, tolerance=2.5e-6)

@@ -1,0 +1,1 @@
+"""Partitions with no fixed number of labels: multicut, or correlation clustering."""
