@@ -52,7 +52,7 @@ class ILP(BaseEngine):
 
     def solve(self, flat: FlatNetwork, monitor: Monitor) -> Solution:
         if not flat.n_labels:
-            from ..partition.cycles import solve_exactly
+            from .multicut import solve_exactly
 
             return solve_exactly(flat, monitor, self.init)
         best = Incumbent(prepare(flat), self.start(flat), rounds_up=True)

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from ...core.jit import lean_inline, lean_kernel
 from ...core.parallel import chunks
+from .base import PartitionEngine
 from .contraction import (
     NONE,
     ContractionGraph,
@@ -19,7 +20,7 @@ from .contraction import (
     roots,
     start_merge,
 )
-from .multicut import Labels, Multicut, PartitionEngine
+from .multicut import Labels, Multicut
 
 # Python gets control back, for Ctrl-C, after this many edges.
 _CHUNK = 2**18

@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from ...core.checks import check_count
 from ...core.jit import lean_inline, lean_kernel
 from ...core.parallel import chunks
+from .base import PartitionEngine
 from .gaec import gaec
-from .multicut import Arcs, Labels, Multicut, PartitionEngine
+from .multicut import Arcs, Labels, Multicut
 
 # The most moves of one sequence, and the most nodes that wait for one.
 _LONGEST, _MOST_CANDIDATES = 1024, 256

@@ -1,7 +1,5 @@
-"""The multicut problem as its kernels read it, and what all of its engines share."""
+"""The multicut problem as its kernels read it."""
 
-from abc import abstractmethod
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -14,8 +12,6 @@ from ...core.jit import kernel, lean_inline
 from ...core.limits import check_memory
 from ...network.flat import FlatNetwork
 from ..adjacency import sort_arcs
-from ..base import BaseEngine, Solution
-from ..monitor import Monitor
 
 Labels = NDArray[np.int32]
 
@@ -82,48 +78,6 @@ class Multicut:
             self.costs[cut],
             self.constant,
         )
-
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class PartitionEngine(BaseEngine):
-    """A heuristic for partitions. A subclass writes `improve`.
-
-    Parameters
-    ----------
-    lower_bound : bool
-        Whether to give a lower bound too, by iterative cycle packing.
-    """
-
-    kinds = ("partition",)
-    takes_any_grid = True
-
-    lower_bound: bool = False
-
-    @abstractmethod
-    def improve(self, problem: Multicut, labels: Labels | None) -> Iterator[Labels]:
-        """Give labels after each step, starting from ``labels`` or else from single nodes."""
-
-    def solve(self, flat: FlatNetwork, monitor: Monitor) -> Solution:
-        problem = Multicut.of(flat)
-        labels, bound = self.search(problem, flat, monitor), None
-        status = monitor.interruption or "converged"
-        if self.lower_bound:
-            from .cycles import cycle_packing
-
-            bound = cycle_packing(problem, monitor)
-            status = "optimal" if bound >= problem.energy(labels) else status
-        return Solution(flat.graph.unpack(labels), status, bound)
-
-    def search(self, problem: Multicut, flat: FlatNetwork, monitor: Monitor) -> Labels:
-        """Take steps until there are no more, or no time. Give connected segments, from 0."""
-        start = None if self.init is None else flat.graph.pack(self.start(flat))
-        if start is not None:
-            start = problem.components(~problem.cut(start))
-        for labels in self.improve(problem, start):
-            monitor.report(problem.energy(labels), lambda: flat.graph.unpack(labels))  # noqa: B023
-            if monitor.interruption:
-                break
-        return problem.components(~problem.cut(labels))
 
 
 @lean_inline

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from ...core.jit import lean_kernel
 from ...core.parallel import chunks
+from .base import PartitionEngine
 from .contraction import (
     NONE,
     ContractionGraph,
@@ -18,7 +19,7 @@ from .contraction import (
     roots,
     start_merge,
 )
-from .multicut import Labels, Multicut, PartitionEngine, find_root
+from .multicut import Labels, Multicut, find_root
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
