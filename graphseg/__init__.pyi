@@ -42,12 +42,12 @@ from .model.refine import refine as refine
 from .model.segmentation import Segmentation as Segmentation
 from .model.superpixels import Superpixels as Superpixels
 from .network.dense import DenseTerm as DenseTerm
-from .network.exchange.bif import read_bif as read_bif
-from .network.exchange.uai import read_uai as read_uai
-from .network.exchange.uai import write_uai as write_uai
 from .network.factors import FactorTerm as FactorTerm
 from .network.feature_terms import EdgeFeatureTerm as EdgeFeatureTerm
 from .network.feature_terms import NodeFeatureTerm as NodeFeatureTerm
+from .network.files import read_bif as read_bif
+from .network.files import read_uai as read_uai
+from .network.files import write_uai as write_uai
 from .network.graph import Graph as Graph
 from .network.grid import Grid as Grid
 from .network.label_costs import LabelCostTerm as LabelCostTerm

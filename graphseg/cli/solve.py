@@ -82,8 +82,7 @@ def command(
 
 
 def _read(path: str, evidence: str | None) -> "MarkovNetwork":
-    from ..network.exchange.bif import read_bif
-    from ..network.exchange.uai import read_uai
+    from ..network.files import read_bif, read_uai
 
     return (read_bif if path.lower().endswith(".bif") else read_uai)(path, evidence)
 

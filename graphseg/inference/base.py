@@ -18,10 +18,9 @@ from ..network.evidence import as_labels
 from ..network.factors import FactorTables
 from ..network.flat import FlatNetwork
 from ..network.network import MarkovNetwork
-from .monitor import Callback, Monitor
+from .monitor import Callback, Monitor, Stage
 from .registry import ENGINES, engine_class
 from .result import Result, Status, Step
-from .stage import Stage
 
 TASKS = {"map": "the best labelling", "mar": "marginals", "pr": "ln Z"}
 

@@ -1,4 +1,4 @@
-"""The clock, the trace and the callback of one run."""
+"""The clock, the trace and the callback of one run, and of its stages."""
 
 import math
 from collections.abc import Callable
@@ -50,3 +50,43 @@ class Monitor:
         self.trace.append(Step(self.seconds, float(energy), lower_bound))
         if self._callback and self._callback(self.trace[-1], labels().copy()):
             self._stopped = True
+
+
+class OutOfTime(Exception):
+    """The run was interrupted in work that has nothing to give until it is complete."""
+
+
+def check_time(monitor: Monitor) -> None:
+    """Raise `OutOfTime` if the run must stop."""
+    if monitor.interruption:
+        raise OutOfTime
+
+
+class Stage(Monitor):
+    """A share of the time that a run has left. Its steps reach the run only if it is ``heard``.
+
+    If it works on another form of the network, ``translate`` gives labels in the run's own.
+    """
+
+    def __init__(
+        self,
+        run: Monitor,
+        share: float = 1.0,
+        heard: bool = False,
+        translate: Callable[[NDArray[np.int32]], NDArray[np.int32]] = np.asarray,
+    ) -> None:
+        super().__init__(share * max(run.seconds_left, 0.0))
+        self._run, self._heard, self._translate = run, heard, translate
+
+    @property
+    def interruption(self) -> Status | None:
+        return self._run.interruption or super().interruption
+
+    def report(
+        self,
+        energy: float,
+        labels: Callable[[], NDArray[np.int32]],
+        lower_bound: float | None = None,
+    ) -> None:
+        if self._heard:
+            self._run.report(energy, lambda: self._translate(labels()), lower_bound)

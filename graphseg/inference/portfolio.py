@@ -14,11 +14,10 @@ from .incumbent import Incumbent
 from .lp.effort import Effort, eliminate
 from .mcmc.gibbs import Gibbs
 from .message_passing.trws import DualAscent
-from .monitor import Monitor
+from .monitor import Monitor, Stage
 from .moves.expansion import Expansion
 from .moves.icm import ICM
 from .moves.swap import Swap
-from .stage import Stage
 
 # Without a time limit, work is counted instead, so that the answer is the same on any machine.
 _MESSAGE_STEPS = 3e9

@@ -19,8 +19,7 @@ from .base import BaseEngine, Engine, lifted
 from .dispatch import as_engine, as_network, engine_options
 from .exact.variable_elimination import Exact
 from .mcmc.sweeper import may_be_reducible
-from .monitor import Monitor
-from .stage import Stage
+from .monitor import Monitor, Stage
 
 
 @runtime_checkable

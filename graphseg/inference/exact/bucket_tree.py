@@ -20,9 +20,8 @@ from ...core.limits import check_memory
 from ...core.parallel import available, each
 from ...core.progress import track
 from ..factor_graph import Factors, Integers, starts_of
-from ..monitor import Monitor
+from ..monitor import Monitor, check_time
 from ..rows import Index, Row
-from ..stage import check_time
 from .ordering import Plan
 
 # A clique's table is never held: it is made in blocks of about this many entries.

@@ -18,8 +18,7 @@ from ...network.flat import FlatNetwork
 from ..adjacency import components
 from ..base import TASKS, BaseEngine, Solution
 from ..factor_graph import FactorGraph
-from ..monitor import Monitor
-from ..stage import OutOfTime, check_time
+from ..monitor import Monitor, OutOfTime, check_time
 from .bucket_tree import BucketTree
 from .ordering import Plan, best_plan
 

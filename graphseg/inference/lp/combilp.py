@@ -19,9 +19,8 @@ from ..incumbent import Incumbent, prepare
 from ..message_passing.factor_messages import FactorMessages
 from ..message_passing.reparametrisation import Reparametrisation
 from ..message_passing.trws import DualAscent
-from ..monitor import Monitor
+from ..monitor import Monitor, OutOfTime, Stage
 from ..pairwise import PairwiseNetwork
-from ..stage import OutOfTime, Stage
 from .branch_and_cut import branch_and_cut
 from .effort import Effort, eliminate
 

@@ -11,8 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 from ..exact.variable_elimination import Elimination
 from ..factor_graph import FactorGraph
 from ..incumbent import Incumbent
-from ..monitor import Monitor
-from ..stage import OutOfTime
+from ..monitor import Monitor, OutOfTime
 
 # Planning an elimination takes a noticeable time on more nodes than this.
 _MOST_NODES = 20_000

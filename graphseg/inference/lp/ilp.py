@@ -6,8 +6,7 @@ from ...network.flat import FlatNetwork
 from ..base import BaseEngine, Solution
 from ..incumbent import Incumbent, prepare
 from ..message_passing.trws import DualAscent
-from ..monitor import Monitor
-from ..stage import Stage
+from ..monitor import Monitor, Stage
 from .effort import Effort
 
 # Setting up a program cannot be interrupted, so none is begun that has more pairs of labels.

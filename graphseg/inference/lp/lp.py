@@ -10,9 +10,8 @@ from ...core.checks import check_choice
 from ...network.flat import FlatNetwork
 from ..base import BaseEngine, Solution
 from ..incumbent import Incumbent, prepare
-from ..monitor import Monitor
+from ..monitor import Monitor, Stage
 from ..moves.icm import ICM
-from ..stage import Stage
 from .effort import wait_for
 
 if TYPE_CHECKING:

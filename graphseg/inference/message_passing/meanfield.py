@@ -26,12 +26,11 @@ from ..factor_graph import (
     table_of,
 )
 from ..incumbent import Incumbent, prepare
-from ..monitor import Monitor
+from ..monitor import Monitor, Stage
 from ..pairwise import PairwiseNetwork
 from ..prepared import PreparedNetwork
 from ..result import Status
 from ..rows import Index, Row, least, probabilities
-from ..stage import Stage
 from .dense_meanfield import DenseMessages
 from .iterative import IterativeEngine
 from .trws import DualAscent

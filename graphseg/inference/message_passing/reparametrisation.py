@@ -9,9 +9,8 @@ from ...core.jit import lean_kernel
 from ...core.limits import check_memory
 from ...network.costs import finite_part
 from ..adjacency import GENERAL, Adjacency, arc_cost
-from ..monitor import Monitor
+from ..monitor import Monitor, check_time
 from ..rows import least, lower_to_zero, row_minima
-from ..stage import check_time
 from .messages import BACKWARD, FORWARD, EdgeMessages
 from .min_convolution import min_message
 from .trws import DualAscent

@@ -79,6 +79,20 @@ def from_pgmpy(model: Any) -> FactorList:
     return FactorList(list(numbers), [distinct_states(v, states[v]) for v in numbers], factors)
 
 
+def parse_bif(text: str) -> FactorList:
+    """List the factors of a Bayesian network in the Bayesian Interchange Format."""
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        from pgmpy.readwrite import BIFReader
+    try:
+        model = BIFReader(string=text).get_model()
+    except Exception as error:  # The reader has no errors of its own: it fails wherever it trips.
+        raise InputError(
+            "This is not a whole BIF file: pgmpy's reader stopped with "
+            f"{type(error).__name__}: {error}. Is it truncated, or in another format?"
+        ) from error
+    return from_pgmpy(model)
+
+
 def _variables_and_factors(model: Any) -> tuple[list[Hashable], list[Any]]:
     if is_pgmpy_model(model):
         models = sys.modules["pgmpy.models"]

@@ -2,53 +2,91 @@
 
 import math
 import os
+import re
 import sys
 from collections import Counter
 from collections.abc import Sequence
 from functools import cache
-from pathlib import Path
+from itertools import islice
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ...core.atomic import atomic_path, check_overwrite
 from ...core.errors import InputError, TooLargeError
 from ...core.limits import MAX_LABELS, check_memory
-from ..network import MarkovNetwork
 from .factors import MAX_EXPONENT, MAX_ORDER, Factor, FactorList, first_unnormalised, joined, parted
-from .tokens import Tokens
 
+_COMMENT = re.compile(r"#.*|^c(?:[ \t].*)?$", re.MULTILINE)
 _LN_10 = math.log(10)
 # Up to this cost, Python itself writes exp(−cost) with no exponent.
 _PLAIN = 9.0
 
 
-def read_uai(
-    path: str | os.PathLike[str], evidence: str | os.PathLike[str] | None = None
-) -> MarkovNetwork:
-    """Read a model in UAI format, as a network whose costs are ``−ln`` of its entries.
+class Tokens:
+    """The words of a file, whatever white space parts them, less ``#`` and ``c`` comments."""
 
-    Parameters
-    ----------
-    path : path
-        A ``MARKOV`` or ``BAYES`` model. Its factors may have any order, and its variables
-        different numbers of states.
-    evidence : path, optional
-        An evidence file, on which the network is conditioned.
+    def __init__(self, text: str, path: str | os.PathLike[str]) -> None:
+        self.path = path
+        self._text = _COMMENT.sub("", text) if "#" in text or "c" in text else text
+        self.words = self._text.split()
+        self.position = 0
 
-    Returns
-    -------
-    MarkovNetwork
-        With the terms ``"nodes"`` and ``"edges"``, and a `FactorTerm` for each larger shape.
+    @property
+    def left(self) -> int:
+        """The number of words not yet read."""
+        return len(self.words) - self.position
 
-    Raises
-    ------
-    InputError
-        Naming the line, if a file is malformed, or a ``BAYES`` table does not sum to 1.
-    TooLargeError
-        If a factor could not be held.
-    """
-    tokens = Tokens(path)
+    def word(self, what: str) -> str:
+        """Read one word."""
+        return self.words[self.skip(1, what)]
+
+    def skip(self, count: int, what: str) -> int:
+        """Pass over some words, and give the position of the first."""
+        if self.position + count > len(self.words):
+            more = f": {count:,} numbers are needed, and {self.left:,} are left" * (count > 1)
+            problem = f"the file ends early, at {what}{more}. Is it truncated?"
+            raise self.error(problem, len(self.words) - 1)
+        self.position += count
+        return self.position - count
+
+    def integer(self, what: str, least: int, most: int) -> int:
+        """Read a whole number from ``least`` to ``most``."""
+        word = self.word(what)
+        if not (word.isdecimal() and len(word) < 20 and least <= int(word) <= most):
+            span = f"{least:,}" if least == most else f"a whole number from {least:,} to {most:,}"
+            raise self.error(f"{what} must be {span}, not {word[:30]!r}.")
+        return int(word)
+
+    def count(self, what: str, least: int = 0) -> int:
+        """Read how many things follow. Each takes a word, so the file's length is the limit."""
+        count = self.integer(what, least, 10**18)
+        if count > self.left:
+            raise self.error(
+                f"{what} is {count:,}, but only {self.left:,} numbers follow. The count is wrong, "
+                "or the file is truncated."
+            )
+        return count
+
+    def line_lengths(self) -> list[int]:
+        """Count the words on each line that has any."""
+        return [len(words) for line in self._text.splitlines() if (words := line.split())]
+
+    def finish(self, what: str) -> None:
+        """Refuse any words that are left."""
+        if self.left:
+            word = self.words[self.position][:30]
+            raise self.error(f"{word!r} follows {what}. Is a count too low?", self.position)
+
+    def error(self, problem: str, position: int | None = None) -> InputError:
+        """Make an error that names the line of a word: by default, of the last one read."""
+        position = self.position - 1 if position is None else position
+        word = next(islice(re.finditer(r"\S+", self._text), max(position, 0), None), None)
+        line = 1 + self._text.count("\n", 0, word.start() if word else 0)
+        return InputError(f"{self.path}, line {line}: {problem}")
+
+
+def parse_model(tokens: Tokens) -> FactorList:
+    """Read a ``MARKOV`` or ``BAYES`` model, with costs that are ``−ln`` of its entries."""
     kind = tokens.word("the word MARKOV")
     if kind.upper() not in ("MARKOV", "BAYES"):
         raise tokens.error(f"a UAI model is text that begins MARKOV or BAYES, not {kind[:30]!r}.")
@@ -64,51 +102,11 @@ def read_uai(
     tokens.finish("the last table")
     if kind.upper() == "BAYES":
         _check_conditional(tokens, first, tables)
-    factors = list(map(Factor, scopes, tables))
-    try:
-        network = MarkovNetwork.from_factors(FactorList(None, list(map(range, sizes)), factors))
-    except InputError as error:
-        raise type(error)(f"{path}: {error}") from error
-    return network if evidence is None else with_evidence_file(network, evidence)
+    return FactorList(None, list(map(range, sizes)), list(map(Factor, scopes, tables)))
 
 
-def with_evidence_file(network: MarkovNetwork, path: str | os.PathLike[str]) -> MarkovNetwork:
-    """Condition a network that was read from a file on UAI evidence, which goes by numbers."""
-    observed = _read_evidence(Tokens(path), list(map(len, network.state_names or ())))
-    held = np.full(network.graph.shape, -1)
-    held[list(observed)] = list(observed.values())
-    return network.condition(held) if observed else network
-
-
-def write_uai(
-    network: MarkovNetwork,
-    path: str | os.PathLike[str],
-    evidence: str | os.PathLike[str] | None = None,
-    *,
-    overwrite: bool = False,
-) -> None:
-    """Write a network in UAI format, so that `read_uai` gives every labelling the same energy.
-
-    The format has no names. A grid's nodes are numbered in C order, less those outside the mask.
-
-    Parameters
-    ----------
-    network : MarkovNetwork
-        What to write. Its evidence and forbidden states become zeros in the tables.
-    path : path
-        The model file.
-    evidence : path, optional
-        An evidence file to write too, which lists the nodes that are held at one label.
-    overwrite : bool, optional
-        Whether files that exist may be replaced.
-    """
-    if not isinstance(network, MarkovNetwork):
-        raise InputError(f"write_uai takes a network and then a path, not {network!r:.60} first.")
-    if evidence is not None and Path(evidence).resolve() == Path(path).resolve():
-        raise InputError(f"The model and its evidence cannot both be written to {path}.")
-    for target in (path, evidence or path):
-        check_overwrite(target, overwrite)
-    listed = network.to_factors()
+def model_text(listed: FactorList) -> str:
+    """Write a ``MARKOV`` model whose entries multiply to ``exp(−energy)``."""
     factors = list(listed.for_products())
     lines = ["MARKOV", str(len(listed.states)), _line([len(states) for states in listed.states])]
     lines += [str(len(factors)), *(_line([len(scope), *scope]) for scope, _ in factors)]
@@ -116,11 +114,7 @@ def write_uai(
     for table in parted(_entries(entries), starts, (costs.shape for _, costs in factors)):
         rows = table.reshape(-1, table.shape[-1]).tolist()
         lines += ["", str(table.size), *map(" ".join, rows)]
-    with atomic_path(path, overwrite=overwrite) as scratch:
-        scratch.write_text("\n".join(lines) + "\n", encoding="ascii")
-        if evidence is not None:
-            with atomic_path(evidence, overwrite=overwrite) as beside:
-                beside.write_text(_evidence_text(listed), encoding="ascii")
+    return "\n".join(lines) + "\n"
 
 
 def labels_text(labels: Sequence[int]) -> str:
@@ -239,7 +233,8 @@ def _entry(cost: float) -> str:
     return f"{math.exp(rest)!r}e{int(exponent)}"
 
 
-def _read_evidence(tokens: Tokens, sizes: Sequence[int]) -> dict[int, int]:
+def parse_evidence(tokens: Tokens, sizes: Sequence[int]) -> dict[int, int]:
+    """Read the state of each observed variable, of variables that have these sizes."""
     if not tokens.left:
         raise tokens.error("the evidence file is empty. If nothing is observed, it must hold a 0.")
     if _has_several_cases(tokens):
@@ -278,7 +273,8 @@ def _has_several_cases(tokens: Tokens) -> bool:
     return not makes_one_case or tokens.line_lengths() == lengths
 
 
-def _evidence_text(listed: FactorList) -> str:
+def evidence_text(listed: FactorList) -> str:
+    """List the variables that are held at one of their states."""
     held = [
         _line([*scope, int(costs.argmin())])
         for scope, costs in listed.factors
