@@ -20,6 +20,7 @@ from .inference.base import Engine as Engine
 from .inference.comparison import Comparison as Comparison
 from .inference.comparison import compare as compare
 from .inference.dispatch import infer as infer
+from .inference.queries import PgmpyInference as PgmpyInference
 from .inference.result import Result as Result
 from .inference.samples import draw_samples as draw_samples
 from .io.meshes import write_meshes as write_meshes

@@ -27,6 +27,7 @@ ENGINES = {
     "gaec": "GAEC",
     "kernighan-lin": "KernighanLin",
     "mutex-watershed": "MutexWatershed",
+    "pgmpy": "Pgmpy",
 }
 
 

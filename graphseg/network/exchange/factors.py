@@ -68,7 +68,7 @@ class FactorList:
             for scope, table in zip(scopes.tolist(), cycle(tables))
         )
         names = node_names(graph.names, graph.unpack(np.ones(graph.n_nodes, bool), False))
-        return cls(names, states, nodes + _merged(larger), packed.offset)
+        return cls(names, states, nodes + merged(larger), packed.offset)
 
     def terms(self) -> tuple[Graph, int, dict[str, Term], float]:
         """Give a network's graph, number of labels, terms and offset.
@@ -86,7 +86,7 @@ class FactorList:
                 costs[scope[0], : len(table)] += table
             elif not scope:
                 offset += float(table)
-        pairs = _merged(factor for factor in self.factors if len(factor.scope) == 2)
+        pairs = merged(factor for factor in self.factors if len(factor.scope) == 2)
         larger = [factor for factor in self.factors if len(factor.scope) > 2]
         needed = _MOST_PADDING * sum(table.size for _, table in pairs)
         if len(pairs) * n_labels**2 > max(_MOST_PADDED_ENTRIES, needed):
@@ -177,7 +177,7 @@ def _as_tables(flat: FlatNetwork) -> FlatNetwork:
     return found.packed()
 
 
-def _merged(factors: Iterable[Factor]) -> list[Factor]:
+def merged(factors: Iterable[Factor]) -> list[Factor]:
     """Add up the factors that join the same nodes, in any order."""
     sums: dict[frozenset[int], Factor] = {}
     for factor in factors:

@@ -2,7 +2,7 @@
 
 import sys
 import warnings
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from itertools import combinations
 from typing import Any
 
@@ -91,6 +91,11 @@ def parse_bif(text: str) -> FactorList:
             f"{type(error).__name__}: {error}. Is it truncated, or in another format?"
         ) from error
     return from_pgmpy(model)
+
+
+def costs_over(factor: Any, states: Mapping[Hashable, Sequence[Hashable]]) -> NDArray[np.float64]:
+    """Give one pgmpy factor's costs, in the order of these states of its variables."""
+    return _in_order(_costs_of([factor])[0], _listed_states(factor), states)
 
 
 def _variables_and_factors(model: Any) -> tuple[list[Hashable], list[Any]]:
@@ -203,7 +208,9 @@ def _costs_of(factors: Sequence[Any]) -> list[NDArray[np.float64]]:
     return found
 
 
-def _in_order(costs: NDArray[np.float64], listed: States, states: States) -> NDArray[np.float64]:
+def _in_order(
+    costs: NDArray[np.float64], listed: States, states: Mapping[Hashable, Sequence[Hashable]]
+) -> NDArray[np.float64]:
     """Put a factor's costs, whose states are ``listed``, in the order of the model's ``states``."""
     for axis, (name, own) in enumerate(listed.items()):
         if own == states[name]:
