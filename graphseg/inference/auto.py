@@ -11,9 +11,8 @@ from ..core.errors import TooLargeError
 from ..network.flat import FlatNetwork
 from .base import TASKS, BaseEngine, Solution
 from .incumbent import Incumbent, prepare
-from .monitor import Monitor
+from .monitor import Monitor, Stage
 from .registry import engine_class
-from .stage import Stage
 
 # Networks this small get more than a local minimum, because the best costs next to nothing.
 _TINY_NODES = 16
