@@ -69,7 +69,7 @@ def test_an_answer_can_be_changed_without_changing_the_next(ask):
     assert ask.query(["a"]).values.sum() == pytest.approx(1)
 
 
-@pytest.mark.parametrize("engine", ["bp", "gibbs"])
+@pytest.mark.parametrize("engine", ["bp", gs.inference.Gibbs(sweeps=20_000)], ids=["bp", "gibbs"])
 def test_approximate_engines_keep_the_dependence_between_variables(engine):
     chain = gs.MarkovNetwork.from_arrays(np.zeros((3, 2)), strength=1.5).to_pgmpy()
     exact = gs.PgmpyInference(chain).query(["x0", "x2"]).values
