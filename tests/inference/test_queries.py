@@ -14,7 +14,7 @@ def model():
     from pgmpy.models import DiscreteBayesianNetwork
 
     sizes = dict(zip("abcdefghi", [2, 3, 2, 4, 2, 3, 2, 2, 3], strict=True))
-    model = DiscreteBayesianNetwork(list(map(tuple, "ab ac bd cd ce df ef bg fg eh gi hi".split())))
+    model = DiscreteBayesianNetwork(list(zip("aabccdebfegh", "bcddeffgghii", strict=True)))
     model.get_random_cpds(sizes, inplace=True, seed=3)
     return model
 
