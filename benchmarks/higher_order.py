@@ -1,5 +1,9 @@
-"""What regions, label costs and stars add to plain Potts: python -m benchmarks.higher_order"""
+"""What regions, label costs and stars add to plain Potts: python -m benchmarks.higher_order
 
+With the word "scribbles", it gives their accuracy on photographs instead of their time.
+"""
+
+import sys
 from functools import partial
 
 import numpy as np
@@ -7,9 +11,10 @@ import numpy as np
 import graphseg as gs
 from graphseg import potentials as P
 
-from .common import geometric_mean, print_header, print_row, race
+from .common import geometric_mean, mean_and_error, print_header, print_row, race
 from .cuts import picture
 from .expansion import make_case
+from .scribbles import cases, iou
 
 # As in the benchmark of expansion.
 CASES = [
@@ -43,7 +48,7 @@ def networks(case):
         yield name, network.add(name, potential, image, **({"weight": weight} if weight else {}))
 
 
-if __name__ == "__main__":
+def print_times():
     print("Each cell gives the time over Potts's, and the share of the labels that change.\n")
     print_header("case", "Potts, ms", "regions", "label costs", "star")
     rows = []
@@ -57,3 +62,30 @@ if __name__ == "__main__":
     print_row(
         "geometric mean", "", *(f"{geometric_mean(ratios):.1f}×" for ratios in np.transpose(rows))
     )
+
+
+def print_scores(priors):
+    """Add each prior to GrabCut's own terms, on its photographs at half size with few scribbles."""
+    photographs = [[array[::2, ::2] for array in case] for case in cases(1)]
+    print_header("colour mixtures and contrast, with", "IoU, all", "tuning half", "other half")
+    for title, (prior, weight) in priors.items():
+        more = {"prior": prior} if prior else {}
+        weights = {"smooth": 15.0} | ({"prior": weight} if weight else {})
+        edges = {"smooth": P.ContrastPotts()} | more
+        model = gs.Model({"color": P.ColorGMM()}, edges, weights=weights, connectivity=8)
+        scores = [
+            iou(model.predict(pixels, scribbles=marks, channel_axis=-1) == 2, truth)
+            for pixels, marks, truth in photographs
+        ]
+        print_row(title, *(mean_and_error(part) for part in (scores, scores[::2], scores[1::2])))
+
+
+PRIORS = {
+    "nothing": (None, None),
+    "`RegionPotts()`": (P.RegionPotts(), 1.0),
+    "`StarConvexity(contrast=0)`": (P.StarConvexity(contrast=0), None),
+    "`StarConvexity()`": (P.StarConvexity(), None),
+}
+
+if __name__ == "__main__":
+    print_scores(PRIORS) if sys.argv[1:] == ["scribbles"] else print_times()
