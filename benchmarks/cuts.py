@@ -7,7 +7,6 @@ import sys
 import tracemalloc
 from functools import partial
 
-import bkgco
 import maxflow
 import numpy as np
 from scipy import ndimage
@@ -125,6 +124,8 @@ def edge_list(grid, strength, dtype):
 
 
 def by_bkgco(costs, strength, neighbours):
+    import bkgco
+
     grid = gs.Grid(costs.shape[:-1], neighbours)
     dtype = np.int32 if costs.dtype.kind == "i" else np.float64
     ends, weights = edge_list(grid, strength, dtype)

@@ -7,6 +7,7 @@ from .exact.variable_elimination import Exact as Exact
 from .lp.ilp import ILP as ILP
 from .lp.lp import LP as LP
 from .maxflow.graphcut import GraphCut as GraphCut
+from .maxflow.graphcut import cuda_cut as cuda_cut
 from .maxflow.ishikawa import Ishikawa as Ishikawa
 from .maxflow.qpbo import QPBO as QPBO
 from .mcmc.gibbs import Gibbs as Gibbs

@@ -1,12 +1,14 @@
 """The graph cut: the exact minimum of a submodular network with two labels."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 
-from ...core.checks import check_choice
+from ...core.checks import check_choice, check_number
+from ...core.errors import InputError, UnsupportedNetworkError
 from ...network.costs import check_unchanged
 from ...network.flat import FlatNetwork
 from ...network.star import StarConstraints
@@ -14,7 +16,7 @@ from ...network.topology import Topology
 from ...network.transforms import crop_to_mask
 from ..base import BaseEngine, Solution
 from ..monitor import Monitor
-from .construction import CutProblem, as_cut_problem, as_lattice, with_stars
+from .construction import as_cut_problem, as_lattice, with_stars
 from .pymaxflow import cut_by_pymaxflow
 from .quantisation import NARROW, WIDE, Quantisation
 from .solvers import GraphSolver, GridCut
@@ -27,6 +29,8 @@ _TOLERANCE = {NARROW: 5e-7, WIDE: 1e-12}
 
 # Up to this many nodes, wide numbers cost nothing.
 _FEW_NODES = 1024
+
+_NO_GRID = "runs on a GPU only where all edges lie at a grid's offsets: use device='cpu'"
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -41,6 +45,9 @@ class GraphCut(BaseEngine):
     ----------
     backend : {"auto", "pymaxflow"}
         Whose maximum flow to use: graphseg's own, or PyMaxflow's as a cross-check.
+    device : {"cpu", "cuda"}
+        Where a grid is cut. On a GPU, push-relabel gives the same labels and bound. For costs that
+        are already there, see `cuda_cut`.
 
     Returns
     -------
@@ -73,29 +80,111 @@ class GraphCut(BaseEngine):
     takes_any_grid = True
 
     backend: str = "auto"
+    device: str = "cpu"
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_choice(self.backend, "backend", BACKENDS)
+        check_choice(self.device, "device", ("cpu", "cuda"))
+        if self.device == "cuda" and self.backend != "auto":
+            raise InputError("PyMaxflow runs on the CPU: leave out the backend, or the device.")
 
     def objection(self, flat: FlatNetwork) -> str | None:
         if flat.n_labels > 2:
             return f"needs two labels, but this network has {flat.n_labels}"
+        if self.device == "cuda" and not as_lattice(flat.graph):
+            return _NO_GRID
         violation = find_violation(flat, swap_choices)
         return violation and f"needs submodular edges, which favour equal labels, but {violation}"
 
     def solve(self, flat: FlatNetwork, monitor: Monitor) -> Solution:
+        if self.device == "cuda":
+            from .cuda import check_gpu
+
+            check_gpu()
         if flat.n_labels == 1:
             return Solution(self.start(flat), "optimal")
         start = None if self.init is None else self.start(flat)
         crop = crop_to_mask(flat)
-        cut = minimum_cut(crop.flat, self.backend, monitor)
+        cut = minimum_cut(crop.flat, "cuda" if self.device == "cuda" else self.backend, monitor)
         if cut is None:
             return Solution(self.start(flat) if start is None else start, "time_limit")
         labels, energy = crop.uncropped(cut.labels), crop.flat.energy(cut.labels)
         bound = energy - cut.rounding_error
         monitor.report(energy, lambda: labels, bound)
         return Solution(labels, "optimal", bound, energy=energy)
+
+
+class DeviceCut(NamedTuple):
+    """What `cuda_cut` finds.
+
+    Attributes
+    ----------
+    labels : device array of int32
+        The minimum with the fewest 1s, and −1 outside the mask. ``torch.as_tensor(labels,
+        device="cuda")`` shares its memory, and ``labels.copy_to_host()`` is a NumPy array.
+    energy, lower_bound : float
+        As in `Result`.
+    """
+
+    labels: Any
+    energy: float
+    lower_bound: float
+
+
+def cuda_cut(
+    costs: Any,
+    strength: Any = 1.0,
+    *,
+    connectivity: int | None = None,
+    offsets: Sequence[Sequence[int]] | None = None,
+    mask: ArrayLike | None = None,
+    time_limit: float | None = None,
+) -> DeviceCut:
+    """Minimise a two-label Potts energy whose arrays are on a GPU, and leave the labels there.
+
+    It is `GraphCut` with ``device="cuda"`` on ``MarkovNetwork.from_arrays(costs, None, strength)``,
+    less the copies between host and device, which take longer than the cut. The maximum flow is
+    lock-free push-relabel [1]_.
+
+    Parameters
+    ----------
+    costs : (*shape, 2) array
+        The cost of each label at each node: a tensor, or any contiguous array with a
+        ``__cuda_array_interface__``. An array of the host is copied.
+    strength : float, or list of arrays
+        What an edge costs if its ends differ: one number, or an array for each of the offsets.
+    connectivity, offsets, mask : optional
+        As for `Grid`.
+    time_limit : float, optional
+        Seconds after which it raises `TimeoutError`.
+
+    Returns
+    -------
+    DeviceCut
+        The ``labels`` on the GPU, their ``energy``, and a ``lower_bound`` that allows for rounding.
+
+    Examples
+    --------
+    >>> labels, energy, bound = cuda_cut(-logits.movedim(0, -1).contiguous(), 0.5)  # doctest: +SKIP
+
+    References
+    ----------
+    .. [1] B. Hong, "A lock-free multi-threaded algorithm for the maximum flow problem", IPDPS 2008.
+    """
+    from .cuda import DeviceProblem, check_gpu
+
+    check_gpu()
+    if time_limit is not None:
+        check_number(time_limit, "The time limit", least=0)
+    monitor = Monitor(time_limit)
+    options = {"connectivity": connectivity, "offsets": offsets, "mask": mask}
+    problem = DeviceProblem.potts(costs, strength, **options)
+    if (cut := solve_cut(problem, "cuda", monitor)) is None:
+        raise TimeoutError(f"The cut was not done within its time limit of {time_limit:g} s.")
+    if (energy := problem.constant + cut.capacity) == np.inf:
+        raise InputError("Every labelling is forbidden: the infinite costs contradict one another.")
+    return DeviceCut(cut.labels.reshape(problem.graph.shape), energy, energy - cut.rounding_error)
 
 
 class Cut(NamedTuple):
@@ -106,7 +195,7 @@ class Cut(NamedTuple):
     costs were cut, with no edge clipped.
     """
 
-    labels: NDArray[np.int32]
+    labels: Any
     rounding_error: float
     capacity: Any
     solver: Any
@@ -114,24 +203,35 @@ class Cut(NamedTuple):
 
 
 def minimum_cut(flat: FlatNetwork, backend: str, monitor: Monitor) -> Cut | None:
-    """Minimise a submodular network with two labels. Give ``None`` if time runs out."""
+    """Minimise a submodular network with two labels. Give ``None`` if time runs out.
+
+    ``backend`` is one of `BACKENDS`, or ``"cuda"``.
+    """
     problem = with_stars(as_cut_problem(flat), flat.groups_of(StarConstraints))
+    grid = as_lattice(problem.graph)
+    if backend == "cuda" and grid:
+        from .cuda import DeviceProblem
+
+        on_device = DeviceProblem(grid, problem.costs, problem.cost01, problem.cost10)
+        cut = solve_cut(on_device, backend, monitor)
+        return cut and cut._replace(labels=cut.labels.copy_to_host().reshape(grid.shape))
+    if backend == "cuda":
+        raise UnsupportedNetworkError(f"Engine 'graphcut' {_NO_GRID}.")
     cut = solve_cut(problem, backend, monitor)
-    if (
-        cut and problem.graph is not flat.graph and not as_lattice(problem.graph)
-    ):  # The stars' paths did not suit a grid.
+    if cut and not grid and problem.graph is not flat.graph:  # The stars' paths suit no grid.
         cut = cut._replace(labels=flat.graph.unpack(cut.labels))
     return cut._replace(flow=None) if cut and problem.costs is not flat.costs else cut
 
 
-def solve_cut(problem: CutProblem, backend: str, monitor: Monitor) -> Cut | None:
+def solve_cut(problem: Any, backend: str, monitor: Monitor) -> Cut | None:
     """Find the minimum cut in the narrowest integers that prove it; ``None`` if time runs out.
 
     Where the rounding error is too large, the cut is made again more finely: no edge need be
-    worth more than the cut just found, however huge it is.
+    worth more than the cut just found, however huge it is. ``problem`` is a `CutProblem` or, for
+    the backend ``"cuda"``, a `DeviceProblem`.
     """
     graph = problem.graph
-    grid = as_lattice(graph) if backend == "auto" else None
+    grid = as_lattice(graph) if backend != "pymaxflow" else None
     bits = NARROW if grid and grid.n_nodes > _FEW_NODES else WIDE
     limit, tolerance = problem.largest_capacity(), _TOLERANCE[bits]
     if limit == np.inf:
@@ -143,6 +243,8 @@ def solve_cut(problem: CutProblem, backend: str, monitor: Monitor) -> Cut | None
         quantisation = Quantisation.fitting(limit, degree, bits)
         if backend == "pymaxflow":
             labels = cut_by_pymaxflow(problem, quantisation, monitor)
+        elif backend == "cuda":
+            labels = problem.minimum(quantisation, monitor)
         else:
             arguments = problem, quantisation, monitor
             solver = GridCut(grid, *arguments) if grid else GraphSolver(*arguments)
