@@ -14,6 +14,7 @@ nav:
       - dense.md
       - engines.md
       - cuts.md
+      - higher-order.md
       - partitions.md
       - sampling.md
       - learning.md
@@ -37,6 +38,7 @@ nav:
       - figures/cuts.md
       - figures/dense.md
       - figures/moves.md
+      - figures/higher-order.md
       - figures/engines.md
       - figures/partitions.md
       - figures/robust.md

@@ -36,6 +36,8 @@ class StarConstraints(FactorGroup):
         costs[self.parents[inside[self.children]]] = np.inf
         costs[:, self.label] = 0
         costs[self.children[~inside[self.parents]], self.label] = np.inf
+        # True labels may break a constraint, and a learner must still find them possible.
+        costs[np.arange(len(costs)), self.graph.pack(labels)] = 0
         return costs
 
     def reduction(self, sums: bool) -> Reduction | None:

@@ -19,6 +19,7 @@ SETTINGS = {
     "Epitome": {"n_patches": 300, "rounds": 1, "size": 16},
     "PatchGMM": {"components": 2},
     "Probabilities": {"source": IMAGE / 255},
+    "StarConvexity": {"marks": 2 * (INSTANCES == 1)},
 }
 BUILT_IN = [
     name
