@@ -30,6 +30,7 @@ nav:
   - At work:
       - cli.md
       - files.md
+      - experiments.md
       - large-data.md
       - plots.md
       - coming-from.md

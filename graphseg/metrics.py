@@ -94,6 +94,12 @@ def class_scores(
         Pair the predicted classes with the true ones so that most pixels agree, as suits an
         unsupervised result.
 
+    Returns
+    -------
+    scores : ClassScores
+        For a class with the predicted pixels P and the true ones T, IoU is ``|P ∩ T| / |P ∪ T|``,
+        and Dice's score ``2 |P ∩ T| / (|P| + |T|)``.
+
     Examples
     --------
     >>> scores = class_scores([1, 1, 2, 2], [0, 255, 255, 255])
@@ -129,11 +135,21 @@ def instance_scores(
     ignore : int, optional
         A value of the truth whose pixels do not count.
 
+    Returns
+    -------
+    scores : InstanceScores
+        With M matched objects, F1 is ``2 M / (n_true + n_predicted)``.
+
     Examples
     --------
     >>> scores = instance_scores([1, 1, 1, 1, 0], [1, 1, 1, 2, 0])
     >>> round(scores.f1, 2), scores.seg, scores.merges
     (0.67, 0.5, 2)
+
+    References
+    ----------
+    M. Maška et al., "A benchmark for comparison of cell tracking algorithms", Bioinformatics 30,
+    2014.
     """
     true, predicted, pixels = _compare(prediction, truth, ignore)
     true_size, predicted_size = _totals(true, pixels), _totals(predicted, pixels)

@@ -4,6 +4,7 @@ import json
 import math
 import tomllib
 from collections.abc import Callable, Iterable
+from functools import partial, reduce
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from ..io.imagefile import ImageFile
 
 SAMPLE_PREFIX = "sample:"
+ALL_TIMES = "all"
 
 
 def _parse_spacing(_: Any, __: Any, text: str | None) -> tuple[float, ...] | None:
@@ -62,31 +64,105 @@ spacing_option = click.option(
 )
 
 
-def selection_options(command: Callable[..., Any]) -> Callable[..., Any]:
+world_option = click.option(
+    "--world", is_flag=True, help="Give centroids and meshes in the file's world coordinates."
+)
+
+
+def _parse_time(all_times: bool, _: Any, __: Any, text: str | None) -> int | str | None:
+    try:
+        return text if text is None or (all_times and text == ALL_TIMES) else int(text)
+    except ValueError:
+        raise click.BadParameter(f"{text!r} is not a number{', or all' * all_times}.") from None
+
+
+def _together(*options: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda command: reduce(lambda made, option: option(made), reversed(options), command)
+
+
+def selection_options(all_times: bool = False) -> Callable[..., Any]:
     """Add the options ``time``, ``series``, ``channel`` and ``axes``, for `open_input`."""
-    options = [
-        click.option("--time", type=int, metavar="T", help="The time point, from 0."),
+    time_help = f"The time point, from 0{'; or all' * all_times}."
+    return _together(
+        click.option(
+            "--time", metavar="T", callback=partial(_parse_time, all_times), help=time_help
+        ),
         click.option("--series", "--variable", metavar="NAME", help="The series or variable."),
-        click.option("--channel", type=int, metavar="C", help="Use one channel, from 0."),
+        click.option("--channel", metavar="C", help="Use one channel, by name or number from 0."),
         click.option("--axes", metavar="LETTERS", help="Name the stored axes, such as ZCYX."),
-    ]
-    for option in reversed(options):
-        command = option(command)
-    return command
+    )
+
+
+_SIZE: Any = {"type": click.FloatRange(min=0), "metavar": "SIZE"}
+filter_options = _together(
+    click.option("--min-size", **_SIZE, help="Drop objects of less area or volume, in its unit."),
+    click.option("--max-size", **_SIZE, help="Drop objects of more."),
+    click.option("--drop-border", is_flag=True, help="Drop objects that touch the border."),
+)
+
+
+def object_filter(
+    min_size: float | None, max_size: float | None, drop_border: bool
+) -> dict[str, Any]:
+    """Give the options of `filter_options` that are set, as arguments for `filter_objects`."""
+    if min_size is not None and max_size is not None and min_size > max_size:
+        raise InputError("--min-size is above --max-size, so no object would be left.")
+    given = {"min_size": min_size, "max_size": max_size, "drop_border": drop_border or None}
+    return {name: value for name, value in given.items() if value is not None}
+
+
+class ListsCommand(click.Command):
+    """Lets an option with the metavar ``FILE...`` take several files, as a wildcard gives them."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        lists = {name for p in self.params if p.metavar == "FILE..." for name in p.opts}
+        spelt_out: list[str] = []
+        option = None
+        for arg in args:
+            if arg.startswith("-"):
+                name = arg.partition("=")[0]
+                option = name if name in lists else None
+            elif option and spelt_out[-1] != option:
+                spelt_out.append(option)
+            spelt_out.append(arg)
+        return super().parse_args(ctx, spelt_out)
+
+
+def input_paths(name: str, folder: Path = Path()) -> list[str]:
+    """Part ``a.tif+b.tif`` into the files of its channels. A file's own name may hold a plus."""
+    from ..io.registry import named_format
+
+    paths = [""]
+    for part in [name] if "+" not in name or (folder / name).exists() else name.split("+"):
+        if named_format(paths[-1]):
+            paths.append(part)
+        else:
+            paths[-1] += "+" * bool(paths[-1]) + part
+    return paths if folder == Path() else [str(folder / path) for path in paths]
 
 
 def open_input(name: str, **selection: Any) -> "ImageFile":
-    """Open a file, or ``sample:NAME``, without reading its pixels."""
+    """Open a file, the channels ``A+B`` or ``sample:NAME``, without reading the pixels."""
     from ..io.imagefile import ImageFile, Selection
     from ..samples import sample_path
 
     if not name:
         raise InputError("An input's name is empty. Give a path.")
     if not name.startswith(SAMPLE_PREFIX):
-        return ImageFile(name, Selection(**selection))
+        return ImageFile(input_paths(name), Selection(**selection))
     file = ImageFile(sample_path(name.removeprefix(SAMPLE_PREFIX)), Selection(**selection))
     file.name = name
     return file
+
+
+def with_unit(rows: Any, image: "Image", world: bool) -> Any:
+    """Put first in a table the unit of its lengths; and if asked, add its world coordinates."""
+    if world:
+        from ..objects.measuring import with_world_centroids
+
+        rows = with_world_centroids(rows, image)
+    unit = (image.unit or "unknown") if image.spacing else "pixel"
+    return rows.assign(unit=unit)[["unit", *rows.columns]]
 
 
 def read_input(name: str, spacing: tuple[float, ...] | None = None, **selection: Any) -> "Image":
@@ -124,16 +200,16 @@ def check_plot_name(path: str | None) -> None:
     check_suffix(path, PLOT_SUFFIXES)
 
 
-def save_plot(draw: Callable[[Any], object], path: str) -> None:
+def save_plot(draw: Callable[[Any], object], path: str, overwrite: bool = True) -> None:
     """Write what ``draw(ax)`` draws, with no window and no change to pyplot's state."""
     from matplotlib.figure import Figure
 
     figure = Figure(layout="constrained")
     draw(figure.subplots())
-    save_figure(figure, path)
+    save_figure(figure, path, overwrite)
 
 
-def save_figure(figure: Any, path: str) -> None:
+def save_figure(figure: Any, path: str, overwrite: bool) -> None:
     """Write a matplotlib figure, whole or not at all, in the format of the path's suffix."""
-    with atomic_path(path) as scratch:
+    with atomic_path(path, overwrite=overwrite) as scratch:
         figure.savefig(scratch, format=Path(path).suffix[1:].lower(), dpi=120)

@@ -1,12 +1,23 @@
 """``graphseg evaluate``: score labels against the truth."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import asdict
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from ..core.errors import InputError
-from .common import check_plot_name, json_option, json_text, overwrite_option, save_figure
+from .common import (
+    ListsCommand,
+    check_plot_name,
+    json_option,
+    overwrite_option,
+    print_json,
+    read_input,
+    save_figure,
+)
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -15,22 +26,24 @@ if TYPE_CHECKING:
     from ..metrics import ClassScores, InstanceScores
 
 
-@click.command("evaluate")
-@click.argument("prediction")
-@click.argument("truth")
+@click.command("evaluate", cls=ListsCommand)
+@click.argument("files", metavar="PREDICTION TRUTH", nargs=-1, required=True)
+@click.option("--truth", "truths", multiple=True, metavar="FILE...", help="For many predictions.")
 @click.option("--instances", is_flag=True, help="Score separate objects, not classes.")
 @click.option("--ignore", type=int, metavar="VALUE", help="Leave out this value of the truth.")
 @click.option("--match", is_flag=True, help="Pair the classes by their overlap, not by value.")
+@click.option("--table", metavar="CSV", help="Write a row of scores for each pair.")
 @click.option("--plot", metavar="PNG", help="Draw the predicted outlines and the true ones.")
 @click.option("--image", metavar="FILE", help="The image to draw them on.")
 @overwrite_option
 @json_option
 def command(
-    prediction: str,
-    truth: str,
+    files: Sequence[str],
+    truths: Sequence[str],
     instances: bool,
     ignore: int | None,
     match: bool,
+    table: str | None,
     plot: str | None,
     image: str | None,
     overwrite: bool,
@@ -40,9 +53,13 @@ def command(
 
     Classes get accuracy, IoU and Dice. With --instances, 0 is background and each other value one
     object; they get foreground IoU, F1 at IoU 0.5, SEG, and counts of each kind of error.
+
+    Many pairs get their mean and its standard error. Give two folders, or:
+
+    \b
+    graphseg evaluate found/*.tif --truth truth/*.tif
     """
-    from ..io.reading import read_image, read_labels
-    from ..io.writing import check_outputs
+    from ..io.writing import check_outputs, check_suffix, write_table
     from ..metrics import class_scores, instance_scores
 
     if instances and (match or ignore == 0):
@@ -50,32 +67,140 @@ def command(
             "--instances pairs objects itself and needs the background, 0: drop "
             f"{'--match' if match else '--ignore 0'}."
         )
+    pairs, are_many = _pairs(files, truths)
+    if plot and are_many:
+        raise InputError("--plot draws one pair. Drop it, or name one prediction and its truth.")
     check_plot_name(plot)
-    check_outputs([plot], [name for name in (prediction, truth, image) if name], overwrite)
-    grid = read_image(truth)
-    found, true = read_labels(prediction, grid), read_labels(truth)
-    scores: ClassScores | InstanceScores
-    if instances:
-        found, true = _as_objects(found, prediction), _as_objects(true, truth, ignore)
-        scores = instance_scores(found, true, ignore=ignore)
-        text = _instance_lines(scores)
-    else:
-        scores = class_scores(found, true, ignore=ignore, match=match)
-        text = _class_lines(scores)
+    check_suffix(table, (".csv",))
+    check_outputs([plot, table], [*(name for pair in pairs for name in pair), image], overwrite)
+    shown = read_input(image) if image else None
+    scores: list[Any] = []
+    for prediction, truth in pairs:
+        found, true, grid = _read_pair(prediction, truth, shown, instances, ignore)
+        try:
+            scores.append(
+                instance_scores(found, true, ignore=ignore)
+                if instances
+                else class_scores(found, true, ignore=ignore, match=match)
+            )
+        except InputError as error:
+            raise InputError(f"{prediction}: {error}") from error
+    rows = [
+        {"prediction": p, "truth": t} | asdict(s) for (p, t), s in zip(pairs, scores, strict=True)
+    ]
+    if table:
+        write_table(table, _as_table(rows), overwrite=overwrite)
     if plot:
-        _draw(plot, read_image(image) if image else None, found, true, grid)
-    click.echo(json_text(asdict(scores)) if as_json else text)
+        save_figure(_draw(shown, found, true, grid), plot, overwrite)
+    if are_many:
+        _print_means(rows, as_json)
+    elif as_json:
+        print_json(asdict(scores[0]))
+    else:
+        click.echo(_instance_lines(scores[0]) if instances else _class_lines(scores[0]))
 
 
-def _as_objects(labels: "NDArray[Any]", name: str, ignore: int | None = None) -> "NDArray[Any]":
-    """Read a black and white mask as its connected parts, and not as one object, number 255."""
-    white = labels.max()
-    if white not in (255, 65535) or ignore is not None or not (labels[labels != 0] == white).all():
-        return labels
-    from scipy.ndimage import label
+def _pairs(files: Sequence[str], truths: Sequence[str]) -> tuple[list[tuple[str, str]], bool]:
+    """Give each prediction with its truth, and whether they are a set and not one pair."""
+    from .label_files import paired
 
-    click.echo(f"{name} is black and white, so each connected part counts as an object.", err=True)
-    return label(labels)[0]
+    if not truths and len(files) == 2:
+        if not any(map(_holds_separate_images, files)):
+            return [(files[0], files[1])], False
+        return _pairs_in_folders(*map(Path, files)), True
+    if not truths:
+        # The predictions' paths are alike but for numbers and wells, and so are the truths'.
+        kinds = [
+            re.sub(r"[A-Z]?\d+", "", name)
+            if Path(name).parent == Path(files[-1]).parent == Path(files[0]).parent
+            else Path(name).parent
+            for name in files
+        ]
+        truths = [name for name, kind in zip(files, kinds, strict=True) if kind != kinds[0]]
+        if len(set(kinds)) != 2 or 2 * len(truths) != len(files):
+            raise InputError(
+                "Give a prediction and its truth; or predictions, --truth, and theirs."
+            )
+        files = [name for name in files if name not in truths]
+    return list(zip(files, paired(files, truths, "prediction", "--truth"), strict=True)), True
+
+
+def _holds_separate_images(name: str) -> bool:
+    from ..io.imagefile import ImageFile
+    from ..io.registry import SLICES, format_to_read, holds_outlines
+
+    if not Path(name).is_dir() or format_to_read(Path(name)) is not SLICES:
+        return False
+    if any(map(holds_outlines, Path(name).iterdir())):
+        return True
+    try:
+        return ImageFile(name).stored.length("T") > 1
+    except InputError:
+        return True
+
+
+def _pairs_in_folders(predictions: Path, truths: Path) -> list[tuple[str, str]]:
+    from ..io.formats.stacks import natural_order
+    from ..io.registry import named_format, visible_files
+    from .label_files import case_name, paired
+
+    if not (predictions.is_dir() and truths.is_dir()):
+        raise InputError("A folder of separate images is scored against a folder, not a volume.")
+    found, true = (
+        [str(p) for p in sorted(filter(named_format, visible_files(folder)), key=natural_order)]
+        for folder in (predictions, truths)
+    )
+    cases = set(map(case_name, true))
+    if len(matched := [name for name in found if case_name(name) in cases]) == len(true):
+        found = matched  # The folder may hold plots too.
+    if len(found) != len(true) or not found:
+        lone = sorted(cases.symmetric_difference(map(case_name, found)))[:3]
+        raise InputError(
+            f"{predictions} holds {len(found)} label files and {truths} {len(true)}. Each needs a "
+            f"partner of its name{', which is missing for ' * bool(lone)}{', '.join(lone)}."
+        )
+    return list(zip(found, paired(found, true, "prediction", "--truth"), strict=True))
+
+
+def _read_pair(
+    prediction: str, truth: str, image: "Image | None", instances: bool, ignore: int | None
+) -> tuple["NDArray[Any]", "NDArray[Any]", "Image | None"]:
+    """Read both on one grid, which outlines take from the other file or from the image."""
+    from ..io.reading import open_over, read_labels
+    from ..io.registry import holds_outlines
+    from .label_files import as_objects, read_class_file
+
+    rasters = [name for name in (truth, prediction) if not holds_outlines(name)]
+    grid = open_over(rasters[0], None).outline if rasters else image
+    read = read_labels if instances else read_class_file
+    found, true = read(prediction, grid), read(truth, grid)
+    if instances:
+        found, true = (
+            as_objects(found, prediction),
+            true if ignore is not None else as_objects(true, truth),
+        )
+    return found, true, grid
+
+
+def _as_table(rows: list[dict[str, Any]]) -> Any:
+    import pandas
+
+    return pandas.json_normalize(
+        [{k: v for k, v in row.items() if k != "renamed"} for row in rows], sep="_"
+    )
+
+
+def _print_means(rows: list[dict[str, Any]], as_json: bool) -> None:
+    """Print each pair's scores, their mean, and its standard error."""
+    names = [name for name, value in rows[0].items() if isinstance(value, int | float)]
+    table = _as_table(rows).set_index("prediction")[names].rename_axis(None)
+    mean, error = table.mean(), table.sem()
+    if as_json:
+        print_json(mean.to_dict() | {"standard_error": error.to_dict(), "pairs": rows})
+        return
+    lines = table.astype(object)
+    lines.loc["mean"], lines.loc["standard error"] = mean, error
+    click.echo(lines.map(lambda n: f"{n:.3f}" if isinstance(n, float) else n).to_string())
 
 
 def _instance_lines(scores: "InstanceScores") -> str:
@@ -121,18 +246,20 @@ def _are_numbered_objects(scores: "ClassScores") -> bool:
 
 
 def _draw(
-    path: str, image: "Image | None", found: "NDArray[Any]", true: "NDArray[Any]", grid: "Image"
-) -> None:
+    image: "Image | None", found: "NDArray[Any]", true: "NDArray[Any]", grid: "Image | None"
+) -> Any:
     """Outline both on the image; without one, on the true foreground."""
     from matplotlib.figure import Figure
 
     from ..core.image import Image, as_image
     from ..plot.overlays import overlay, slices
 
-    ground = as_image(image or Image(true > true.min(), spacing=grid.spacing), shape=true.shape)
+    ground = as_image(
+        image or Image(true > true.min(), spacing=grid.spacing if grid else None), shape=true.shape
+    )
     figure = Figure(figsize=(12, 6), layout="constrained")
     panels = {"prediction": found, "truth": true}
     for ax, (title, labels) in zip(figure.subplots(1, 2), panels.items(), strict=True):
         (slices if true.ndim == 3 else overlay)(ground, labels, ax=ax, alpha=0)
         ax.set_title(title)
-    save_figure(figure, path)
+    return figure

@@ -16,7 +16,7 @@ _QUICK_TO_READ = 2**26
 
 @click.command("info")
 @click.argument("file")
-@selection_options
+@selection_options()
 @json_option
 def command(file: str, as_json: bool, **selection: Any) -> None:
     """Show the shape, channels, type, spacing and unit of FILE.
@@ -28,8 +28,8 @@ def command(file: str, as_json: bool, **selection: Any) -> None:
         print_json(facts)
         return
     for name, value in facts.items():
-        if value is not None and (name, value) not in (("time_points", 1), ("series", [])):
-            click.echo(f"{name.replace('_', ' '):<12}{_text(name, value)}")
+        if value is not None and value != [] and (name, value) != ("time_points", 1):
+            click.echo(f"{name.replace('_', ' '):<14}{_text(name, value)}")
 
 
 def describe(file: "ImageFile") -> dict[str, Any]:
@@ -46,6 +46,8 @@ def describe(file: "ImageFile") -> dict[str, Any]:
         "unit": file.outline.unit,
         "min": low,
         "max": high,
+        "channel_names": list(file.outline.metadata.get("channel_names", ())),
+        "origin": file.outline.metadata.get("origin"),
         "axes": stored.axes,
         "time_points": stored.length("T"),
         "series": [n or str(i) for i, n in enumerate(stored.series) if len(stored.series) > 1],
@@ -54,5 +56,7 @@ def describe(file: "ImageFile") -> dict[str, Any]:
 
 def _text(name: str, value: Any) -> str:
     if isinstance(value, list | tuple):
-        return (", " if name == "series" else " × ").join(_text(name, entry) for entry in value)
+        return (" × " if name in ("shape", "spacing") else ", ").join(
+            _text(name, entry) for entry in value
+        )
     return f"{value:g}" if isinstance(value, float) else str(value)

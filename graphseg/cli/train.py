@@ -1,6 +1,7 @@
 """``graphseg train``: fit a model to labelled images, and save it."""
 
 from collections.abc import Sequence
+from copy import copy
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,7 +10,9 @@ import click
 
 from ..core.errors import InputError
 from .common import (
+    ListsCommand,
     check_plot_name,
+    input_paths,
     json_option,
     overwrite_option,
     print_json,
@@ -23,26 +26,8 @@ from .common import (
 if TYPE_CHECKING:
     from ..model.model import Model
 
-_LISTS = ("--images", "--labels", "--mask")
 
-
-class _ListsCommand(click.Command):
-    """Lets an option take several files in a row, as a shell's wildcard gives them."""
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        spelt_out: list[str] = []
-        option = None
-        for arg in args:
-            if arg.startswith("-"):
-                name = arg.partition("=")[0]
-                option = name if name in _LISTS else None
-            elif option and spelt_out[-1] != option:
-                spelt_out.append(option)
-            spelt_out.append(arg)
-        return super().parse_args(ctx, spelt_out)
-
-
-@click.command("train", cls=_ListsCommand)
+@click.command("train", cls=ListsCommand)
 @click.argument("source", metavar="MODEL")
 @click.option("--images", multiple=True, required=True, metavar="FILE...", help="The images.")
 @click.option("--labels", multiple=True, required=True, metavar="FILE...", help="Their labels.")
@@ -57,9 +42,10 @@ class _ListsCommand(click.Command):
 )
 @click.option("-o", "--output", required=True, metavar="OUT.gseg", help="The model to write.")
 @click.option("--plot", metavar="PNG", help="Draw the learning curve.")
+@click.option("--no-holdout", is_flag=True, help="Skip the held-out score, and its training.")
 @set_option
 @spacing_option
-@selection_options
+@selection_options()
 @overwrite_option
 @json_option
 def command(
@@ -71,6 +57,7 @@ def command(
     label_kind: str | None,
     output: str,
     plot: str | None,
+    no_holdout: bool,
     settings: dict[str, Any],
     overwrite: bool,
     as_json: bool,
@@ -83,62 +70,55 @@ def command(
     \b
     graphseg train texture --images a.png b.png --labels a_gt.png b_gt.png -o mine.gseg
     """
+    from ..core.image import as_image
     from ..io.reading import read_labels, read_mask
     from ..io.writing import check_outputs
     from ..model.loading import load_model
-    from .label_colors import read_classes
+    from .label_files import are_sparse_marks, paired, read_classes
+    from .validation import held_out_scores
 
     if Path(output).suffix.lower() != ".gseg":
         raise InputError(f"A model's file name ends in .gseg, and {output} does not.")
     check_plot_name(plot)
-    labels = _paired(images, labels, "--labels")
-    masks = masks and _paired(
-        images, [*masks] * len(images) if len(masks) == 1 else masks, "--mask"
-    )
-    check_outputs([output, plot], [source, *images, *labels, *masks], overwrite)
+    labels = paired(images, labels, "image", "--labels")
+    masks = paired(images, masks, "image", "--mask") if len(masks) > 1 else [*masks] * len(images)
+    inputs = [source, *(path for name in images for path in input_paths(name)), *labels, *masks]
+    check_outputs([output, plot], inputs, overwrite)
     model = load_model(source).set_params(**settings)
     if plot and model.learner is None:
         raise InputError("This model has no learner, so it has no learning curve. Omit --plot.")
     read = [read_input(name, **reading) for name in images]
+    if masks:
+        read = [as_image(i, mask=read_mask(name, i)) for name, i in zip(masks, read, strict=True)]
     if (label_kind or model.label_kind) == "classes":
         arrays, colors = read_classes(labels, read, model)
+        if not ignore and are_sparse_marks(read, arrays):
+            raise InputError(
+                "The labels look like strokes, with 0 where nothing is marked: pass --ignore 0. If "
+                "0 is a class, ignore a value that does not occur, as with --ignore=-1."
+            )
     else:
         arrays, colors = [read_labels(*pair) for pair in zip(labels, read, strict=True)], {}
-    model.fit(
-        read,
-        arrays,
-        masks=[read_mask(name, like=image) for name, image in zip(masks, read, strict=False)]
-        or None,
-        ignore=ignore,
-        label_kind=label_kind,
-    )
-    model.save(output, overwrite=overwrite)
-    _report(model, colors, output, as_json)
+    trained = copy(model).fit(read, arrays, ignore=ignore or None, label_kind=label_kind)
+    trained.save(output, overwrite=overwrite)
+    scores = None if no_holdout else held_out_scores(model, trained, read, arrays)
+    _report(trained, colors, scores, output, as_json)
     if plot:
         from ..plot.learning import learning_curve
 
-        save_plot(partial(learning_curve, model), plot)
+        save_plot(partial(learning_curve, trained), plot, overwrite)
 
 
-def _paired(images: Sequence[str], others: Sequence[str], option: str) -> Sequence[str]:
-    """Give the other files in the order of their images."""
-    if len(others) != len(images):
-        raise InputError(
-            f"There are {len(images)} images, but {len(others)} files after {option}. "
-            "Give one for each image."
-        )
-    by_stem, stems = {Path(name).stem: name for name in others}, [Path(n).stem for n in images]
-    return [by_stem[stem] for stem in stems] if sorted(by_stem) == sorted(stems) else others
-
-
-def _report(model: "Model", colors: dict[int, str], output: str, as_json: bool) -> None:
+def _report(
+    model: "Model", colors: dict[int, str], scores: Any, output: str, as_json: bool
+) -> None:
     import numpy as np
 
     weights = model.weights_
     if as_json:
         curve = model.curve_ and vars(model.curve_)
         facts = {"output": output, "classes": model.classes_, "colors": colors}
-        print_json({**facts, "weights": weights, "curve": curve})
+        print_json({**facts, "weights": weights, "curve": curve, "held_out": scores})
         return
     named = (f"{value} ({colors[value]})" if colors else str(value) for value in model.classes_)
     click.echo(f"Classes: {', '.join(named)}")
@@ -148,4 +128,9 @@ def _report(model: "Model", colors: dict[int, str], output: str, as_json: bool) 
         click.echo(f"  {name}: {span}")
     if model.curve_:
         click.echo(f"Learning: {model.curve_}")
+    if scores:
+        click.echo(
+            f"Held-out {scores['measure']}: {scores['trained']:.3f}, beside "
+            f"{scores['untrained']:.3f} {scores['baseline']} (on {scores['on']})"
+        )
     click.echo(f"Wrote {output}")

@@ -315,7 +315,7 @@ class ImageFile:
             )
         named = stored.axes.replace("Q", "")
         if stored.length("Q") > 1 or len(set(named)) < len(named):
-            raise InputError(
+            raise AmbiguousAxesError(
                 f"{self.name} does not say what the axes of its shape {stored.shape} are. Name "
                 "them with --axes (axes= in Python): ZYX for a volume, YXS for RGB, CYX or YXC "
                 "for channels, TZCYX..."

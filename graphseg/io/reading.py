@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import reduce
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +15,7 @@ from ..core.image import Image
 from .colors import as_indices, as_rgb, encode, is_colored, shows_nothing
 from .geometry import check_same_grid
 from .imagefile import AmbiguousAxesError, ImageFile, Selection
-from .registry import OUTLINES, PathLike, holds_outlines
+from .registry import OUTLINES, PathLike, format_to_read, holds_outlines
 from .scribbles import brush_strokes, has_soft_edges, is_painted, unreadable
 
 _NEAREST = "Resample labels by nearest neighbour, and paint them without antialiasing."
@@ -149,6 +150,42 @@ def read_marks(
     return as_labels(file, samples), None if stored.palette is None else stored.palette[:, :3]
 
 
+def read_scores(path: PathLike, like: Image) -> NDArray[Any]:
+    """Read a classifier's output for an image, perhaps coarser than it, with the classes last."""
+    if Path(path).suffix.lower() in (".npy", ".npz"):
+        return _only_array(path)
+    try:
+        file = ImageFile(path)
+        stored = file.stored
+    except AmbiguousAxesError:  # Which axis holds the classes is settled below.
+        file, stored = None, format_to_read(Path(path)).describe(Path(path), None)
+    if file is not None and file.shape == like.shape and "affine" in stored.metadata:
+        check_same_grid(file.outline, like)
+    if file is not None and set(stored.axes) & set("CS") and len(file.shape) == like.ndim:
+        time = like.metadata.get("selection", Selection()).time if stored.length("T") > 1 else None
+        return file.with_selection(time=time).samples().filled(0)
+    scores = np.ma.filled(stored.fetch((slice(None),) * len(stored.shape)), 0)
+    scores = np.squeeze(scores.T if stored.axes.startswith("XY") else scores)
+    if scores.ndim != like.ndim + 1:
+        return scores
+    # The classes lie on the end that leaves the image's proportions.
+    last, first = (
+        np.ptp(np.log(np.divide(s, like.shape))) for s in (scores.shape[:-1], scores.shape[1:])
+    )
+    return scores if last < first else np.moveaxis(scores, 0, -1)
+
+
+def _only_array(path: PathLike) -> NDArray[Any]:
+    try:
+        loaded = np.load(path)
+        arrays = [loaded] if isinstance(loaded, np.ndarray) else list(loaded.values())
+    except (OSError, ValueError, EOFError, BadZipFile) as error:
+        raise InputError(f"Cannot read an array of numbers from {path}: {error}") from error
+    if len(arrays) != 1:
+        raise InputError(f"{path} holds {len(arrays)} arrays. Save the probabilities alone.")
+    return arrays[0]
+
+
 def read_outlines(
     path: PathLike, like: Image | None, by_class: bool
 ) -> tuple[NDArray[np.int32], dict[int, str]]:
@@ -162,7 +199,7 @@ def open_over(path: PathLike, like: Image | None) -> ImageFile:
     try:
         file = ImageFile(path, Selection(spacing=picked.spacing))
     except AmbiguousAxesError:
-        if like is None or (like.ndim == 2 and picked.time is None):
+        if like is None or not Path(path).is_dir() or (like.ndim == 2 and picked.time is None):
             raise
         axes = "ZYX" if like.ndim == 3 else "TYX"  # The image says what the stack runs along.
         file = ImageFile(path, Selection(axes=axes, spacing=picked.spacing))

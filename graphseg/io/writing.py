@@ -141,13 +141,20 @@ if TYPE_CHECKING:
 _REWRITTEN = re.compile(r"\s*[=+\-@]|[\t\r]|[\d\s.,:/%eE+\-]+$")
 
 
-def write_table(path: PathLike, table: "pandas.DataFrame") -> None:
-    """Write a CSV file. Text that a spreadsheet would not keep as text gets an apostrophe."""
+def write_table(path: PathLike, table: "pandas.DataFrame", *, overwrite: bool = False) -> None:
+    """Write a CSV file that a spreadsheet opens as it was meant."""
+    with atomic_path(path, overwrite=overwrite) as scratch:
+        spreadsheet_safe(table).to_csv(
+            scratch, index=False, errors="backslashreplace", compression=None
+        )
+
+
+def spreadsheet_safe(table: "pandas.DataFrame") -> "pandas.DataFrame":
+    """Put an apostrophe before text that a spreadsheet would not keep as text."""
     table = table.rename(columns=as_text)
     for column in table.select_dtypes(exclude=["number", "bool"]):
         table[column] = table[column].map(as_text)
-    with atomic_path(path) as scratch:
-        table.to_csv(scratch, index=False, errors="backslashreplace", compression=None)
+    return table
 
 
 def as_text(cell: Any) -> Any:

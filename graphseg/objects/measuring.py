@@ -112,9 +112,16 @@ def filter_objects(
     scene = as_image(labels if image is None else image, shape=labels.shape)
     values, rows = _rows(labels, 0, scene.mask)
     geometry, touches = _geometry(rows, len(values), scene.spacing)
-    sizes = geometry[SIZE_NAMES[labels.ndim - 1]]
-    kept = (min_size <= sizes) & (sizes <= max_size) & ~(touches & drop_border)
+    kept = is_kept(geometry | {"touches_border": touches}, min_size, max_size, drop_border)
     return labels * np.append(kept, [False, False])[rows]
+
+
+def is_kept(
+    columns: Any, min_size: float = 0, max_size: float = np.inf, drop_border: bool = False
+) -> NDArray[np.bool_]:
+    """Tell which rows of a table `filter_objects` would keep."""
+    sizes = next(columns[name] for name in SIZE_NAMES if name in columns)
+    return (min_size <= sizes) & (sizes <= max_size) & ~(columns["touches_border"] & drop_border)
 
 
 def with_world_centroids(table: "pd.DataFrame", image: Image) -> "pd.DataFrame":

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from ..core.display.axes import add_legend, axes_or_new, show_plane
 from ..core.display.pictures import label_picture
@@ -98,7 +98,8 @@ def slices(
     Parameters
     ----------
     at : (z, y, x), optional
-        The voxel in which the slices meet; by default the middle one. Ticks mark it.
+        The voxel in which the slices meet; by default one in the objects or strokes. Ticks
+        mark it.
     image, labels, ax, scribbles, alpha, names, spacing, channel_axis
         As for `overlay`.
     """
@@ -106,7 +107,10 @@ def slices(
     shape = layers.image.shape
     if len(shape) != 3:
         raise InputError(f"Slices need a volume, not {layers.image!r}. Use gs.plot.overlay.")
-    at = [size // 2 for size in shape] if at is None else at
+    if at is None:
+        at = telling_voxel(
+            np.zeros(shape, bool) if layers.labels is None else layers.labels, layers.scribbles
+        )
     if np.shape(at) != (3,):
         raise InputError(f"at is the (z, y, x) of one voxel, not {at!r}.")
     above, front, side = (layers.picture(layers.plane(at[axis], axis)) for axis in range(3))
@@ -130,3 +134,28 @@ def slices(
     ax.set_frame_on(False)
     add_legend(ax, names)
     return ax
+
+
+def telling_voxel(labels: NDArray[Any], scribbles: ArrayLike | None = None) -> tuple[int, ...]:
+    """Find the voxel whose three slices cut most of what is not background, and cut the strokes."""
+    from scipy.ndimage import gaussian_filter1d
+
+    values, counts = np.unique(labels[::2, ::2, ::2], return_counts=True)
+    # The background is 0, and among classes the commonest one.
+    shown = (labels > 0) & (labels != values[counts.argmax()])
+    if not shown.any():
+        shown = labels > 0
+    for axis in range(3) if scribbles is not None and np.any(scribbles) else ():
+        # Strokes are drawn in a few slices; keep to the one with most, if it cuts an object.
+        marked = np.count_nonzero(scribbles, axis=tuple({0, 1, 2} - {axis}))
+        if marked.max() > 0.2 * marked.sum() and shown.take(marked.argmax(), axis).any():
+            shown = shown & np.expand_dims(marked == marked.max(), tuple({0, 1, 2} - {axis}))
+            break
+    if not shown.any():
+        return tuple(size // 2 for size in labels.shape)
+    places, score = np.nonzero(shown), 0
+    for at, size in zip(places, labels.shape, strict=True):
+        areas = np.bincount(at, minlength=size) / len(at)
+        score = score + gaussian_filter1d(areas, max(size / 30, 1), mode="constant")[at]
+    best = int(np.argmax(score))
+    return tuple(int(at[best]) for at in places)

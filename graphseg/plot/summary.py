@@ -2,19 +2,21 @@
 
 import io
 import math
+from functools import partial
 from pathlib import PurePath
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
+from numpy.typing import ArrayLike
 
 from ..core.display.axes import add_legend, plain
 from ..core.errors import InputError
-from ..inference.result import Step
 from ..model.segmentation import Segmentation
 from .histograms import histogram
-from .overlays import labels, overlay, slices
+from .overlays import labels, overlay, slices, telling_voxel
 
 _MOST_LEGEND_ENTRIES = 12
 
@@ -28,33 +30,67 @@ class _Sheet(Figure):
         return file.getvalue()
 
 
-def overview(segmentation: Segmentation, figure: Figure | None = None) -> Figure:
-    """Draw the image, its labels, the classes' histogram and the energy.
+def overview(
+    segmentation: Segmentation, figure: Figure | None = None, *, scribbles: ArrayLike | None = None
+) -> Figure:
+    """Draw what a result is judged by: the image with any strokes, and the outlines over it.
 
-    Instances are outlined, and have no histogram. A volume shows three orthogonal slices.
+    Classes are also shown in flat colours, and with their histogram. The energy is drawn if the
+    engine took more than two steps. A volume shows three orthogonal slices through its objects.
+
+    Parameters
+    ----------
+    segmentation : Segmentation
+        What `Model.run` gave.
+    figure : matplotlib Figure, optional
+        Where to draw; by default in a new one.
+    scribbles : array_like of int, optional
+        The strokes to show; by default those that the result was held to.
+
+    Returns
+    -------
+    figure : matplotlib Figure
     """
     if not isinstance(segmentation, Segmentation):
         raise InputError("An overview is of a Segmentation, which model.run(image) gives.")
-    classes = [_draw_histogram] if segmentation.instances is None else []
-    panels = [_draw_image, _draw_labels, *classes, _draw_rounds]
-    figure = figure or _Sheet(figsize=(4 * len(panels), 4.2), layout="constrained")
-    for draw, ax in zip(panels, figure.subplots(1, len(panels)), strict=True):
-        draw(ax, segmentation)
+    found, held = segmentation, segmentation.labelling.scribbles
+    marks = (
+        np.append(found.classes, 0)[held] if scribbles is None and held is not None else scribbles
+    )
+    draw: Any = overlay
+    if found.image.ndim == 3:
+        draw = partial(slices, at=telling_voxel(found.prediction, marks))
+    panels = [partial(_draw_image, draw, marks), partial(_draw_outlines, draw)]
+    if found.instances is None:
+        panels += [partial(_draw_classes, draw), _draw_histogram]
+    if any(len(trace) > 2 for trace in found.traces):
+        panels.append(_draw_rounds)
+    rows = 1 if len(panels) == 2 else 2
+    figure = figure or _Sheet(figsize=(13, 6.8 if rows == 1 else 10), layout="constrained")
+    # The two pictures have the upper row to themselves, so that outlines are large enough to judge.
+    below = len(panels) - 2
+    grid = figure.add_gridspec(rows, 2 * max(below, 1), height_ratios=(2, 1)[:rows])
+    places = [grid[0, : max(below, 1)], grid[0, max(below, 1) :]]
+    places += [grid[1, 2 * i : 2 * i + 2] for i in range(below)]
+    for panel, place in zip(panels, places, strict=True):
+        panel(figure.add_subplot(place), found)
     return figure
 
 
-def _draw_image(ax: Axes, found: Segmentation) -> None:
-    (slices if found.image.ndim == 3 else overlay)(found.image, ax=ax)
+def _draw_image(draw: Any, marks: Any, ax: Axes, found: Segmentation) -> None:
+    draw(found.image, ax=ax, scribbles=marks)
     ax.set_title(plain(PurePath(found.image.name).name or "image"))
 
 
-def _draw_labels(ax: Axes, found: Segmentation) -> None:
-    if found.image.ndim == 3:
-        slices(found, ax=ax, alpha=1 if found.instances is None else None)
-    else:
-        (labels if found.instances is None else overlay)(found, ax=ax)
-    ax.set_title("labels" if found.instances is None else found.headline)
-    if found.instances is None and len(found.counts) <= _MOST_LEGEND_ENTRIES:
+def _draw_outlines(draw: Any, ax: Axes, found: Segmentation) -> None:
+    draw(found, ax=ax, alpha=0)
+    ax.set_title(found.headline)
+
+
+def _draw_classes(draw: Any, ax: Axes, found: Segmentation) -> None:
+    draw(found, ax=ax, alpha=1) if found.image.ndim == 3 else labels(found, ax=ax)
+    ax.set_title("labels")
+    if len(found.counts) <= _MOST_LEGEND_ENTRIES:
         total = max(1, sum(found.counts.values()))
         add_legend(ax, {value: f"{value}: {n / total:.0%}" for value, n in found.counts.items()})
 
@@ -65,7 +101,7 @@ def _draw_histogram(ax: Axes, found: Segmentation) -> None:
 
 def _draw_rounds(ax: Axes, found: Segmentation) -> None:
     """Each round has an energy of its own, so each is drawn above where it ends."""
-    traces = [trace for trace in found.traces if trace] or [(Step(0, found.result.energy),)]
+    traces = [trace for trace in found.traces if trace]
     # In grays, since colours stand for labels in this figure.
     grays = np.linspace(0, 0.7, len(traces))[::-1]
     for number, (trace, gray) in enumerate(zip(traces, grays, strict=True), 1):

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -59,3 +60,26 @@ def test_mistakes_get_a_message(evaluate):
 def test_numbered_objects_scored_as_classes_get_a_hint(evaluate):
     assert "--instances" in evaluate([[0, 1, 0, 2, 3]], [[0, 2, 0, 3, 1]]).stdout
     assert "--instances" not in evaluate([[0, 1, 0, 2, 2]], [[0, 1, 1, 2, 2]]).stdout
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "found truth",
+        "found/A01_labels.tif found/A02_labels.tif --truth truth/A02.tif truth/A01.tif",
+        "found/A01_labels.tif found/A02_labels.tif truth/A01.tif truth/A02.tif",
+        "found/A01_labels.tif truth/A01.tif found/A02_labels.tif truth/A02.tif",
+    ],
+)
+def test_many_pairs_get_a_mean_and_its_standard_error(evaluate, line):
+    for folder in "found", "truth":
+        Path(folder).mkdir()
+    for well, found in ("A01", [[2, 0, 1]]), ("A02", [[1, 0, 0]]):
+        write_labels(f"found/{well}_labels.tif", found)
+        write_labels(f"truth/{well}.tif", [[1, 0, 2]])
+    result = CliRunner().invoke(main, f"evaluate {line} --instances --json --table s.csv".split())
+    scores = json.loads(result.stdout)
+    assert [pair["recall"] for pair in scores["pairs"]] == [1, 0.5]
+    assert (scores["recall"], scores["standard_error"]["recall"]) == pytest.approx((0.75, 0.25))
+    assert len(Path("s.csv").read_text().splitlines()) == 3
+    assert "standard error" in CliRunner().invoke(main, f"evaluate {line}".split()).stdout

@@ -6,10 +6,12 @@ import sys
 import weakref
 from pathlib import Path
 
+import nibabel
 import numpy as np
 import pandas
 import PIL.Image
 import pytest
+import tifffile
 from click.testing import CliRunner
 
 import graphseg as gs
@@ -112,6 +114,11 @@ def test_outside_the_mask_is_zero(tiles):
         ("segment a.png --scribbles marks.png --tile 8", "lookalikes"),
         ("segment a.png --uncertainty u.tif --tile 8", "whole image"),
         ("segment a.png -m mixture -o new.png --bias b.tif", "no bias field"),
+        ("segment a.png --track", "--time all"),
+        ("segment a.png --time last", "--time"),
+        ("segment a.png --time all -o new.png", "time series"),
+        ("segment a.png --min-size 9 --max-size 3", "above"),
+        ("segment a.png old.png a.png --channel-files 2", "not 2 channels"),
         ("segment absent.png", "does not exist"),
         ("segment sample:ich", "Did you mean 'ihc'"),
         ("segmnt a.png", "Did you mean 'segment'"),
@@ -156,7 +163,7 @@ def test_a_batch_lets_go_of_each_image(monkeypatch):
     decoded, original = [], picture._decode_png
     monkeypatch.setattr(picture, "_decode_png", decode)
     save("b.png")
-    assert graphseg(f"segment a.png b.png {TWO} --threads 1").exit_code == 0
+    assert graphseg(f"segment a.png b.png {TWO} --threads 1 --estimate each").exit_code == 0
     assert len(decoded) == 2
 
 
@@ -220,3 +227,17 @@ def test_each_row_names_its_unit():
     graphseg(f"segment a.png b.tif {TWO} --table t.csv")
     rows = pandas.read_csv("t.csv")[["unit", "area"]].to_numpy().tolist()
     assert rows == [["pixel", 160], ["pixel", 224], ["um", 40], ["um", 56]]
+
+
+@pytest.mark.parametrize("n_classes", [2, 4, 5])
+@pytest.mark.parametrize("name", ["p.npy", "p.npz", "last.tif", "pages.tif", "p.nii"])
+def test_probabilities_are_refined_however_they_were_saved(name, n_classes):
+    coarse = np.eye(n_classes, dtype=np.float32)[TRUTH[::2, ::2] - 1]
+    if name.endswith(".tif"):
+        tifffile.imwrite(name, coarse if name == "last.tif" else np.moveaxis(coarse, -1, 0))
+    elif name == "p.nii":
+        nibabel.Nifti1Image(coarse.swapaxes(0, 1)[:, :, None], np.eye(4)).to_filename(name)
+    else:
+        (np.save if name == "p.npy" else np.savez)(name, coarse)
+    assert "model refine" in graphseg(f"segment a.png --probabilities {name} -o out.tif").stdout
+    np.testing.assert_array_equal(gs.read_labels("out.tif"), TRUTH)

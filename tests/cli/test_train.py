@@ -100,3 +100,34 @@ def test_the_colour_on_the_background_of_nuclei_is_class_one(tmp_path, monkeypat
     Image.fromarray(np.uint8([(0, 0, 0), (255, 0, 0), (0, 0, 255)])[marks]).save("m.png")
     line = "train nuclei --images a.npy --labels m.png --label-kind classes --ignore 0 -o m.gseg"
     assert "Classes: 1 (#ff0000), 2 (#0000ff)" in run(line).output
+
+
+@pytest.mark.parametrize("pairs", [PAIRS, "--images images/a.png --labels labels/a.png"])
+def test_a_held_out_score_stands_beside_the_untrained_one(truth, pairs):
+    scores = json.loads(run(f"train recipe.toml {pairs} --ignore 0 -o m.gseg --json").stdout)
+    assert scores["held_out"]["untrained"] < 0.5 < 0.85 < scores["held_out"]["trained"]
+    assert "Held-out mean IoU" in run(f"train recipe.toml {pairs} --ignore 0 -o n.gseg").stdout
+
+
+def test_strokes_are_not_trained_on_as_if_zero_were_a_class(truth):
+    marks = np.zeros_like(truth)
+    marks[3:6, 3:20], marks[15:18, 3:20] = 1, 2
+    gs.write_labels("marks.png", marks)
+    line = "train recipe.toml --images images/c.png --labels marks.png -o m.gseg"
+    assert "--ignore 0" in run(line).stderr
+    assert "Classes: 1, 2" in run(f"{line} --ignore 0").stdout
+
+
+def test_outlines_train_the_classes_of_their_names(truth):
+    for name, order in ("a", 1), ("c", -1):
+        features = [
+            {
+                "type": "Feature",
+                "geometry": {"type": "LineString", "coordinates": [[2, y], [20, y]]},
+                "properties": {"classification": {"name": kind}},
+            }
+            for y, kind in [(4, "dark"), (17, "bright")][::order]
+        ]
+        Path(f"{name}.geojson").write_text(json.dumps(features))
+    line = "train recipe.toml --images images/a.png images/c.png --labels a.geojson c.geojson"
+    assert "Classes: 1 (bright), 2 (dark)" in run(f"{line} --ignore 0 -o m.gseg").stdout

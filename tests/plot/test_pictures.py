@@ -143,7 +143,7 @@ def test_an_animation_thins_a_run_and_keeps_its_last_step(ax, tmp_path):
 @pytest.mark.parametrize("shape", [(40,), (12, 14), (4, 12, 14)])
 def test_an_overview_takes_signals_images_and_volumes(shape, rng):
     figure = plot.overview(gs.load_model("mixture").run(rng.random(shape)))
-    assert [ax.get_title() for ax in figure.axes][:3] == ["image", "labels", "histogram"]
+    assert [ax.get_title() for ax in figure.axes][2:4] == ["labels", "histogram"]
 
 
 GRID = gs.MarkovNetwork.from_arrays(np.zeros((40, 40, 2)))
@@ -188,3 +188,20 @@ def test_a_factor_graph_has_a_square_and_links_for_each_factor():
     assert (len(links.get_segments()), len(squares.get_paths())) == (6, 2)
     with pytest.raises(gs.InputError, match=r"gs\.plot\.graph"):
         gs.plot.costs(network, "triples")
+
+
+def test_slices_pass_through_the_objects_and_not_the_empty_middle(ax):
+    labels = np.zeros((20, 30, 30), int)
+    labels[2:5, 3:8, 22:27] = 1
+    plot.slices(np.zeros(labels.shape), labels, ax)
+    ticks = [tick.get_text() for tick in (*ax.get_xticklabels(), *ax.get_yticklabels())]
+    assert ticks == ["x = 24", "z = 3", "y = 5", "z = 3"]
+
+
+def test_an_overview_shows_the_strokes_and_no_energy_of_one_step():
+    image, marks = np.repeat([[10] * 20 + [90] * 20], 40, axis=0), np.zeros((40, 40), int)
+    marks[5:15, 5:15], marks[5:15, 25:35] = 1, 2
+    figure = plot.overview(gs.load_model("scribbles").run(image, scribbles=marks))
+    assert not any("energy" in ax.get_title() for ax in figure.axes)
+    shown = figure.axes[0].images[0].get_array()
+    assert np.ptp(shown[len(shown) // 4, len(shown) // 4, :3]) > 0.5

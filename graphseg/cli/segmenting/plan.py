@@ -1,133 +1,44 @@
-"""The options of a run, and the names of its outputs, all checked before any work starts."""
+"""Plan a run: name and check every output, find what is up to date, and estimate the settings."""
 
+import math
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields
+from contextlib import suppress
+from copy import copy
 from pathlib import Path
 from typing import Any
 
-from ... import potentials
+import numpy as np
+
 from ...core.errors import GraphsegError, InputError
-from ...io.imagefile import ImageFile, Selection
-from ...io.registry import named_format, split_name
+from ...core.image import Image
+from ...io.imagefile import ImageFile
+from ...io.registry import OUTLINES, PNG, named_format, split_name
 from ...io.writing import check_outputs, check_suffix, format_to_write
-from ...model.loading import default_model, load_model, ready_models
 from ...model.model import Model
-from ..common import PLOT_SUFFIXES, SAMPLE_PREFIX, open_input
-from .provenance import check_origins
-
-
-@dataclass(frozen=True)
-class Request:
-    """One field for each option of ``graphseg segment``."""
-
-    images: tuple[str, ...]
-    model: str | None
-    output: str | None
-    classes: int | None
-    scribbles: tuple[str, ...]
-    mask: tuple[str, ...]
-    engine: str | None
-    settings: dict[str, Any]
-    seed: int | None
-    spacing: tuple[float, ...] | None
-    time: int | None
-    series: str | None
-    channel: int | None
-    axes: str | None
-    table: str | None
-    regions: bool
-    plot: str | None
-    uncertainty: str | None
-    bias: str | None
-    mesh: str | None
-    record: str | None
-    suffix: str | None
-    overwrite: bool
-    skip_existing: bool
-    tile: int | None
-    scheduler: str | None
-    threads: int | None
-    as_json: bool
-
-    def __post_init__(self) -> None:
-        if self.overwrite and self.skip_existing:
-            raise InputError("--overwrite and --skip-existing contradict each other. Keep one.")
-        if self.regions and not self.table:
-            raise InputError("--regions chooses the rows of --table. Add --table FILE.csv.")
-        for name in ("mask", "scribbles"):
-            if len(getattr(self, name)) not in (0, 1, len(self.images)):
-                raise InputError(f"Give --{name} once, or once for each image.")
-        for name in ("uncertainty", "bias", "mesh", "regions", "plot") if self.tiled else ():
-            if getattr(self, name):
-                raise InputError(f"--{name} needs the whole image in memory. Drop it, or --tile.")
-
-    @property
-    def tiled(self) -> bool:
-        """Whether the images are segmented in tiles."""
-        return bool(self.tile or self.scheduler)
-
-    @property
-    def image_outputs(self) -> dict[str, str]:
-        """The outputs that were asked for and of which each image has its own, by kind."""
-        paths = {name: getattr(self, name) for name in ("plot", "uncertainty", "bias", "mesh")}
-        return {k: path for k, path in {"labels": self.output, **paths}.items() if path is not None}
-
-    @property
-    def selection(self) -> dict[str, Any]:
-        """Which image of each file is meant."""
-        return {field.name: getattr(self, field.name) for field in fields(Selection)}
-
-    @property
-    def model_name(self) -> str:
-        """The model as the user would name it."""
-        return self.model or default_model(bool(self.scribbles))
-
-    @property
-    def model_path(self) -> Path:
-        """The file that the model comes from."""
-        return ready_models().get(self.model_name, Path(self.model_name))
-
-    def load_model(self) -> Model:
-        """Load the model, with the options that change it applied."""
-        chosen = {"n_classes": self.classes, "engine": self.engine, "seed": self.seed}
-        changes = {name: value for name, value in chosen.items() if value is not None}
-        model = load_model(self.model_name).set_params(**changes).set_params(**self.settings)
-        if self.bias and not any(isinstance(p, potentials.Robust) for p in model.nodes.values()):
-            raise InputError(
-                f"The model {self.model_name!r} has no bias field. Use 'robust', or drop --bias."
-            )
-        return model
-
+from ..common import PLOT_SUFFIXES, SAMPLE_PREFIX, input_paths, open_input
+from .provenance import Origins, found_from, outdated
+from .request import COMPANIONS, Request, Task
+from .work import read_masked
 
 # The outputs that are not images, each with its default suffix first.
 _OWN_SUFFIXES = {"plot": PLOT_SUFFIXES, "mesh": (".vtk",)}
-# Formats that carry an orientation keep it in their own kind; all others give TIFF.
-_OUTPUT_SUFFIXES = {"NIfTI": ".nii.gz", "NRRD": ".nrrd", "MetaImage": ".mha", "NetCDF": ".nc"}
+# Formats that carry an orientation keep it in their own kind, or in NIfTI; all others give TIFF.
+_OUTPUT_SUFFIXES = {"NRRD": ".nrrd", "MetaImage": ".mha", "NetCDF": ".nc"}
+_OUTPUT_SUFFIXES |= dict.fromkeys(("NIfTI", "Analyze", "MGH", "DICOM"), ".nii.gz")
+# The settings are estimated from so many images, or from fewer if they have so many pixels.
+_SAMPLE_IMAGES, _SAMPLE_PIXELS = 8, 2**24
 
 
-@dataclass
-class Task:
-    """One image to segment. ``outputs`` holds a path for each of its files that is wanted.
+def plan(request: Request, origins: Origins) -> list[Task]:
+    """Give a task for each image, once sure that its outputs can be written and destroy nothing.
 
-    ``named`` holds those of the paths that were named after the image, in an output folder.
+    Under ``--skip-existing``, the outputs that are up to date are left out.
     """
-
-    name: str
-    file: ImageFile | None
-    error: GraphsegError | None
-    mask: str | None
-    scribbles: str | None
-    outputs: dict[str, str] = field(default_factory=dict)
-    named: list[str] = field(default_factory=list)
-
-
-def plan(request: Request) -> list[Task]:
-    """Give a task for each image, once sure that its outputs can be written and destroy nothing."""
     tasks = [_open(request, i) for i in range(len(request.images))]
-    if len(tasks) == 1 and tasks[0].error:
+    if len(tasks) == 1 and tasks[0].error and not request.summary:
         raise tasks[0].error
-    stems, folders = distinct_stems(request.images), []
+    stems, folders = distinct_stems([input_paths(name)[0] for name in request.images]), []
     for kind, path in request.image_outputs.items():
         in_folder = _is_folder(path, several=len(tasks) > 1)
         folders += [Path(path)] * in_folder
@@ -135,18 +46,101 @@ def plan(request: Request) -> list[Task]:
             if task.file:
                 name = f"{stem}_{kind}{_suffix(request, kind, task.file)}"
                 task.outputs[kind] = str(Path(path, name)) if in_folder else path
-                task.named += [task.outputs[kind]] * in_folder
-                _check_format(task.outputs[kind], kind, 2 if in_folder else len(task.file.shape))
-    check_suffix(request.table, (".csv",))
+                _check_format(
+                    request, task.outputs[kind], kind, 2 if in_folder else len(task.file.shape)
+                )
+    for path in request.tables.values():
+        check_suffix(path, (".csv",))
     check_suffix(request.record, (".json",))
-    outputs = [request.table, request.record, *(p for t in tasks for p in t.outputs.values())]
+    outputs = [
+        *request.tables.values(),
+        request.record,
+        *(p for t in tasks for p in t.outputs.values()),
+    ]
     may_exist = request.overwrite or request.skip_existing
     check_outputs(outputs, _inputs(request, tasks), may_exist, folders)
-    if request.skip_existing:
-        check_origins((task.name, path) for task in tasks for path in task.named)
+    for task in tasks if request.skip_existing else ():
+        _skip_existing(request, origins, task)
     for folder in folders:
         folder.mkdir(parents=True, exist_ok=True)
     return tasks
+
+
+def _skip_existing(request: Request, origins: Origins, task: Task) -> None:
+    for path in [*task.outputs.values(), *request.tables.values()]:
+        if line := origins.line_of(path, task):
+            task.sample = [found_from(Path(path).parent, name) for name in line["sample"]]
+    for kind, path in list(task.outputs.items()):
+        if Path(path).exists():
+            if not (fault := origins.fault(path, kind, task)):
+                del task.outputs[kind]
+            elif not request.overwrite:
+                raise outdated(fault)
+
+
+def estimate_settings(
+    request: Request, model: Model, tasks: list[Task], due: list[Task]
+) -> list[Model]:
+    """Fix the model's settings for each group of like images, and tell each task its group.
+
+    A run that is resumed takes the same sample as before, so that old and new results agree.
+    """
+    models = [model]
+    if request.estimate == "each" or request.scribbles or request.probabilities:
+        return models
+    groups: dict[Any, list[Task]] = {}
+    for task in sorted(tasks, key=lambda task: Path(task.name).absolute()):
+        if task.file:
+            groups.setdefault(_kind_of_image(task.file), []).append(task)
+    waiting = set(map(id, due))
+    for group in groups.values():
+        earlier = next((task.sample for task in group if task.sample), [])
+        if not any(id(task) in waiting for task in group):
+            continue
+        if sample := _read_sample(request, group, earlier) or _read_sample(request, group, []):
+            models.append(model.calibrated([image for _, image in sample]))
+            for task in group:
+                task.group, task.sample = len(models) - 1, list(dict(sample))
+    return models
+
+
+def _kind_of_image(file: ImageFile) -> tuple[Any, ...]:
+    """Images that differ in any of these were not taken in the same way."""
+    spacing = tuple(f"{length:.2g}" for length in file.spacing or ())
+    return (
+        len(file.shape),
+        file.stored.length("CS"),
+        file.stored.dtype.name,
+        spacing,
+        file.stored.unit,
+    )
+
+
+def _read_sample(request: Request, group: list[Task], names: list[str]) -> list[tuple[str, Image]]:
+    """Read the named images, or else some that are spread evenly over a group and its frames."""
+    by_path = {Path(task.name).resolve(): task for task in group}
+    named = [by_path.get(Path(name).resolve()) or _open_file(request, name, {}) for name in names]
+    frames = [
+        (task, task.file, time)
+        for task in named or group
+        if task.file
+        for time in (
+            range(task.file.stored.length("T")) if request.all_times else [task.file.selection.time]
+        )
+    ]
+    if len(frames) < (1 if names else 2):
+        return []
+    if math.prod(frames[0][1].shape) > _SAMPLE_PIXELS * 8:  # Too large to read for a sample.
+        return []
+    most = np.clip(_SAMPLE_PIXELS // math.prod(frames[0][1].shape), 2, _SAMPLE_IMAGES)
+    sample = []
+    for i in np.linspace(0, len(frames) - 1, min(most, len(frames))).round().astype(int):
+        task, file, time = frames[i]
+        with suppress(GraphsegError):  # Its own task reports it.
+            sample.append(
+                (task.name, read_masked(copy(file).with_selection(time=time), task.given))
+            )
+    return sample
 
 
 def distinct_stems(names: Sequence[str]) -> list[str]:
@@ -181,14 +175,18 @@ def _clashes(stems: list[str]) -> list[list[int]]:
 
 
 def _open(request: Request, i: int) -> Task:
-    name = request.images[i]
-    mask, scribbles = (f[i % len(f)] if f else None for f in (request.mask, request.scribbles))
+    lists = {option: getattr(request, option) for option in COMPANIONS}
+    given = {option: names[i % len(names)] for option, names in lists.items() if names}
+    return _open_file(request, request.images[i], given)
+
+
+def _open_file(request: Request, name: str, given: dict[str, str]) -> Task:
     try:
         file = open_input(name, **request.selection)
         file.check_selected()
     except GraphsegError as error:
-        return Task(name, None, error, mask, scribbles)
-    return Task(name, file, None, mask, scribbles)
+        return Task(name, None, error, given)
+    return Task(name, file, None, given)
 
 
 def _is_folder(path: str, several: bool) -> bool:
@@ -205,21 +203,26 @@ def _suffix(request: Request, kind: str, file: ImageFile) -> str:
     if kind in _OWN_SUFFIXES:
         return _OWN_SUFFIXES[kind][0]
     chosen = request.suffix and "." + request.suffix.lstrip(".")
-    if chosen and (kind == "labels" or chosen != ".png"):
+    if chosen and (kind == "labels" or named_format(f"a{chosen}") not in (PNG, OUTLINES)):
         return chosen
     if request.tiled or file.format.name == "OME-Zarr":
         return ".ome.zarr"
-    return _OUTPUT_SUFFIXES.get(file.format.name, ".tif")
+    own = _OUTPUT_SUFFIXES.get(file.format.name, ".tif")
+    return (
+        {".nrrd": ".nii.gz", ".mha": ".nii.gz", ".nc": ".tif"}.get(own, own)
+        if request.all_times
+        else own
+    )
 
 
-def _check_format(path: str, kind: str, ndim: int) -> None:
+def _check_format(request: Request, path: str, kind: str, ndim: int) -> None:
     if kind in _OWN_SUFFIXES:
         check_suffix(path, _OWN_SUFFIXES[kind])
     else:
-        format_to_write(path, ndim, real=kind != "labels").check_installed()
+        format_to_write(path, ndim, kind != "labels", request.all_times).check_installed()
 
 
 def _inputs(request: Request, tasks: list[Task]) -> list[str | Path]:
-    opened = [task.file for task in tasks if task.file]
-    companions = [path for file in opened for path in (file.path, *file.stored.companions)]
-    return [*request.images, *request.mask, *request.scribbles, request.model_path, *companions]
+    named = [path for task in tasks for path in (*input_paths(task.name), *task.given.values())]
+    sources = [path for task in tasks if task.file for path in task.file.sources]
+    return [*named, *sources, request.model_path]

@@ -1,8 +1,11 @@
-"""Segment one image, and write its files."""
+"""Segment one image, or every frame of it, and write its files."""
 
 import time
+from collections import Counter
+from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Self
@@ -12,18 +15,33 @@ from numpy.typing import NDArray
 
 from ...core.errors import InputError, require
 from ...core.image import Image, as_image
+from ...core.labels import ranks
+from ...core.progress import track
 from ...inference.dispatch import as_engine
 from ...io.geometry import hides_direction
+from ...io.imagefile import ImageFile
 from ...io.meshes import write_meshes
-from ...io.reading import read_marks, read_mask
+from ...io.reading import read_marks, read_mask, read_scores
 from ...io.registry import ZARR
-from ...io.writing import format_to_write, write_labels, write_map
+from ...io.writing import format_to_write, label_dtype, write_labels, write_map
 from ...model.model import Model
+from ...model.refine import with_scores
 from ...model.segmentation import Segmentation
+from ...objects.labelling import with_instances
+from ...objects.tracking import Tracker
 from ..app import failure_line
-from ..common import save_figure
-from .plan import Request, Task
-from .provenance import note_origin
+from ..common import save_figure, with_unit
+from .provenance import Origins, input_digest
+from .request import Request, Task
+
+
+@dataclass(frozen=True)
+class Job:
+    """What all the tasks of a run share. Each task's ``group`` picks its model."""
+
+    request: Request
+    models: list[Model]
+    origins: Origins
 
 
 @dataclass
@@ -32,6 +50,7 @@ class Outcome:
 
     facts: dict[str, Any]
     rows: Any = field(default=None, repr=False)
+    digest: str = ""
 
     @classmethod
     def failed(cls, task: Task, reason: str) -> Self:
@@ -39,34 +58,32 @@ class Outcome:
         return cls({"image": task.name, "status": "failed", "error": reason})
 
 
-def attempt(request: Request, model: Model, task: Task) -> Outcome:
+def attempt(job: Job, task: Task) -> Outcome:
     """Segment one image of a batch, and turn any failure into its outcome."""
     try:
-        if task.error:
-            raise task.error
-        return segment_one(request, model, task)
+        return segment_one(job, task)
     except Exception as error:
         return Outcome.failed(task, failure_line(error))
 
 
-def segment_one(request: Request, model: Model, task: Task) -> Outcome:
+def segment_one(job: Job, task: Task) -> Outcome:
     """Run the model on a task's image."""
+    if task.error:
+        raise task.error
     assert task.file
-    start, outline = time.perf_counter(), task.file.outline
+    request, start, outline = job.request, time.perf_counter(), task.file.outline
+    if task.outputs or request.tables:
+        input_digest(task)  # Before the pixels are read, in case the file changes meanwhile.
     task = replace(task, file=copy(task.file))  # Or a batch would keep every image's pixels.
     if "labels" in task.outputs:
-        kind = format_to_write(task.outputs["labels"], outline.ndim)
-    outcome = (_in_tiles if request.tiled else _whole)(request, model, task)
-    note_origin(task.name, (path for path in task.outputs.values() if path in task.named))
+        kind = format_to_write(task.outputs["labels"], outline.ndim, frames=request.all_times)
+    outcome = (_in_tiles if request.tiled else _in_memory)(job, task)
     if "labels" in task.outputs and hides_direction(outline, kind):
         outcome.facts["notes"].append(
             f"{kind.name} has no field for the image's direction. To overlay the labels in "
             "ITK-SNAP, write .nii.gz."
         )
-    if outcome.rows is not None:
-        unit = (outline.unit or "unknown") if outline.spacing else "pixel"
-        outcome.rows = outcome.rows.assign(unit=unit)[["unit", *outcome.rows.columns]]
-    outcome.facts = {
+    facts = {
         "image": task.name,
         "status": "done",
         "model": request.model_name,
@@ -77,61 +94,192 @@ def segment_one(request: Request, model: Model, task: Task) -> Outcome:
         "outputs": task.outputs,
         "seconds": round(time.perf_counter() - start, 3),
     }
-    return outcome
+    rows = outcome.rows
+    if rows is not None and task.file:
+        rows = with_unit(_with_own_channel(rows, task.file), outline, request.world)
+    return Outcome(facts, rows, task.digest)
 
 
-def _whole(request: Request, model: Model, task: Task) -> Outcome:
-    assert task.file
-    image = task.file.read()
-    marks, colors = read_marks(task.scribbles, image) if task.scribbles else (None, None)
-    if task.mask:
-        image = as_image(image, mask=read_mask(task.mask, image))
+def read_masked(file: ImageFile, given: dict[str, str]) -> Image:
+    """Read an image with the mask that was given for it."""
+    image = file.read()
+    if "mask" in given:
+        image = as_image(image, mask=read_mask(given["mask"], image))
     if image.mask is not None and not image.mask.any():
-        raise InputError(f"No pixel of {task.name} is left: all are masked, transparent or NaN.")
+        raise InputError(f"No pixel of {file.name} is left: all are masked, transparent or NaN.")
+    return image
+
+
+@dataclass
+class _Frame:
+    """What is kept of one frame's segmentation."""
+
+    arrays: dict[str, NDArray[Any]]
+    facts: dict[str, Any]
+    sizes: NDArray[np.intp] | None
+    colors: NDArray[np.uint8] | None
+    rows: Any
+
+
+def _in_memory(job: Job, task: Task) -> Outcome:
+    assert task.file
+    request, file = job.request, task.file
+    files = [file]
+    if request.all_times:
+        files = [file.with_selection(time=t) for t in range(file.stored.length("T"))]
+    tracker = Tracker(file.spacing) if request.track else None
+    frames = [
+        _frame(job, task, one, tracker, one is files[0])
+        for one in (track(files, "Frames") if request.all_times else files)
+    ]
+    for kind in frames[0].arrays:
+        array = (
+            np.stack([f.arrays[kind] for f in frames])
+            if request.all_times
+            else frames[0].arrays[kind]
+        )
+        write: Any = (
+            partial(write_labels, colors=frames[0].colors) if kind == "labels" else write_map
+        )
+        _write(job, task, kind, write, array, file.outline)
+    facts, rows = frames[0].facts, frames[0].rows
+    if frames[0].sizes is not None:
+        sizes = np.concatenate([frame.sizes for frame in frames if frame.sizes is not None])
+        facts["objects"] = tracker.count if tracker else len(sizes)
+        facts["median_pixels"] = float(np.median(sizes)) if sizes.size else None
+    if request.all_times:
+        classes: Counter[int] = Counter()
+        for frame in frames:
+            classes.update(frame.facts["classes"])
+        facts |= {"classes": dict(classes), "frames": len(frames)}
+        facts["energy"] = sum(frame.facts["energy"] for frame in frames)
+        rows = _rows_of_frames(frames, tracker) if request.table else None
+    return Outcome(facts, rows)
+
+
+def _frame(
+    job: Job, task: Task, file: ImageFile, tracker: Tracker | None, is_first: bool
+) -> _Frame:
+    request, model, image = job.request, job.models[task.group], read_masked(file, task.given)
+    scribbles = task.given.get("scribbles")
+    marks, colors = read_marks(scribbles, image) if scribbles else (None, None)
     _check_classes(request, model, marks)
-    found = model.run(image, scribbles=marks)
-    outputs, overwrite = task.outputs, request.overwrite
-    if "labels" in outputs:
-        colors = colors if found.instances is None else None
-        write_labels(outputs["labels"], found.prediction, image, colors=colors, overwrite=overwrite)
-    if "uncertainty" in outputs:
-        write_map(outputs["uncertainty"], _uncertainty(found), image, overwrite=overwrite)
-    if "plot" in outputs:
-        _save_plot(outputs["plot"], found)
-    if "mesh" in outputs:
-        write_meshes(outputs["mesh"], found.prediction, spacing=image.spacing, overwrite=overwrite)
-    if "bias" in outputs:
-        write_map(outputs["bias"], found.arrays["bias"], image, overwrite=overwrite)
+    if "probabilities" in task.given:
+        model = with_scores(model, read_scores(task.given["probabilities"], image))
+    found = _filtered(request, model.run(image, scribbles=marks))
+    if is_first:
+        _write(job, task, "plot", _save_plot, found, marks)
+    labels = tracker.link(found.prediction) if tracker else found.prediction
+    placing = {"like": image} if request.world else {"spacing": image.spacing}
+    _write(job, task, "mesh", partial(write_meshes, **placing), labels)
+    makers: dict[str, Callable[[], NDArray[Any]]] = {
+        "labels": lambda: labels.astype(label_dtype(int(labels.min()), int(labels.max()))),
+        "uncertainty": lambda: _uncertainty(found),
+        "bias": lambda: found.arrays["bias"],
+    }
     facts = {
         "classes": found.counts,
-        "objects": None if found.instances is None else int(found.instances.max()),
+        "objects": None,
         "engine": found.result.engine,
         "energy": found.result.energy,
+        "settings": found.settings,
         "notes": list(found.notes),
     }
-    return Outcome(facts, _rows(found, image, request.regions) if request.table else None)
+    if "summary" in request.tables:
+        facts["intensity"] = float(found.image.inside(image.data).mean(dtype=float))
+    has_objects = found.instances is not None
+    return _Frame(
+        {kind: make() for kind, make in makers.items() if kind in task.outputs},
+        facts,
+        np.bincount(found.prediction.ravel())[1:] if has_objects else None,
+        None if has_objects else colors,
+        _rows(request, file, found, labels) if request.table else None,
+    )
 
 
-def _in_tiles(request: Request, model: Model, task: Task) -> Outcome:
+def _write(job: Job, task: Task, kind: str, write: Callable[..., None], *contents: Any) -> None:
+    """Write one of a task's files if it is wanted, and record what it was made from."""
+    if path := task.outputs.get(kind):
+        write(path, *contents, overwrite=job.request.overwrite)
+        job.origins.note(path, kind, [task])
+
+
+def _filtered(request: Request, found: Segmentation) -> Segmentation:
+    """Drop the objects that are not wanted, and number the rest from 1."""
+    if found.instances is None and (request.track or (request.filter and not request.regions)):
+        raise InputError(
+            f"The model {request.model_name!r} finds classes, so there are no objects to "
+            f"{'track' if request.track else 'filter'}. Use one like 'nuclei'."
+        )
+    if found.instances is None or not request.filter:
+        return found
+    from ...objects.measuring import filter_objects
+
+    values, places = ranks(filter_objects(found.instances, found.image, **request.filter))
+    kept = places + np.int32(values[0] != 0)
+    return replace(found, labelling=with_instances(found.labelling, kept))
+
+
+def _rows(request: Request, file: ImageFile, found: Segmentation, labels: NDArray[Any]) -> Any:
+    """Measure in every channel, whichever was segmented."""
+    from ...objects.class_table import class_table
+    from ...objects.measuring import is_kept, measure
+
+    image = found.image
+    if file.channel is not None:
+        image = as_image(file.with_selection(channel=None).read(), mask=image.mask)
+    if found.instances is not None:
+        rows = measure(labels, image, classes=found.labels)
+    else:
+        rows = class_table(labels, image, classes=found.classes, regions=request.regions)
+        rows = rows[is_kept(rows, **request.filter)] if request.regions else rows
+    return rows
+
+
+def _with_own_channel(rows: Any, file: ImageFile) -> Any:
+    """Repeat the columns of the channel that was segmented, under the names of a lone channel's."""
+    if file.channel is None:
+        return rows
+    names = file.with_selection(channel=None).outline.metadata.get("channel_names")
+    suffix = f"_{names[file.channel] if names else file.channel}"
+    own = [n for n in rows if n.endswith(suffix) and n.startswith(("intensity", "optical_density"))]
+    return rows.assign(**{name.removesuffix(suffix): rows[name] for name in own})
+
+
+def _rows_of_frames(frames: list[_Frame], tracker: Tracker | None) -> Any:
+    import pandas
+
+    parts = [f.rows.assign(frame=t)[["frame", *f.rows.columns]] for t, f in enumerate(frames)]
+    rows = pandas.concat([part for part in parts if len(part)] or parts[:1], ignore_index=True)
+    if tracker:
+        rows.insert(2, "parent", [tracker.parents.get(label, 0) for label in rows["label"]])
+    return rows
+
+
+def _in_tiles(job: Job, task: Task) -> Outcome:
     require("dask", "large", "--tile")
     ZARR.check_installed()
     from ...model.tiles.run import segment_in_tiles
     from ...model.tiles.source import Source
 
     assert task.file
+    request, model = job.request, job.models[task.group]
     _check_classes(request, model, None)
-    outline = task.file.outline
-    source = Source.of_files(task.file, task.mask, task.scribbles)
+    source = Source.of_files(task.file, task.given.get("mask"), task.given.get("scribbles"))
+    if task.file.channel is not None:
+        source = replace(source, all_channels=task.file.with_selection(channel=None).read)
     with TemporaryDirectory(prefix="graphseg-") as scratch:
         found = segment_in_tiles(
             model.pipeline(),
             source,
-            outline,
+            task.file.outline,
             task.outputs.get("labels") or Path(scratch, "labels.ome.zarr"),
             tile=request.tile,
             scheduler=request.scheduler,
             with_table=bool(request.table),
         )
+    if "labels" in task.outputs:
+        job.origins.note(task.outputs["labels"], "labels", [task])
     facts = {
         "classes": found.counts,
         "objects": found.n_objects,
@@ -155,21 +303,13 @@ def _check_classes(request: Request, model: Model, marks: NDArray[Any] | None) -
         raise InputError(f"--classes is {request.classes}, but {source} {count}. Drop --classes.")
 
 
-def _uncertainty(found: Segmentation) -> NDArray[np.float64]:
+def _uncertainty(found: Segmentation) -> NDArray[np.float32]:
     labels = found.labelling.labels[..., None]
     chosen = np.take_along_axis(found.probabilities, np.maximum(labels, 0), axis=-1)
-    return np.where(labels < 0, 0, np.clip(1 - chosen, 0, 1))[..., 0]
+    return np.where(labels < 0, 0, np.clip(1 - chosen, 0, 1))[..., 0].astype(np.float32)
 
 
-def _rows(found: Segmentation, image: Image, regions: bool) -> Any:
-    if regions and found.instances is None:
-        from ...objects.class_table import class_table
-
-        return class_table(found.labels, image, classes=found.classes, regions=True)
-    return found.table
-
-
-def _save_plot(path: str, found: Segmentation) -> None:
+def _save_plot(path: str, found: Segmentation, marks: NDArray[Any] | None, overwrite: bool) -> None:
     from ...plot.summary import overview
 
-    save_figure(overview(found), path)
+    save_figure(overview(found, scribbles=marks), path, overwrite)

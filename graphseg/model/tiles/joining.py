@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...core.blocks import Box, box_of, corner, relative, size
-from ...core.image import Image
+from ...core.image import Image, as_image
 from ...core.labels import count_labels, overlaps
 from ...core.limits import check_memory
 from ...objects.class_table import class_table
@@ -185,6 +185,8 @@ def _measure_objects(
         box = job.tiling.grow(box_of(extents[ours, 0].min(axis=0), extents[ours, 1].max(axis=0)), 1)
     check_memory(40 * size(box), "Measuring the largest object", "Drop --table, and run again.")
     objects, image = job.output[box], job.source.read(box)
+    if job.source.all_channels:
+        image = as_image(job.source.all_channels(box), mask=image.mask)
     table = measure(objects * np.isin(objects, ours + 1), image, classes=class_values[box])
     return _shifted(table, image, box)
 

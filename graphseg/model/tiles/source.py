@@ -17,8 +17,8 @@ from ...core.image import Image, as_image
 from ...imaging.padding import Padding
 from ...io.chunks import ChunkCache
 from ...io.imagefile import ImageFile
-from ...io.reading import as_inside, as_labels, open_over, read_scribbles
-from ...io.registry import JPEG, PNG, PathLike
+from ...io.reading import as_inside, as_labels, open_over, read_mask, read_scribbles
+from ...io.registry import PathLike, holds_outlines
 from ...io.scribbles import is_painted
 
 
@@ -27,6 +27,7 @@ class Source:
     """How to read a box of an image, of its mask and of its scribbles. Every worker is sent it.
 
     ``paths`` are the files and stores that it reads, and ``padding`` is masked as it is read.
+    ``all_channels`` is what objects are measured in, where only one channel is segmented.
     """
 
     pixels: Callable[[Box], Image]
@@ -34,20 +35,29 @@ class Source:
     marks: Callable[[Box], NDArray[Any]] | None = None
     paths: tuple[Path, ...] = ()
     padding: Padding | None = None
+    all_channels: Callable[[Box], Image] | None = None
 
     @classmethod
     def of_files(
         cls, image: ImageFile, mask: PathLike | None = None, scribbles: PathLike | None = None
     ) -> Self:
         """Read from an image file, and from files on its grid."""
-        inside = _boxes_of(open_over(mask, image.outline), as_inside) if mask else None
-        given = image.outline.metadata.get("path"), mask, scribbles
-        paths = tuple(Path(path).absolute() for path in given if path)
+        paths = (*image.paths, *(Path(path).absolute() for path in (mask, scribbles) if path))
+        inside = None
+        if mask and holds_outlines(mask):
+            inside = read_mask(mask, image.outline).__getitem__
+        elif mask:
+            inside = _boxes_of(open_over(mask, image.outline), as_inside)
         if not scribbles:
             return cls(image.read, inside, paths=paths)
+        if holds_outlines(scribbles):
+            return cls(
+                image.read, inside, read_scribbles(scribbles, image.outline).__getitem__, paths
+            )
         marks = open_over(scribbles, image.outline)
-        plain = marks.stored.length("CS") == 1 and marks.stored.palette is None
-        if plain and marks.format not in (PNG, JPEG) and _holds_values(marks):
+        stored = marks.stored
+        plain = stored.length("CS") == 1 and stored.palette is None and not stored.lossy
+        if plain and stored.seekable and _holds_values(marks):
             return cls(image.read, inside, _boxes_of(marks, as_labels), paths)
         # Strokes are told apart by the colours of the whole file, and of the image under it.
         return cls(image.read, inside, read_scribbles(scribbles, image.read()).__getitem__, paths)
