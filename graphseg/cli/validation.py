@@ -24,7 +24,7 @@ def held_out_scores(
     assert trained.fitted_
     ignore, kind = trained.fitted_.ignore, trained.fitted_.label_kind
     if len(images) > 1:
-        held = [np.bool_(i % _EVERY == 1) for i in range(len(images))]
+        held: list[Any] = [np.bool_(i % _EVERY == 1) for i in range(len(images))]
         where = f"{sum(held)} of the {len(images)} images"
     else:
         held, where = [_blocks(images[0].shape)], "a quarter of the image"

@@ -264,7 +264,7 @@ def _intensities(
     row = rows.ravel()[counted].astype(np.intp)
     channels, columns = image.data.reshape(rows.size, -1).take(counted, axis=0).T, {}
     for suffix, values in zip(channel_suffixes(image), channels, strict=True):
-        total = np.bincount(row, values)
+        total: Any = np.bincount(row, values)
         columns[f"intensity{suffix}"] = mean = total / pixels
         squares = np.bincount(row, (values - mean[row]) ** 2)
         columns[f"intensity_std{suffix}"] = np.sqrt(squares / pixels)

@@ -114,7 +114,7 @@ class Tracker:
             )
         self.parents = dict(sorted(self.parents.items()))
         lost = old.take(np.setdiff1d(np.flatnonzero(old.missed < self.max_gap), links[0]))
-        kept = zip(new._replace(ids=ids), lost._replace(missed=lost.missed + 1), strict=True)
+        kept: Any = zip(new._replace(ids=ids), lost._replace(missed=lost.missed + 1), strict=True)
         linked = np.append(0, ids).astype(np.int32)[places]
         self._last = linked, _Objects(*map(np.concatenate, kept))
         return linked

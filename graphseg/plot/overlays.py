@@ -147,7 +147,7 @@ def telling_voxel(labels: NDArray[Any], scribbles: ArrayLike | None = None) -> t
         shown = labels > 0
     for axis in range(3) if scribbles is not None and np.any(scribbles) else ():
         # Strokes are drawn in a few slices; keep to the one with most, if it cuts an object.
-        marked = np.count_nonzero(scribbles, axis=tuple({0, 1, 2} - {axis}))
+        marked = np.count_nonzero(np.asarray(scribbles), axis=tuple({0, 1, 2} - {axis}))
         if marked.max() > 0.2 * marked.sum() and shown.take(marked.argmax(), axis).any():
             shown = shown & np.expand_dims(marked == marked.max(), tuple({0, 1, 2} - {axis}))
             break

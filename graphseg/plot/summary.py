@@ -60,7 +60,7 @@ def overview(
     draw: Any = overlay
     if found.image.ndim == 3:
         draw = partial(slices, at=telling_voxel(found.prediction, marks))
-    panels = [partial(_draw_image, draw, marks), partial(_draw_outlines, draw)]
+    panels: list[Any] = [partial(_draw_image, draw, marks), partial(_draw_outlines, draw)]
     if found.instances is None:
         panels += [partial(_draw_classes, draw), _draw_histogram]
     if any(len(trace) > 2 for trace in found.traces):

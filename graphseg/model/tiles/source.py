@@ -43,7 +43,7 @@ class Source:
     ) -> Self:
         """Read from an image file, and from files on its grid."""
         paths = (*image.paths, *(Path(path).absolute() for path in (mask, scribbles) if path))
-        inside = None
+        inside: Callable[[Box], NDArray[Any]] | None = None
         if mask and holds_outlines(mask):
             inside = read_mask(mask, image.outline).__getitem__
         elif mask:
