@@ -73,6 +73,7 @@ class PgmpyInference:
         self._numbers = {name: number for number, name in enumerate(self.variables)}
         self._network = MarkovNetwork.from_factors(self._factors)
         self._eliminates = self.engine.name in ("auto", "exact")
+        self._observed: tuple[Evidence, Table] = None, np.empty(0)
         self._tree, self._last = None, (b"", np.empty(0))
         if self._eliminates:
             graph = FactorGraph(self._network.flatten())
@@ -170,13 +171,9 @@ class PgmpyInference:
     def _evidence_costs(self, evidence: Evidence, virtual: Iterable[Any] | None) -> Table:
         if not isinstance(evidence, Mapping | None):
             raise InputError(f"The evidence must be a dict, {{variable: state}}, not {evidence!r}.")
-        costs = np.zeros((len(self.variables), self._network.n_labels))
-        for name, state in (evidence or {}).items():
-            states = self._factors.states[node := self._node(name)]
-            if state not in states:
-                raise unknown_name(f"state of {name!r}:", state, map(str, states))
-            costs[node] = np.inf
-            costs[node, states.index(state)] = 0
+        if (given := dict(evidence or {})) != self._observed[0]:
+            self._observed = given, self._observed_costs(given)
+        costs = self._observed[1].copy()
         for factor in virtual or ():
             if len(factor.variables) != 1:
                 raise InputError(f"Virtual evidence is on one variable, not {factor.variables}.")
@@ -184,6 +181,16 @@ class PgmpyInference:
             costs[node, : self._size(node)] += costs_over(
                 factor, {name: self._factors.states[node]}
             )
+        return costs
+
+    def _observed_costs(self, evidence: Mapping[Any, Any]) -> Table:
+        costs = np.zeros((len(self.variables), self._network.n_labels))
+        for name, state in evidence.items():
+            states = self._factors.states[node := self._node(name)]
+            if state not in states:
+                raise unknown_name(f"state of {name!r}:", state, map(str, states))
+            costs[node] = np.inf
+            costs[node, states.index(state)] = 0
         return costs
 
     def _marginals(self, nodes: Sequence[int], costs: Table) -> Table:
@@ -280,4 +287,4 @@ class PgmpyInference:
         from pgmpy.factors.discrete import DiscreteFactor
 
         states = {self.variables[node]: list(self._factors.states[node]) for node in nodes}
-        return DiscreteFactor(list(states), values.shape, values.copy(), states)
+        return DiscreteFactor(list(states), values.shape, values, states)
