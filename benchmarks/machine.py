@@ -18,6 +18,7 @@ PACKAGES = [
     "cvxpy",
     "highspy",
     "pgmpy",
+    "pyagrum",
     "networkx",
     "opencv-python-headless",
     "dask",

@@ -4,6 +4,7 @@ import math
 import warnings
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,10 +14,12 @@ from ..core.errors import InputError, TooLargeError, UnsupportedNetworkError, un
 from ..core.limits import check_memory
 from ..network.exchange.pgmpy import costs_over, from_pgmpy, is_bayesian
 from ..network.factors import FactorTerm
+from ..network.flat import FlatNetwork
 from ..network.network import MarkovNetwork
 from ..network.terms import NodeTerm
 from .base import Engine
 from .dispatch import as_engine, infer, infer_with_hints
+from .exact.bucket_tree import BucketTree
 from .exact.variable_elimination import Elimination, holding
 from .factor_graph import FactorGraph
 from .monitor import Monitor
@@ -25,13 +28,44 @@ from .result import Result
 Table: TypeAlias = NDArray[np.float64]
 Evidence: TypeAlias = Mapping[Any, Any] | None
 
-# A larger tree is slower than planning each query anew, on what its evidence leaves of the model.
-_MAX_TREE_ENTRIES = 2e7
+# Past the first of these sizes of a junction tree, it pays to look for a smaller one under each
+# evidence. Past the second, each query leaves out the variables that do not bear on it.
+_SMALL_TREE, _LARGE_TREE = 1e6, 2e7
 # The chain rule makes a joint table in one run for each row. Past the first of these, elimination
 # with a plan of its own is quicker; past the second, no engine is asked.
 _FEW_RUNS, _MOST_RUNS = 16, 4096
 
-_IMPOSSIBLE = "The evidence has probability 0 under this model, so nothing follows from it."
+
+class _JunctionTree:
+    """One tree for all evidence, unless it is large and the evidence leaves a much smaller one."""
+
+    def __init__(self, flat: FlatNetwork) -> None:
+        self._graph = FactorGraph(flat)
+        self._whole = Elimination.of(self._graph, _LARGE_TREE)
+
+    @cached_property
+    def _tree(self) -> BucketTree | None:
+        return self._whole.tree() if self._whole else None
+
+    def eliminated(self, evidence: Table, summed: bool) -> BucketTree | None:
+        """Give a tree after its upward pass under more node costs; ``None`` if none is small."""
+        costs = (self._whole.costs if self._whole else self._graph.flat.costs) + evidence
+        _check_possible(costs.min(axis=1).max())
+        entries = self._whole.plan.entries if self._whole else 2 * _LARGE_TREE
+        if entries > _SMALL_TREE and (own := Elimination.of(self._graph, entries / 2, costs)):
+            tree = own.tree()
+        elif self._tree:
+            tree = self._tree
+            tree.set_costs(costs)
+        else:
+            return None
+        _check_possible(tree.eliminate(Monitor(), len(costs) * summed))
+        return tree
+
+
+def _check_possible(cost: float) -> None:
+    if cost == np.inf:
+        raise InputError("The evidence has probability 0 under this model, so nothing follows.")
 
 
 class PgmpyInference:
@@ -74,11 +108,8 @@ class PgmpyInference:
         self._network = MarkovNetwork.from_factors(self._factors)
         self._eliminates = self.engine.name in ("auto", "exact")
         self._observed: tuple[Evidence, Table] = None, np.empty(0)
-        self._tree, self._last = None, (b"", np.empty(0))
-        if self._eliminates:
-            graph = FactorGraph(self._network.flatten())
-            if elimination := Elimination.of(graph, _MAX_TREE_ENTRIES):
-                self._tree, self._tree_costs = elimination.tree(), elimination.costs
+        self._last: tuple[bytes, Table | None] = b"", None
+        self._junction = _JunctionTree(self._network.flatten()) if self._eliminates else None
 
     def query(
         self,
@@ -195,27 +226,18 @@ class PgmpyInference:
 
     def _marginals(self, nodes: Sequence[int], costs: Table) -> Table:
         """Give ``(n_variables, K)`` marginals, which are right at least for these nodes."""
-        key = costs.tobytes() + (b"" if self._tree else self._ancestors(nodes, costs).tobytes())
-        if key != self._last[0]:
-            if self._tree:
-                self._eliminate(costs, n_summed=len(costs))
-                marginals, _ = self._tree.marginals(Monitor())
-            else:
-                marginals = np.asarray(self._run(self._relevant(nodes, costs), "mar").marginals)
-            self._last = key, marginals
-        return self._last[1]
+        if (key := costs.tobytes()) != self._last[0]:
+            tree = self._junction and self._junction.eliminated(costs, summed=True)
+            self._last = key, tree.marginals(Monitor())[0] if tree else None
+        if (marginals := self._last[1]) is None:
+            marginals = np.asarray(self._run(self._relevant(nodes, costs), "mar").marginals)
+            self._last = key, None if self._is_bayesian else marginals
+        return marginals
 
     def _best_labels(self, costs: Table) -> NDArray[np.int32]:
-        if not self._tree:
-            return self._run(self._relevant(range(len(costs)), costs), "map").labels
-        self._eliminate(costs, n_summed=0)
-        return self._tree.best_labels()
-
-    def _eliminate(self, costs: Table, n_summed: int) -> None:
-        assert self._tree is not None
-        self._tree.set_costs(self._tree_costs + costs)
-        if self._tree.eliminate(Monitor(), n_summed) == np.inf:
-            raise InputError(_IMPOSSIBLE)
+        if tree := self._junction and self._junction.eliminated(costs, summed=False):
+            return tree.best_labels()
+        return self._run(self._relevant(range(len(costs)), costs), "map").labels
 
     def _count_runs(self, nodes: Sequence[int]) -> int:
         return math.prod(map(self._size, nodes[:-1]))

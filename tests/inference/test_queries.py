@@ -19,10 +19,10 @@ def model():
     return model
 
 
-@pytest.fixture(params=["one tree", "a plan each", "pgmpy"])
+@pytest.fixture(params=["one tree", "_SMALL_TREE", "_LARGE_TREE", "pgmpy"])
 def ask(request, model, monkeypatch):
-    if request.param == "a plan each":
-        monkeypatch.setattr(queries, "_MAX_TREE_ENTRIES", 1)
+    if request.param.endswith("_TREE"):
+        monkeypatch.setattr(queries, request.param, 1)
     return gs.PgmpyInference(model, "pgmpy" if request.param == "pgmpy" else "auto")
 
 
@@ -115,3 +115,13 @@ def test_classic_networks(name, real_data):
     for variable in model.nodes - evidence.keys():
         expected = theirs.query([variable], evidence).values
         assert ask.query([variable], evidence).values == pytest.approx(expected, abs=1e-6)
+
+
+@pytest.mark.parametrize("variables", ["a", "dbag"])
+@pytest.mark.parametrize("method", ["query", "map_query"])
+def test_impossible_evidence_has_no_answer(method, variables, ask):
+    from pgmpy.factors.discrete import DiscreteFactor
+
+    only_first = DiscreteFactor(["c"], [2], [1, 0])
+    with pytest.raises(gs.InputError, match=r"probability 0|forbid"):
+        getattr(ask, method)(list(variables), {"c": 1}, [only_first])

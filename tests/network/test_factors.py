@@ -125,3 +125,27 @@ def test_cuts_refuse_other_factors_by_name(engine):
 def test_bad_factors_are_refused_with_the_cause(scopes, costs, cause):
     with pytest.raises(gs.InputError, match=cause):
         with_factors(scopes, costs)
+
+
+@pytest.mark.parametrize(
+    "learner",
+    [gs.PseudoLikelihood(C=1e4), gs.MaxLikelihood(C=1e4, engine="exact")],
+    ids=["pseudo", "full"],
+)
+def test_learners_recover_the_weights_of_factors(learner):
+    network = gs.MarkovNetwork(gs.Graph(200), 2)
+    scopes = np.arange(198)[:, None] + np.arange(3)
+    network.add("odd", gs.FactorTerm(scopes, ONES[3] % 2), weight=1.0)
+    network.add("all", gs.FactorTerm(scopes, ONES[3] == 3), weight=-0.5)
+    samples = list(gs.draw_samples(network, 30, "exact"))
+    found = learner.fit([network.with_weights([0, 0])] * 30, samples)
+    assert found == pytest.approx([1, -0.5], abs=0.12)
+
+
+def test_max_margin_learns_to_follow_a_factor():
+    truth = np.array([1, 0, 1, 1, 0, 1])
+    noisy = np.where(np.arange(6) == 2, 1 - truth, truth)
+    network = gs.MarkovNetwork(gs.Graph(6), 2).add("data", gs.NodeTerm(np.eye(2)[1 - noisy]))
+    network.add("odd", gs.FactorTerm(RING, ONES[3] % 2))
+    weights = gs.MaxMargin(C=100).fit([network], [truth])
+    assert gs.infer(network.with_weights(weights)).labels.tolist() == truth.tolist()
