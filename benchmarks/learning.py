@@ -1,16 +1,18 @@
 """The learners on known answers.
 
-python -m benchmarks.learning [beta] [solvers] [grid]
+python -m benchmarks.learning [beta] [solvers] [grid] [letters]
 """
 
 import sys
+from functools import partial
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
 import graphseg as gs
 from graphseg import potentials as P
 
-from .common import mean_and_error, print_header, print_row
+from .common import data_folder, mean_and_error, print_header, print_row, race
 
 
 def beta():
@@ -78,8 +80,70 @@ def grid():
         print_row(str(case)[1:-1], f"{best:.2g}", *map(mean_and_error, [searched[best], *learned]))
 
 
+def read_words(folder):
+    """Give the training fold's words and letters, and the other nine folds'."""
+    with np.load(folder / "letters.npz") as data:
+        pixels = np.unpackbits(data["pixels"], axis=1)
+        starts = np.flatnonzero(np.diff(data["word"])) + 1
+        words = np.split(np.column_stack([pixels, np.ones(len(pixels))]), starts)
+        letters, trains = np.split(data["labels"], starts), data["fold"][[0, *starts]] == 1
+    parts = np.flatnonzero(trains), np.flatnonzero(~trains)
+    return [([words[i] for i in part], [letters[i] for i in part]) for part in parts]
+
+
+def word_network(word, mask=None):
+    net = gs.MarkovNetwork(gs.Grid(len(word), mask=mask), 26)
+    return net.add("pixels", gs.NodeFeatureTerm(word)).add("transitions", gs.TableFeatureTerm())
+
+
+def letters_right(weights, words, letters):
+    """Read all the words as one chain, with a masked node after each."""
+    mask = np.concatenate([np.arange(len(word) + 1) < len(word) for word in words])
+    rows = np.zeros((len(mask), words[0].shape[1]))
+    rows[mask] = np.concatenate(words)
+    found = gs.infer(word_network(rows, mask).with_weights(weights), "exact").labels
+    return found[mask] == np.concatenate(letters)
+
+
+def letters():
+    """Train chains on 704 handwritten words, against python-crfsuite."""
+    import pycrfsuite
+
+    (words, truths), tests = read_words(data_folder("ocr_letters"))
+    owners = np.repeat(np.arange(len(tests[1])), [len(truth) for truth in tests[1]])
+
+    def ours(learner):
+        return learner.fit([word_network(word) for word in words], truths)
+
+    def inked(word):
+        return [np.flatnonzero(letter).astype(str).tolist() for letter in word]
+
+    with TemporaryDirectory() as folder:
+        trainer = pycrfsuite.Trainer(verbose=False)
+        trainer.set_params({"feature.possible_states": 1, "feature.possible_transitions": 1})
+        for word, truth in zip(words, truths, strict=True):
+            trainer.append(inked(word), truth.astype(str).tolist())
+        runs = {
+            f"`{kind.__name__}()`": partial(ours, kind())
+            for kind in (gs.MaxMargin, gs.MaxLikelihood)
+        }
+        found = race(runs | {"crfsuite": partial(trainer.train, f"{folder}/model")})
+        tagger = pycrfsuite.Tagger()
+        tagger.open(f"{folder}/model")
+        theirs = np.concatenate([tagger.tag(inked(word)) for word in tests[0]]).astype(int)
+    print_header("", "letters right", "training", "against crfsuite")
+    for name, (seconds, weights) in found.items():
+        right = (
+            letters_right(weights, *tests) if name in runs else theirs == np.concatenate(tests[1])
+        )
+        # The letters of a word err together, so the standard error is taken over words.
+        error = np.linalg.norm(np.bincount(owners, right - right.mean())) / len(right)
+        ratio = found["crfsuite"][0] / seconds
+        print_row(name, f"{right.mean():.3f} ± {error:.3f}", f"{seconds:.2f} s", f"{ratio:.1f}×")
+
+
 if __name__ == "__main__":
-    for part in beta, solvers, grid:
+    for part in beta, solvers, grid, letters:
         if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
             part()
             print()

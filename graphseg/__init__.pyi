@@ -57,6 +57,7 @@ from .network.pn_potts import RegionTerm as RegionTerm
 from .network.potential import Potential as Potential
 from .network.regions import Regions as Regions
 from .network.star import StarTerm as StarTerm
+from .network.table_features import TableFeatureTerm as TableFeatureTerm
 from .network.terms import Constraint as Constraint
 from .network.terms import EdgeTerm as EdgeTerm
 from .network.terms import NodeTerm as NodeTerm

@@ -20,6 +20,8 @@ MAX_GROUPS = 8
 _PATIENCE = 30
 # Factors for the proximal weight.
 _RELAX, _TIGHTEN = 0.3, 1.5
+# The interior-point method ends at this duality gap, or after this many steps.
+_QP_GAP, _QP_STEPS = 1e-9, 40
 
 
 def cutting_planes(
@@ -99,31 +101,68 @@ class Bundle:
         self, centre: NDArray[np.float64], proximity: float
     ) -> tuple[NDArray[np.float64], float]:
         """Minimise `value` plus ``proximity · ½‖v − centre‖²``. Also bound the true optimum."""
-        import clarabel
-        from scipy.sparse import csc_matrix
-
-        objective, n_weights = self._objective, len(centre)
+        objective = self._objective
         self._inactive[0] = 0
         used = np.nonzero(self._inactive < _PATIENCE)
         offsets, slopes, groups = self._offsets[used], self._slopes[used], used[1]
-        # The variables are v and each group's loss; each row of constraints is at most its limit.
-        marked = np.flatnonzero(objective.nonnegative)
-        rows = np.zeros((len(offsets) + len(marked), n_weights + self._n_groups))
-        rows[: len(offsets), :n_weights] = slopes
-        rows[np.arange(len(rows)), np.concatenate([n_weights + groups, marked])] = -1
-        limits = np.concatenate([-offsets, np.zeros(len(marked))])
-        squares = np.diag(np.concatenate([objective.ridge + proximity, np.zeros(self._n_groups)]))
-        linear = np.concatenate([-proximity * centre, np.ones(self._n_groups)])
-        settings = clarabel.DefaultSettings()
-        settings.verbose, settings.max_threads = False, 1
-        cones = [clarabel.NonnegativeConeT(len(limits))]
-        program = csc_matrix(squares), linear, csc_matrix(rows), limits, cones
-        solution = clarabel.DefaultSolver(*program, settings).solve()
-
-        multipliers = np.maximum(solution.z[: len(offsets)], 0)
+        members = groups[:, None] == np.arange(self._n_groups)
+        squares, linear = objective.ridge + proximity, proximity * centre
+        v, multipliers = _interior_point(
+            squares, linear, slopes, offsets, members, objective.nonnegative
+        )
         multipliers /= np.maximum(np.bincount(groups, multipliers), 1)[groups]
         self._inactive[used] = np.where(multipliers > 1e-5, 0, self._inactive[used] + 1)
         # Any mixture of each group's planes gives a bound, however roughly the QP was solved.
         lowest = objective.clip(-(multipliers @ slopes) / objective.ridge)
         bound = float(multipliers @ offsets) - objective.penalty(lowest)
-        return objective.clip(np.array(solution.x[:n_weights])), bound
+        return v, bound
+
+
+def _interior_point(
+    squares: NDArray[np.float64],
+    linear: NDArray[np.float64],
+    slopes: NDArray[np.float64],
+    offsets: NDArray[np.float64],
+    members: NDArray[np.bool_],
+    marked: NDArray[np.bool_],
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Minimise ``½ squares · v² − linear · v + Σ_groups max_planes (offsets + slopes @ v)``.
+
+    The ``marked`` entries stay above 0. It gives ``v`` and the planes' multipliers. The Newton
+    system has a row for each plane and none for the weights, and is dense, so BLAS solves it tens
+    of times faster than a sparse QP solver would.
+    """
+    n_planes, n_groups = members.shape
+    v, barrier = marked.astype(float), np.ones(np.count_nonzero(marked))
+    z, heights = members @ (1 / members.sum(axis=0)), offsets + slopes @ v
+    slack = heights.max() + 1 - heights
+    system = np.block(
+        [[np.empty((n_planes, n_planes)), members], [members.T, np.zeros((n_groups,) * 2)]]
+    )
+    length = 0.5
+    for _ in range(_QP_STEPS):
+        gap = slack @ z + barrier @ v[marked]
+        if gap < _QP_GAP:
+            break
+        # Aim at a point of the central path: the nearer to its end, the longer the last step was.
+        target = max((1 - length) ** 2, 0.02) * gap / (n_planes + len(barrier))
+        residual, curvature = squares * v - linear + z @ slopes, squares.copy()
+        residual[marked] -= target / v[marked]
+        curvature[marked] += barrier / v[marked]
+        scaled = slopes / curvature
+        system[:n_planes, :n_planes] = scaled @ slopes.T + np.diag(slack / z)
+        right = np.append(target / z + offsets + slopes @ v - scaled @ residual, 1 - z @ members)
+        try:
+            dz = np.linalg.solve(system, right)[:n_planes]
+        except np.linalg.LinAlgError:  # Repeated planes, once their slack is lost in rounding.
+            break
+        dv = -residual / curvature - dz @ scaled
+        d_slack = (target - slack * (z + dz)) / z
+        d_barrier = (target - barrier * (v + dv)[marked]) / v[marked]
+        shrinking = -np.concatenate(
+            [dz / z, d_slack / slack, d_barrier / barrier, dv[marked] / v[marked]]
+        )
+        length = 0.99 / max(shrinking.max(), 0.99)
+        v, z = v + length * dv, z + length * dz
+        slack, barrier = slack + length * d_slack, barrier + length * d_barrier
+    return v, z

@@ -147,6 +147,7 @@ class LocalFeatures(NamedTuple):
 
     values: NDArray[np.float64]
     index: NDArray[np.intp]
+    is_unary: bool
 
     @classmethod
     def of(cls, term: Term, values: NDArray[Any], own: slice) -> Self:
@@ -154,7 +155,9 @@ class LocalFeatures(NamedTuple):
         index = (
             np.arange(term.n_weights)[None] if term.label_weights is None else term.label_weights
         )
-        return cls(finite_part(values).astype(np.float64, copy=False), own.start + index)
+        return cls(
+            finite_part(values).astype(np.float64, copy=False), own.start + index, term.is_unary
+        )
 
     def costs(self, weights: NDArray[np.float64], rows: Any = slice(None)) -> NDArray[np.float64]:
         """Give the ``(n_nodes, K)`` costs, or some rows of them."""

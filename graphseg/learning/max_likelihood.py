@@ -19,6 +19,7 @@ from ..inference.result import Result
 from ..network.network import MarkovNetwork
 from .base import ConvexLearner
 from .examples import Labelled
+from .forests import as_forest, might_be_forest
 from .objective import LearningCurve, Objective
 from .pseudo_likelihood import PseudoLikelihood
 from .subnetworks import weight_slices
@@ -35,7 +36,7 @@ class MaxLikelihood(ConvexLearner):
     """Make each whole labelling likely: train a conditional random field.
 
     It minimises ``½‖w‖² + C Σ_examples [E(truth) + ln Z]``, whose gradient is the truth's features
-    less their mean under the model. It starts from the weights of `PseudoLikelihood`.
+    less their mean under the model.
 
     Parameters
     ----------
@@ -43,7 +44,8 @@ class MaxLikelihood(ConvexLearner):
         What gives the model's mean features. With ``ln Z`` (``"exact"``, ``"bp"``) the search is
         L-BFGS. A sampler's chains persist from one step to the next (persistent contrastive
         divergence), for 10 sweeps if it is given by name.
-        By default ``"exact"`` for tiny networks, and else ``"gibbs"``.
+        By default it is exact on chains and trees, all at once, and on other tiny networks; and
+        else ``"gibbs"``.
     max_iterations : int
         The most steps. With a sampler all are taken, and the last half is averaged.
     C, normalize, safeguard, max_nodes, seed
@@ -75,18 +77,23 @@ class MaxLikelihood(ConvexLearner):
             as_engine(self.engine)
 
     def batches(self, data: Sequence[Labelled]) -> Sequence[Labelled]:
-        is_sampled = isinstance(self._engine_for([network for network, _ in data]), Sampler)
-        return super().batches(data) if is_sampled else data
+        networks = [network for network, _ in data]
+        if self.engine is None and might_be_forest(networks):
+            return super().batches(data)
+        return super().batches(data) if isinstance(self._engine_for(networks), Sampler) else data
 
     def solve(self, objective: Objective) -> tuple[NDArray[np.float64], LearningCurve]:
-        start, _ = PseudoLikelihood().solve(objective)
         # Given the boundary, the other nodes do not depend on the unlabelled ones beyond it.
-        networks = [
-            e.network.condition(np.where(e.boundary, e.labels, -1))
+        examples = [
+            replace(e, network=e.network.condition(np.where(e.boundary, e.labels, -1)))
             if objective.boundary_is_small and e.boundary.any()
-            else e.network
+            else e
             for e in objective.examples
         ]
+        if self.engine is None and (forest := as_forest(examples)):
+            return self._lbfgs(objective, np.zeros(len(objective.units)), forest.log_partition)
+        start, _ = PseudoLikelihood().solve(objective)
+        networks = [example.network for example in examples]
         engine = self._engine_for(networks)
         if isinstance(engine, Sampler):
             rngs = np.random.default_rng(self.seed).spawn(len(networks))
@@ -98,10 +105,16 @@ class MaxLikelihood(ConvexLearner):
         exact = _Marginals(engine, Counter(networks))
         if np.isnan(exact(objective.weights(start))[0]):
             return self._stochastic_newton(objective, start, lambda weights: exact(weights)[1])
+        return self._lbfgs(objective, start, exact)
+
+    def _lbfgs(
+        self, objective: Objective, start: NDArray[np.float64], moments: Callable[[Any], Any]
+    ) -> tuple[NDArray[np.float64], LearningCurve]:
+        """Minimise, given a function of the weights that gives ``ln Z`` and the mean features."""
         truth = np.sum([example.features for example in objective.examples], axis=0)
 
         def loss(weights: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
-            log_partition, expected = exact(weights)
+            log_partition, expected = moments(weights)
             return weights @ truth + log_partition, truth - expected
 
         return objective.lbfgs(loss, start, self.max_iterations)
@@ -150,7 +163,7 @@ def _local_curvature(objective: Objective, v: NDArray[np.float64]) -> NDArray[np
     for example in objective.examples:
         shares = softmax(-example.conditional_costs(objective.weights(v), rows), axis=1)
         slopes = np.zeros((len(v), *shares.shape))
-        for values, index in example.local_features:
+        for values, index, _ in example.local_features:
             picked = np.broadcast_to(values[rows], (*shares.shape, index.shape[1]))
             np.add.at(slopes, (index.T, slice(None), np.arange(objective.n_labels)), picked.T)
         slopes -= (slopes * shares).sum(axis=-1, keepdims=True)

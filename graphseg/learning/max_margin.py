@@ -13,6 +13,8 @@ from .base import ConvexLearner
 from .batches import batched
 from .cutting_planes import MAX_GROUPS, cutting_planes
 from .examples import Labelled, class_weights
+from .forests import as_forest, might_be_forest
+from .frank_wolfe import Blocks, EngineBlocks, ForestBlocks, frank_wolfe
 from .objective import LearningCurve, Objective
 from .oracles import LossAugmentedOracle, MapOracle
 from .pseudo_likelihood import PseudoLikelihood
@@ -22,6 +24,10 @@ from .subnetworks import interaction_weights, unary_part
 _LOOSE = 0.3
 # Given weights that sway a node's costs by more than this are no place to start from.
 _SANE_START = 1000
+# Frank-Wolfe is the faster solver from these numbers of blocks, and of weights on trees or not.
+_MANY_BLOCKS, _MANY_ON_TREES, _MANY_WEIGHTS = 16, 50, 1000
+# More blocks take fewer passes of Frank-Wolfe, but each is a call to the engine.
+_ENGINE_BLOCKS = 32
 
 
 @dataclass(kw_only=True)
@@ -35,16 +41,20 @@ class MaxMargin(ConvexLearner):
 
     Parameters
     ----------
-    method : {"cutting-planes", "qp"}
-        Cutting planes call a MAP engine, and suit any size. ``"qp"`` solves one quadratic program
-        that holds the LP relaxation of every network: for a few thousand nodes.
+    method : {"auto", "cutting-planes", "frank-wolfe", "qp"}
+        Cutting planes suit few weights or few networks, of any size. Block-coordinate Frank-Wolfe
+        suits many weights and many small networks; ``"auto"`` takes it for 16 or more networks,
+        from 50 weights on if they are chains or trees, and else from 1,000. ``"qp"`` solves one
+        quadratic program that holds the LP relaxation of every network: for a few thousand nodes.
     engine : str or Engine, optional
-        What does loss-augmented inference: by default a cut or expansion, or else ``"auto"``.
+        What does loss-augmented inference: by default a cut, expansion or TRW-S, as the terms
+        allow, and on chains and trees under Frank-Wolfe a compiled Viterbi.
     balanced : bool
         Let every class count as much as any other, however few nodes it has. A node's share of
         both ``Δ`` and ``E`` is scaled, since a wider margin alone does not save a rare class.
-    tolerance : float
-        Stop once the duality gap is this share of the objective.
+    tolerance : float, optional
+        Stop once the duality gap is this share of the objective: by default 0.001. After 50
+        passes, Frank-Wolfe's default is 0.1, since its gap closes long after the labels settle.
     max_iterations : int
         The most times that each network is solved.
     C, normalize, safeguard, max_nodes, seed
@@ -56,6 +66,8 @@ class MaxMargin(ConvexLearner):
            ICML 2004.
     .. [2] T. Joachims, T. Finley and C.-N. Yu, "Cutting-plane training of structural SVMs",
            Machine Learning 77(1), 2009.
+    .. [3] S. Lacoste-Julien, M. Jaggi, M. Schmidt and P. Pletscher, "Block-coordinate Frank-Wolfe
+           optimization for structural SVMs", ICML 2013.
 
     Examples
     --------
@@ -68,16 +80,17 @@ class MaxMargin(ConvexLearner):
     True
     """
 
-    method: str = "cutting-planes"
+    method: str = "auto"
     engine: str | Engine | None = None
     balanced: bool = False
-    tolerance: float = 1e-3
+    tolerance: float | None = None
     max_iterations: int = 150
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_choice(self.method, "method", ("cutting-planes", "qp"))
-        check_number(self.tolerance, "The tolerance", 0, 1)
+        check_choice(self.method, "method", ("auto", "cutting-planes", "frank-wolfe", "qp"))
+        if self.tolerance is not None:
+            check_number(self.tolerance, "The tolerance", 0, 1)
         check_count(self.max_iterations, "max_iterations")
         if self.engine is not None:
             as_engine(self.engine)
@@ -88,9 +101,19 @@ class MaxMargin(ConvexLearner):
         return self.curve_ is not None and bool(self.curve_.objective[-1] > _LOOSE)
 
     def batches(self, data: Sequence[Labelled]) -> Sequence[Labelled]:
+        if self.engine is not None:
+            return data
+        n_weights = len(data[0].network.weights)
+        on_trees = might_be_forest([network for network, _ in data])
+        if self._takes_frank_wolfe(n_weights, len(data), on_trees):
+            return batched(data, 1 if on_trees else _ENGINE_BLOCKS)
         # Each group adds a plane at every step, and many weights need many planes.
-        groups = min(1 + len(data[0].network.weights) // 4, MAX_GROUPS)
-        return batched(data, groups) if self.engine is None else data
+        return batched(data, min(1 + n_weights // 4, MAX_GROUPS))
+
+    def _takes_frank_wolfe(self, n_weights: int, n_blocks: int, on_trees: bool) -> bool:
+        many = n_weights >= (_MANY_ON_TREES if on_trees else _MANY_WEIGHTS)
+        is_faster = many and n_blocks >= _MANY_BLOCKS
+        return self.method == "frank-wolfe" or (self.method == "auto" and is_faster)
 
     def solve(self, objective: Objective) -> tuple[NDArray[np.float64], LearningCurve]:
         truths = [example.truth for example in objective.examples]
@@ -104,8 +127,15 @@ class MaxMargin(ConvexLearner):
             LossAugmentedOracle(e.network, e.labels, by_class, MapOracle(self.engine, self.seed))
             for e in examples
         ]
-        start = _start(objective)
-        return cutting_planes(objective, oracles, start, self.tolerance, self.max_iterations)
+        blocks: Blocks = EngineBlocks(oracles)
+        n_weights = len(objective.units)
+        might = self.engine is None and self._takes_frank_wolfe(n_weights, _MANY_BLOCKS, True)
+        if forest := might and as_forest(examples):
+            blocks = ForestBlocks(forest, by_class, n_weights)
+        if self._takes_frank_wolfe(n_weights, len(blocks), bool(forest)):
+            return frank_wolfe(objective, blocks, self.tolerance, self.max_iterations, self.seed)
+        tolerance = 1e-3 if self.tolerance is None else self.tolerance
+        return cutting_planes(objective, oracles, _start(objective), tolerance, self.max_iterations)
 
 
 def _start(objective: Objective) -> NDArray[np.float64]:

@@ -1,6 +1,6 @@
 """The regularised objective of a learner, in units that suit an optimiser, and its record."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,8 @@ from .subnetworks import weight_slices
 
 # Nodes on the boundary count only if the others are fewer than this share.
 _ENOUGH_INTERIOR = 0.05
+# With more features than this, whitening them would cost more than it saves.
+_MOST_WHITENED = 1000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -96,8 +98,43 @@ class Objective:
         effects = np.sqrt(np.sum([e.squared_effects() for e in examples], axis=0) / self.n_nodes)
         self.idle = _idle(examples[0].network, effects == 0)
         self.units = np.where(effects == 0, 1, effects)
-        sizes = np.ones_like(effects) if normalize else 1 / self.units
-        self.ridge = sizes**2 / (C * self.n_nodes)
+        sizes = self._squared_sizes() if normalize else 1
+        self.ridge = sizes / (self.units**2 * C * self.n_nodes)
+
+    def _node_features(self) -> Iterator[tuple[NDArray[np.intp], list[NDArray[np.float64]]]]:
+        """For each term that multiplies node features: its ``(K, F)`` weights, and the features."""
+        for parts in zip(*(example.local_features for example in self.examples), strict=True):
+            if parts[0].is_unary and parts[0].values.shape[1] == 1 < len(parts[0].index):
+                yield parts[0].index, [part.values[:, 0] for part in parts]
+
+    def _squared_sizes(self) -> NDArray[np.float64]:
+        """Give what each weight's square is multiplied by in the normalised ``‖w‖²``.
+
+        That is its squared effect, times ``√F`` if it is one of ``F`` that act on a label together.
+        """
+        sizes = self.units**2
+        for local in self.examples[0].local_features:
+            if len(local.index) > 1:
+                sizes[local.index] *= np.sqrt(local.index.shape[1])
+        for index, features in self._node_features():
+            # A rare feature counts by its size where it occurs, and as only a part of one of the F.
+            # By its mean square it would look small, and be free to fit a few examples.
+            scaled = (np.square(x / self.units[index[0]]) for x in features)
+            kurtosis = np.sum([np.einsum("nf,nf->f", x, x) for x in scaled], axis=0) / self.n_nodes
+            share = np.divide(1, kurtosis, out=np.zeros_like(kurtosis), where=kurtosis > 0).mean()
+            sizes[index] *= np.where(kurtosis > 0, kurtosis * np.sqrt(share), 1)
+        return sizes
+
+    def _whitening(self) -> Iterator[tuple[NDArray[np.intp], NDArray[np.float64]]]:
+        """Give the weights of node features, and a symmetric matrix that whitens those."""
+        for index, features in self._node_features():
+            if index.shape[1] <= _MOST_WHITENED and not self.nonnegative[index].any():
+                units = self.units[index[0]]
+                gram = sum(x.T @ x for x in features) / (self.n_nodes * np.outer(units, units))
+                # The ridge counts against a label's log loss, whose curvature is about 1 / 2K.
+                gram += np.diag(self.ridge[index[0]] * 2 * self.n_labels + 1e-6)
+                values, vectors = np.linalg.eigh(gram)
+                yield index, vectors / np.sqrt(values) @ vectors.T
 
     def clip(self, v: NDArray[np.float64]) -> NDArray[np.float64]:
         """Give the nearest point with the right signs."""
@@ -121,30 +158,43 @@ class Objective:
         start: NDArray[np.float64],
         max_iterations: int,
     ) -> tuple[NDArray[np.float64], LearningCurve]:
-        """Minimise by L-BFGS, given a smooth summed ``loss`` of the weights, with its gradient."""
-        from scipy.optimize import minimize
+        """Minimise by L-BFGS, given a smooth summed ``loss`` of the weights, with its gradient.
 
-        def objective(v: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
+        Correlated features, such as pixels, would take several times the steps if not whitened.
+        """
+        from scipy.optimize import Bounds, minimize
+
+        whitening = list(self._whitening())
+
+        def whitened(step: NDArray[np.float64]) -> NDArray[np.float64]:
+            step = step.copy()
+            for index, matrix in whitening:
+                step[index] = step[index] @ matrix
+            return step
+
+        def objective(step: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
+            v = start + whitened(step)
             value, gradient = loss(self.weights(v))
             total = self.penalty(v) + value / self.n_nodes
-            return total, self.ridge * v + self.per_node(gradient)
+            return total, whitened(self.ridge * v + self.per_node(gradient))
 
         def record(intermediate_result: Any) -> None:
             values.append(intermediate_result.fun)
             next(steps, None)
 
+        precision = 1e-8 * max(1, len(start) / 100)
         values: list[float] = []
         steps = iter(track(range(max_iterations), "Learning"))
         found = minimize(
             objective,
-            start,
+            np.zeros_like(start),
             jac=True,
             method="L-BFGS-B",
-            bounds=[(0 if mark else None, None) for mark in self.nonnegative],
+            bounds=Bounds(np.where(self.nonnegative, -start, -np.inf)),
             callback=record,
-            options={"maxiter": max_iterations, "ftol": 1e-8, "gtol": 1e-6, "maxcor": 30},
+            options={"maxiter": max_iterations, "ftol": precision, "gtol": 1e-6, "maxcor": 30},
         )
-        return found.x, LearningCurve(
+        return start + whitened(found.x), LearningCurve(
             np.array(values or [found.fun]), found.status == 0, "objective"
         )
 

@@ -11,16 +11,22 @@ from ..inference.dispatch import infer, infer_with_hints
 from ..inference.result import Result
 from ..network.network import MarkovNetwork
 from ..network.terms import NodeTerm
+from .subnetworks import is_pairwise
+
+# Learning needs a good labelling more than a tight bound.
+_TRWS_ITERATIONS = 20
 
 
 class MapOracle:
-    """Solves one network under changing weights, with the user's engine or else with cuts."""
+    """Solves one network under changing weights, with the user's engine or else a quick one."""
 
     def __init__(self, engine: str | Engine | None, seed: int) -> None:
         self._engine = engine
         self._seed = seed
 
     def __call__(self, network: MarkovNetwork, init: NDArray[np.int32] | None = None) -> Result:
+        if self._engine is None and _has_signed_tables(network):
+            return infer(network, "trws", init=init, max_iterations=_TRWS_ITERATIONS)
         if self._engine is None:
             try:
                 return infer(
@@ -29,6 +35,13 @@ class MapOracle:
             except UnsupportedNetworkError:
                 self._engine = "auto"
         return infer_with_hints(network, self._engine, init=init, seed=self._seed or None)
+
+
+def _has_signed_tables(network: MarkovNetwork) -> bool:
+    """Tell whether a pairwise network's edges may learn costs that no cut takes."""
+    terms = network.terms.values()
+    signed = any(term.n_weights and not (term.is_unary or term.nonnegative) for term in terms)
+    return signed and is_pairwise(network)
 
 
 class Violation(NamedTuple):

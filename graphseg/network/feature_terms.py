@@ -14,7 +14,8 @@ from ..core.jit import read_only
 from .costs import as_costs, as_edge_arrays, has_infinity, zero_outside
 from .edge_costs import LabelRewards
 from .tally import sum_by_bin
-from .terms import ArrayMap, Term
+from .terms import ArrayMap, LinearTables, Term
+from .topology import EdgeArrays, Topology
 
 _LARGE = 2**23
 
@@ -84,24 +85,10 @@ class EdgeFeatureTerm(Term):
         self.features = features
 
     def check(self, n_labels: int) -> None:
-        listed = isinstance(self.features, list | tuple)
-        tail = np.shape(self.features[0] if listed else self.features)[-1:] or (1,)
-        blocks = as_edge_arrays(self.features, self.graph, "The edge features", tail)
-        self.features = tuple(map(self._checked_block, range(len(blocks)), blocks))
+        self.features = as_edge_features(self.features, self.graph, signed=False)
         self.n_labels = n_labels
-        self.n_weights = n_labels * tail[0]
-        self.label_weights = _rows(n_labels, tail[0])
-
-    def _checked_block(self, block: int, features: NDArray[Any]) -> NDArray[Any]:
-        features = zero_outside(features, self.graph.edge_mask(block))
-        stray = (features < 0) | (features == np.inf)
-        if stray.any():
-            place = first_place(stray)
-            raise InputError(
-                f"Edge features must be finite and at least 0, but one is {features[place]} on "
-                f"{self.graph.describe_edge(block, place[:-1])}. Shift or clip them."
-            )
-        return features
+        self.n_weights = n_labels * self.features[0].shape[-1]
+        self.label_weights = _rows(n_labels, self.features[0].shape[-1])
 
     def weighted(self, weights: NDArray[np.float64]) -> LabelRewards:
         rewards = (_scores(block, weights, self.n_labels) for block in self.features)
@@ -127,8 +114,31 @@ class EdgeFeatureTerm(Term):
         sums = sum_by_bin(features.repeat(2, axis=0), bins.ravel(), n_nodes * self.n_labels)
         return -sums.reshape(n_nodes, self.n_labels, -1)
 
+    def linear_tables(self) -> LinearTables:
+        features = self.graph.pack_edges(self.features)
+        index = _rows(self.n_labels, features.shape[1]).T[..., None].repeat(self.n_labels, axis=-1)
+        return LinearTables(features, index, np.broadcast_to(-np.eye(self.n_labels), index.shape))
+
     def mapped(self, on_nodes: ArrayMap, on_edges: Sequence[ArrayMap]) -> Self:
         return self.replaced(features=tuple(map(call, on_edges, self.features)))
+
+
+def as_edge_features(features: Any, graph: Topology, signed: bool) -> EdgeArrays:
+    """Check an ``(..., F)`` array for each block of edges, and set it to 0 outside the mask."""
+    first = features[0] if isinstance(features, list | tuple) and features else features
+    tail = np.shape(first)[-1:] or (1,)
+    checked = []
+    for block, given in enumerate(as_edge_arrays(features, graph, "The edge features", tail)):
+        values = zero_outside(given, graph.edge_mask(block))
+        stray = (values == np.inf) if signed else (values == np.inf) | (values < 0)
+        if stray.any():
+            place = first_place(stray)
+            raise InputError(
+                f"Edge features must be finite{'' if signed else ' and at least 0'}, but one is "
+                f"{values[place]} on {graph.describe_edge(block, place[:-1])}. Shift or clip them."
+            )
+        checked.append(values)
+    return tuple(checked)
 
 
 @lru_cache(maxsize=8)

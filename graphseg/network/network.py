@@ -378,8 +378,8 @@ class MarkovNetwork:
 
 
 def _as_weights(weight: ArrayLike, count: int, what: str) -> NDArray[np.float64]:
-    if isinstance(weight, float) and math.isfinite(weight):
-        return np.array([weight] * count)
+    if count == 1 and isinstance(weight, float) and math.isfinite(weight):
+        return np.array([weight])
     weights = as_real_array(weight, what).astype(np.float64)
     if weights.ndim and weights.size != count:
         raise InputError(f"{what} must be {count} numbers, not {weights.size}.")

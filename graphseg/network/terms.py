@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from operator import call
-from typing import Any, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -26,6 +26,14 @@ from .tally import tally_nodes
 from .topology import Topology
 
 ArrayMap: TypeAlias = Callable[[NDArray[Any]], NDArray[Any]]
+
+
+class LinearTables(NamedTuple):
+    """Edge ``e`` costs ``Σ_f features[e, f] · scale[f, a, b] · weights[index[f, a, b]]``."""
+
+    features: NDArray[Any]
+    index: NDArray[np.intp]
+    scale: NDArray[np.float64]
 
 
 class Term(ABC):
@@ -104,6 +112,10 @@ class Term(ABC):
             else:
                 columns.append(costs.conditional_costs(labels))
         return np.stack(columns, axis=-1)
+
+    def linear_tables(self) -> LinearTables | None:
+        """Give its edges' tables as a map of the weights, for learning on chains and trees."""
+        return None
 
     def shared_part(self) -> Hashable:
         """Give all that `mapped` leaves unchanged. Learners join only terms that agree in it."""
@@ -264,6 +276,13 @@ class EdgeTerm(Term):
     ) -> NDArray[np.float64]:
         tables = self.graph.pack_edges(self.costs.as_tables().tables)
         return np.array([np.vdot(finite_part(tables), edge_marginals)])
+
+    def linear_tables(self) -> LinearTables | None:
+        shared = self.costs.as_shared()
+        if shared is None or any(map(has_infinity, (shared.table, *shared.strength))):
+            return None
+        strength, table = self.graph.pack_edges(shared.strength), shared.table[None]
+        return LinearTables(strength[:, None], np.zeros(table.shape, np.intp), table)
 
     def shared_part(self) -> Hashable:
         shared = self.costs.as_shared()

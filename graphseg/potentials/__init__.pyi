@@ -9,6 +9,7 @@ from ..methods.texture.potentials import PatchGMM as PatchGMM
 from ..methods.texture.potentials import TextureEnergy as TextureEnergy
 from .amn import AMN as AMN
 from .amn import AMNEdges as AMNEdges
+from .amn import TableEdges as TableEdges
 from .base import BasePotential as BasePotential
 from .base import Hints as Hints
 from .base import Intensities as Intensities

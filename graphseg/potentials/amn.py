@@ -19,7 +19,9 @@ from ..features.bank import FeatureChoice, as_features, reach_of, stack_features
 from ..imaging.color import color_planes
 from ..imaging.normalisation import IntensityScale
 from ..network.feature_terms import EdgeFeatureTerm, NodeFeatureTerm
-from ..network.topology import Topology
+from ..network.table_features import TableFeatureTerm
+from ..network.terms import Term
+from ..network.topology import EdgeArrays, Topology
 from .base import BasePotential, needs_image, training_pairs
 from .classifier import like_training
 from .contrast_potts import mean_over_edges, squared_differences
@@ -134,7 +136,10 @@ class AMNEdges(BasePotential):
         squares = squared_differences(graph, self._planes(image))
         return with_state(self, mean_square_=mean_over_edges(graph, squares))
 
-    def term(self, graph: Topology, image: Image | None, n_labels: int) -> EdgeFeatureTerm:
+    def term(self, graph: Topology, image: Image | None, n_labels: int) -> Term:
+        return EdgeFeatureTerm(self._edge_features(graph, image))
+
+    def _edge_features(self, graph: Topology, image: Image | None) -> EdgeArrays:
         scales = np.ravel(self.scales)
         blocks = [np.ones((*shape, 1 + len(scales)), np.float32) for shape in graph.block_shapes]
         if len(scales):
@@ -145,9 +150,47 @@ class AMNEdges(BasePotential):
                 block[..., 1:] = np.exp(np.maximum(square[..., None] * rates, -30))
         for block, geometry in zip(blocks, graph.boundary_weights, strict=True):
             block *= geometry[..., None]
-        return EdgeFeatureTerm(tuple(blocks))
+        return tuple(blocks)
 
     def _planes(self, image: Image) -> NDArray[np.float32]:
         if self.features is None:
             return color_planes(image)
         return np.moveaxis(stack_features(self.features, image), -1, 0)
+
+
+@dataclass
+class TableEdges(AMNEdges):
+    """Labels ``a`` and ``b`` at the ends of an edge cost ``w[a, b] · x``, of any sign.
+
+    So a learner finds which classes touch, and on which side. Such tables need not suit a cut, so
+    leave the model's engine at ``"auto"``.
+
+    Parameters
+    ----------
+    scales, features
+        Make ``x``, as for `AMNEdges`. By default it is just 1.
+    symmetric : bool
+        Tie ``w[a, b]`` to ``w[b, a]``.
+    per_offset : bool
+        Give each direction of the grid its own weights.
+
+    Examples
+    --------
+    >>> import graphseg as gs
+    >>> board = np.indices((8, 8)).sum(axis=0) % 2
+    >>> model = gs.Model({"nodes": AMN()}, {"edges": TableEdges()}, learner=gs.MaxMargin())
+    >>> noisy = board + np.random.default_rng(0).normal(0, 1, (3, 8, 8))
+    >>> model.fit(noisy[:2], [board] * 2).score(noisy[2:], [board])
+    1.0
+    """
+
+    scales: Sequence[float] = ()
+    symmetric: bool = False
+    per_offset: bool = False
+
+    needs_weights = True
+    nonnegative = False
+
+    def term(self, graph: Topology, image: Image | None, n_labels: int) -> Term:
+        features = self._edge_features(graph, image)
+        return TableFeatureTerm(features, symmetric=self.symmetric, per_offset=self.per_offset)

@@ -301,3 +301,46 @@ def test_parameters_follow_scikit_learn(learner):
         with pytest.raises(gs.InputError, match="max_iterations"):
             made.set_params(**wrong)
     assert made.seed == 3
+
+
+def with_factors(rng):
+    """Networks with a table over three nodes, and with a table for each of some ragged pairs."""
+    shared, networks = rng.normal(size=(3, 3, 3)), []
+    for graph in (gs.Grid((1, 5)), gs.Graph(5, [(0, 4)])) * 3:
+        net = gs.MarkovNetwork(graph, 3).add(
+            "nodes", gs.NodeTerm(rng.normal(size=(*graph.shape, 3)))
+        )
+        net.add("triples", gs.FactorTerm([(0, 1, 2), (3, 2, 1), (4, 0, 3)], shared))
+        net.add("pairs", gs.FactorTerm([(1, 4), (2, 4)], rng.normal(size=(2, 3, 2))))
+        networks.append(net.add("potts", gs.EdgeTerm()))
+    cases = [enumerate_states(net) for net in networks]
+    noisy = (np.argmin(f.sum(axis=1) - rng.gumbel(size=len(f))) for _, f in cases)
+    return networks, [states[at] for (states, _), at in zip(cases, noisy, strict=True)], cases
+
+
+@pytest.mark.parametrize(
+    ("learner", "loss", "atol"),
+    [
+        (MaxMargin(tolerance=1e-6), "hinge", 5e-3),
+        (MaxMargin(method="frank-wolfe", engine="exact", max_iterations=60), "hinge", 0.1),
+        (MaxLikelihood(), "likelihood", 5e-3),
+        (MaxLikelihood(engine="gibbs", max_iterations=40), "likelihood", 0.15),
+        (PseudoLikelihood(), "pseudo", 5e-3),
+    ],
+    ids=["planes", "frank-wolfe", "exact", "gibbs", "pseudo"],
+)
+def test_the_weights_of_factors_match_brute_force(rng, learner, loss, atol):
+    import cvxpy as cp
+
+    networks, labels, cases = with_factors(rng)
+    w, losses = cp.Variable(4), []
+    for net, truth, (states, features) in zip(networks, labels, cases, strict=True):
+        margins, differs = (net.features(truth) - features) @ w, (states != truth).reshape(-1, 5)
+        wrong = differs.sum(axis=1)
+        if loss == "pseudo":
+            losses += [cp.log_sum_exp(margins[wrong == one]) for one in differs.T]
+        else:
+            losses.append(cp.max(margins + wrong) if loss == "hinge" else cp.log_sum_exp(margins))
+    cp.Problem(cp.Minimize(cp.sum_squares(w) / 2 + sum(losses)), [w[3] >= 0]).solve()
+    found = learner.set_params(normalize=False).fit(networks, labels)
+    np.testing.assert_allclose(found, w.value, atol=atol)
