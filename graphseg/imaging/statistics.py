@@ -13,6 +13,7 @@ from ..core.errors import InputError
 from ..core.labels import count_labels
 
 MAD_TO_DEVIATION = 1.4826
+_MOST_SORTED = 2**20
 
 
 class Estimate(NamedTuple):
@@ -122,6 +123,24 @@ def subsample(array: NDArray[Any], most: int = 100_000) -> NDArray[Any]:
     if array.size <= most:
         return array.ravel()
     return array.reshape(-1)[_random_places(array.size, most)]
+
+
+def quantile_sample(points: NDArray[Any], chosen: NDArray[np.intp], most: int) -> NDArray[Any]:
+    """Give at most so many of some chosen ``(C, n)`` points, evenly spaced in order of brightness.
+
+    The sample is the same in whatever order the points come, and however often each is repeated.
+
+    Examples
+    --------
+    >>> quantile_sample(np.array([[5, 1, 6, 3, 2, 4]]), np.arange(6), 2).tolist()
+    [[2, 5]]
+    """
+    chosen = subsample(chosen, _MOST_SORTED)
+    # Unequal weights keep different colours from tying.
+    keys = sum(row.take(chosen) * (1 + 0.1 * math.sin(number)) for number, row in enumerate(points))
+    count = min(most, len(chosen))
+    ranks = (2 * np.arange(count) + 1) * len(chosen) // (2 * count or 1)
+    return points[:, chosen[np.argsort(keys)[ranks]]]
 
 
 @lru_cache(4)

@@ -41,9 +41,9 @@ def histogram(segmentation: Segmentation, ax: Axes | None = None) -> Axes:
         color = color_of(segmentation.classes[label])
         part = np.histogram(values[labels == label], edges)[0]
         ax.stairs(part, edges, color=color, fill=True, alpha=0.4)
-        if label < len(seen.densities):
+        if label < len(seen.densities) and (density := seen.densities[label]):
             pixels = part.sum() * (edges[1] - edges[0])
-            ax.plot(fine, pixels * seen.densities[label](fine), color=color)
+            ax.plot(fine, pixels * density(fine), color=color)
     # One spike, such as a zero background, would flatten all the rest.
     second, first = np.sort(np.append(whole, 0))[-2:]
     ax.set_ylim(0, 1.15 * (first if second < first / 1000 else min(first, 2 * second)))

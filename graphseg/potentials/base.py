@@ -71,7 +71,7 @@ class Intensities:
 
     values: NDArray[Any]
     name: str = "intensity"
-    densities: Sequence[Callable[[NDArray[np.float64]], NDArray[np.float64]]] = ()
+    densities: Sequence[Callable[[NDArray[np.float64]], NDArray[np.float64]] | None] = ()
 
 
 class BasePotential(ABC):

@@ -16,12 +16,14 @@ from ..core.state import learned, with_state
 from ..imaging.color import brightness, color_planes
 from ..imaging.mixture import Mixture, fit_mixture, improve_mixture, mixture_costs
 from ..imaging.normalisation import IntensityScale
+from ..imaging.statistics import quantile_sample
 from ..network.terms import NodeTerm
 from ..network.topology import Topology
 from .base import BasePotential, Hints, needs_image, training_pairs
 from .trained import check_enough_labels
 
-_PIXELS_A_CLASS = 2000
+# A single Gaussian is fitted in one step, and so can afford more.
+_PIXELS_A_CLASS, _PIXELS_A_GAUSSIAN = 2000, 20_000
 _PIXELS_A_COMPONENT = 20
 # In units of the colours' whole variance. It keeps a flat or saturated patch from being a spike.
 _VARIANCE_FLOOR = 3e-4
@@ -93,7 +95,7 @@ class ColorGMM(BasePotential):
         self.exposure_ = IntensityScale.of(checked)
         planes = [color_planes(self.exposure_.match(image)) for image in checked]
         by_class = [
-            np.hstack([self._sample(p, a == label) for p, a in zip(planes, known, strict=True)])
+            np.hstack([_sample(p, a == label) for p, a in zip(planes, known, strict=True)])
             for label in range(n_labels)
         ]
         self._set_units(np.hstack(by_class))
@@ -114,7 +116,7 @@ class ColorGMM(BasePotential):
             self, mixtures_=blank, clustered_=hints.scribbles is None, seed_=hints.seed
         )
         inside = np.ones(image.shape, bool) if image.mask is None else image.mask
-        colors = own._sample(color_planes(image), inside, 3 * _PIXELS_A_CLASS)
+        colors = _sample(color_planes(image), inside, 3 * _PIXELS_A_CLASS)
         own._set_units(colors)
         if hints.scribbles is not None:
             return own.update(image, hints.scribbles)
@@ -128,7 +130,8 @@ class ColorGMM(BasePotential):
         if self.exposure_ is not None:
             return self
         planes, components = color_planes(image), 1 if self.clustered_ else self.components
-        samples = [self._sample(planes, labels == label) for label in range(len(self.mixtures_))]
+        most = _PIXELS_A_GAUSSIAN if self.clustered_ else _PIXELS_A_CLASS
+        samples = [_sample(planes, labels == label, most) for label in range(len(self.mixtures_))]
         # `Geodesic` has a `ColorGMM` of its own, which asks for the same refit.
         asked = (
             components,
@@ -165,14 +168,6 @@ class ColorGMM(BasePotential):
                 np.minimum(row.reshape(image.shape), self.clip or np.inf, out=costs[..., label])
         return NodeTerm(costs)
 
-    def _sample(
-        self, planes: NDArray[np.float32], chosen: NDArray[np.bool_], most: int = _PIXELS_A_CLASS
-    ) -> NDArray[np.float32]:
-        places = np.flatnonzero(chosen)
-        if len(places) > most:
-            places = places[np.random.default_rng(self.seed_).integers(len(places), size=most)]
-        return planes.reshape(len(planes), -1)[:, places]
-
     def _set_units(self, colors: NDArray[np.float32]) -> None:
         """Centre and scale the colours, so that float32 holds their squares' differences."""
         points = colors.astype(np.float64) if colors.size else np.zeros((len(colors), 1))
@@ -197,6 +192,12 @@ class ColorGMM(BasePotential):
         points = self._standardised(colors)
         whole = fit_mixture(points, count, floor=_VARIANCE_FLOOR, seed=self.seed_, starts=5)
         return _dark_to_bright(whole.split(), rgb)
+
+
+def _sample(
+    planes: NDArray[np.float32], chosen: NDArray[np.bool_], most: int = _PIXELS_A_CLASS
+) -> NDArray[np.float32]:
+    return quantile_sample(planes.reshape(len(planes), -1), np.flatnonzero(chosen), most)
 
 
 def _dark_to_bright(mixtures: Sequence[Mixture | None], rgb: bool) -> list[Mixture | None]:

@@ -8,16 +8,23 @@ from numpy.typing import NDArray
 
 from ...core.image import Image
 from ...core.parallel import chunks, each
+from ...imaging.statistics import subsample
 from .bias_field import BiasField, BiasFit
+from .blocks import Blocks
 from .class_search import ClassEstimate, Valleys, find_classes, nearest
+from .isolated import find_specimen, rare_centres, with_isolated
 from .partial_volume import fit_partial_volumes
 from .patches import PIECEWISE_CONSTANT, Floats, Patches, Sample
-from .student_mixture import StudentMixture, fit_regions
+from .student_mixture import StudentMixture, fit_regions, whitening
 from .value_space import ValueSpace
 
 _CHUNK_VALUES = 100_000
 _REGION_ROUNDS, _PARTIAL_VOLUME_ROUNDS = 4, 2
 _EXPLAINED = 0.75
+# A specimen whose spread is less than this share noise has two classes, even with no valley.
+_SHADED = 0.2
+# A rare class reaches this many deviations from the others: among even regions, and among shades.
+_RARE_IF_EVEN, _RARE_IF_SHADED = 6.0, 10.0
 # What a label costs for which no class was found.
 _ABSENT = 30.0
 
@@ -29,6 +36,7 @@ class Settings(NamedTuple):
     bias_degree: int
     degrees_of_freedom: int
     valleys: Valleys
+    seed: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +53,10 @@ class Appearance:
         What the search for classes saw.
     stride : int
         That of the sample's patches from which all this comes.
+    isolated : tuple of (C,) ndarray
+        The centres of the classes that are kept out of the mixture, in linear units.
+    surrounded : bool
+        Whether the first of those is a surround, so that the mixture is the specimen's.
     """
 
     classes: StudentMixture
@@ -53,21 +65,34 @@ class Appearance:
     found: ClassEstimate
     bias: bool
     stride: int
+    isolated: tuple[Floats, ...] = ()
+    surrounded: bool = False
 
     @classmethod
-    def of(cls, sample: Sample, settings: Settings, *, rgb: bool) -> Self:
-        """Estimate the light, find the classes under it, and fit them."""
-        space = ValueSpace.of(sample.fine, rgb)
+    def of(cls, image: Image, settings: Settings) -> Self:
+        """Find an image's classes: those of its sample or its specimen's, and any rare ones."""
+        own, blocks = cls._of_sample(image, settings), Blocks.of(image)
+        resolution = Sample.of(image, settings.seed).fine.resolution
+        if settings.n_classes is None and blocks.show_only_shading(resolution):
+            return cls._of_sample(image, settings._replace(n_classes=1))
+        own = own._of_specimen(image, settings) or own
+        spare = (settings.n_classes or 2 * settings.valleys.max_classes) - own.n_classes
+        rare = own._rare_centres(blocks)[:spare] if spare > 0 else []
+        return replace(own, isolated=(*own.isolated, *rare))
+
+    @classmethod
+    def _of_sample(cls, image: Image, settings: Settings) -> Self:
+        """Estimate the bias field, find the classes under it, and fit them."""
+        sample = Sample.of(image, settings.seed)
+        space = ValueSpace.of(sample.fine, image.rgb)
         starts = {s: _start(p, space, settings) for s, p in sample.by_stride.items()}
         # Wide patches miss what is thin, so they count only if they explain all, and see more.
-        trusted = [
-            s for s, start in starts.items() if s == 1 or start.found.noise_share >= _EXPLAINED
-        ]
+        trusted = [s for s, at in starts.items() if s == 1 or at.found.noise_share >= _EXPLAINED]
         stride = max(trusted, key=lambda s: starts[s].found.n_modes)
         light, even, found = starts[stride]
         labels = nearest(even.denoised(found.noise_share), found.centres)
         classes = _fit(even, light.factors, labels, found, space, settings.degrees_of_freedom)
-        own = cls(classes, light.field, space, found, settings.bias_degree > 0, stride)
+        own = cls(classes, light.field, space, found, light.is_uneven, stride)
         # Rounds on the sample alone are far cheaper than rounds of inference.
         rounds = _REGION_ROUNDS if found.separated else _PARTIAL_VOLUME_ROUNDS
         for _ in range(rounds if found.noise_share < PIECEWISE_CONSTANT else 0):
@@ -75,65 +100,155 @@ class Appearance:
             own, even = own._refitted(light, labels)
         return own
 
-    def following(self, sample: Sample, labels: NDArray[np.integer]) -> Self:
-        """Refit the light and the classes to the labels of the sample's image."""
-        patches = sample.by_stride.get(self.stride, sample.fine)
-        known = labels.take(patches.sites.flat).clip(0, len(self.classes.centres) - 1)
-        return self._refitted(BiasFit(self.light, self.space.linear_patches(patches)), known)[0]
+    def _of_specimen(self, image: Image, settings: Settings) -> Self | None:
+        """Estimate again without the surround, if there is one and it has hidden classes."""
+        wanted = settings.n_classes
+        if self._is_even:
+            is_settled = self.n_classes == wanted
+        else:  # A clipped background is left out of a given number of classes already.
+            is_settled = Sample.of(image, settings.seed).fine.background is not None
+        if (wanted and (wanted < 3 or is_settled)) or not (specimen := find_specimen(image)):
+            return None
+        inner = self._of_sample(specimen.image, settings._replace(n_classes=wanted and wanted - 1))
+        if inner.n_classes == 1 and self.n_classes <= 2 and inner.found.noise_share < _SHADED:
+            inner = self._of_sample(specimen.image, settings._replace(n_classes=2))
+        # Where the regions were even, shades in the specimen are only its blurred edge.
+        if (
+            inner.n_classes < (self.n_classes if self._is_even else 2)
+            or self._is_even > inner._is_even
+        ):
+            return None
+        return replace(inner, isolated=(inner.space.linear(specimen.surround),), surrounded=True)
+
+    def _rare_centres(self, blocks: Blocks) -> list[Floats]:
+        """Look through the whole image for what no class fits."""
+        linear, light = (
+            self.space.linear(blocks.means),
+            self.light.on_grid(blocks.shape).take(blocks.flat),
+        )
+        distances = self.classes.standardised(self.space.compared(linear, light), light)
+        distances *= np.minimum(light, 1)  # Dividing out dim light has amplified the noise.
+        is_even = self._is_even
+        least = _RARE_IF_EVEN if is_even else _RARE_IF_SHADED
+        far = subsample(np.flatnonzero(distances.min(axis=0) > least / 2), 4096)
+        whiten = whitening(
+            self.space.linear_scatters(self.classes.centres, self.classes.scatters).mean(axis=0)
+        )
+        points = (whiten @ linear[:, far] / light[far]).T
+        known = np.vstack([self._linear_centres, *self.isolated]) @ whiten.T
+        away = np.linalg.norm(points - known[distances[:, far].argmin(axis=0)], axis=1)
+        deviations = away / distances[:, far].min(axis=0) + 1e-30
+        is_flat = is_even & (blocks.ranges[far] < 2 * np.median(subsample(blocks.ranges)) + 1e-6)
+        found = rare_centres(points, deviations, is_flat, known, least)
+        return [np.linalg.solve(whiten, centre).astype(np.float32) for centre in found]
+
+    @property
+    def n_classes(self) -> int:
+        """The number of classes, with the isolated ones."""
+        return len(self.classes.centres) + len(self.isolated)
+
+    @property
+    def labels(self) -> NDArray[np.intp]:
+        """The label of each class of the mixture, and then of each isolated one."""
+        centres = np.vstack([self._linear_centres, *self.isolated])
+        return np.argsort(np.argsort((centres / self.space.gains).mean(axis=1), kind="stable"))
+
+    def following(self, image: Image, labels: NDArray[np.integer], seed: int) -> Self:
+        """Refit the bias field and the mixture to an image's labels."""
+        patches = self._patches(image, seed)
+        known = np.argsort(self.labels).take(labels.take(patches.sites.flat), mode="clip")
+        light = BiasFit(self.light, self.space.linear_patches(patches))
+        if self.isolated:
+            # Such pixels go to the nearest class, whose fit then leaves them out as outliers.
+            even = self.space.compared(light.patches.pixels, light.factors)
+            others = nearest(even, self.classes.centres)
+            known = np.where(known < len(self.classes.centres), known, others)
+        return self._refitted(light, known)[0]
+
+    def under_light_of(self, image: Image, settings: Settings) -> Self:
+        """Keep the classes, and estimate the bias field of another image."""
+        if image.mask is not None and not image.mask.any():
+            return self
+        light = _levelled(self._patches(image, settings.seed), self.space, settings)
+        return replace(self, light=light.field)
 
     def corrected(self, image: Image) -> Floats:
-        """Give the ``(*shape, C)`` values as the classes see them, under even light."""
+        """Give the ``(*shape, C)`` values as the mixture sees them, without the bias field."""
         linear = self.space.linear(np.moveaxis(image.values, -1, 0))
         return np.moveaxis(self.space.compared(linear, self.light.on_grid(image.shape)), 0, -1)
+
+    def distances(self, image: Image) -> Floats:
+        """Give each pixel's ``(*shape, K)`` distance from each class, in deviations a channel."""
+        points = self.corrected(image).reshape(-1, image.n_channels).T
+        rows = self.classes.standardised(points, self.light.on_grid(image.shape).ravel())
+        distances = self.costs(image, self.n_classes)  # An isolated class has no deviation.
+        distances[..., self.labels[: len(rows)]] = rows.T.reshape(*image.shape, -1)
+        return distances
 
     def costs(self, image: Image, n_labels: int) -> Floats:
         """Give the ``(*shape, n_labels)`` costs, made in pieces that stay in the cache."""
         light = self.light.on_grid(image.shape).ravel()
         values = image.values.reshape(len(light), -1)
         inside = None if image.mask is None else image.mask.ravel()
-        costs = np.zeros((len(light), n_labels), np.float32)
-        step = max(64, _CHUNK_VALUES // max(self.classes.centres.shape))
+        costs, labels = np.zeros((len(light), n_labels), np.float32), self.labels
 
         def fill(part: slice) -> None:
             at: Any = part if inside is None else part.start + np.flatnonzero(inside[part])
-            points = self.space.compared(self.space.linear(values[at].T), light[at])
-            for label, row in enumerate(self.classes.costs(points, light[at])):
+            linear = self.space.linear(values[at].T)
+            rows = self.classes.costs(self.space.compared(linear, light[at]), light[at])
+            if self.isolated:
+                centres = self._linear_centres, np.array(self.isolated)
+                rows = with_isolated(rows, linear, light[at], *centres)
+            for label, row in zip(labels, rows, strict=True):
                 costs[at, label] = row
 
-        each(fill, chunks(len(costs), step))
-        costs[:, len(self.classes.centres) :] = _ABSENT
+        each(fill, chunks(len(costs), max(64, _CHUNK_VALUES // max(self.classes.centres.shape))))
+        costs[:, self.n_classes :] = _ABSENT
         return costs.reshape(*image.shape, n_labels)
+
+    @property
+    def _is_even(self) -> bool:
+        return self.found.noise_share >= PIECEWISE_CONSTANT
+
+    @property
+    def _linear_centres(self) -> Floats:
+        return self.space.uncompared(self.classes.centres).astype(np.float32)
+
+    def _patches(self, image: Image, seed: int) -> Patches:
+        specimen = find_specimen(image) if self.surrounded else None
+        sample = Sample.of(specimen.image if specimen else image, seed)
+        return sample.by_stride.get(self.stride, sample.fine)
 
     def _refitted(self, light: BiasFit, labels: NDArray[np.integer]) -> tuple[Self, Patches]:
         if self.bias:
             light.follow(labels)
         even = self.space.compared_patches(light.patches, light.factors)
-        classes = _fit(
-            even,
-            light.factors,
-            labels,
+        found, freedom = (
             replace(self.found, centres=self.classes.centres),
-            self.space,
             self.classes.degrees_of_freedom,
         )
+        classes = _fit(even, light.factors, labels, found, self.space, freedom)
         return replace(self, classes=classes, light=light.field), even
 
 
 class _Start(NamedTuple):
-    """The light as it seems without labels, the patches evenly lit, and their classes."""
+    """The bias field as it seems without labels, the patches without it, and their classes."""
 
     light: BiasFit
     even: Patches
     found: ClassEstimate
 
 
-def _start(patches: Patches, space: ValueSpace, settings: Settings) -> _Start:
-    light = BiasFit(
-        BiasField.even(patches.sites.places, settings.bias_degree or 1),
-        space.linear_patches(patches),
-    )
+def _levelled(patches: Patches, space: ValueSpace, settings: Settings) -> BiasFit:
+    flat = BiasField.even(patches.sites.places, settings.bias_degree or 1)
+    light = BiasFit(flat, space.linear_patches(patches))
     if settings.bias_degree:
         light.level()
+    return light
+
+
+def _start(patches: Patches, space: ValueSpace, settings: Settings) -> _Start:
+    light = _levelled(patches, space, settings)
     even = space.compared_patches(light.patches, light.factors)
     return _Start(light, even, find_classes(even, settings.n_classes, settings.valleys))
 

@@ -95,6 +95,8 @@ def as_factors(logs: NDArray[np.float32]) -> NDArray[np.float32]:
 
 # How far a pair may disagree and still count, in median squared differences.
 _FIRST_TOLERANCE, _LAST_TOLERANCE, _LABELLED_TOLERANCE = 8.0, 2.0, 30.0
+# A field is kept if it makes this many times as many pairs agree.
+_LEAST_GAIN = 1.025
 _LEVELLING_STEPS, _FOLLOWING_STEPS = 3, 2
 
 
@@ -125,15 +127,30 @@ class BiasFit:
 
     def level(self) -> None:
         """Make homogeneous patches agree: near ones first, then ever farther."""
-        rng, places = np.random.default_rng(0), self.patches.sites.places
-        inside = ((places - self._start.box[0]) / np.diff(self._start.box, axis=0)).T
+        rng, sites = np.random.default_rng(0), self.patches.sites.canonical
+        inside = (sites - sites.min(axis=1, keepdims=True)) / (1 + np.ptp(sites, axis=1)[:, None])
         sizes = 2.0 ** np.arange(-round(8 / len(inside)), 1)
         tolerances = np.geomspace(_FIRST_TOLERANCE, _LAST_TOLERANCE, len(sizes))
         stages = [_pairs(_cells(inside, size, rng), rng) for size in sizes]
+        # Clipping hides the light.
+        weight = self.patches.homogeneity * self.patches.specimen
         for pairs, tolerance in zip(stages, tolerances, strict=True):
-            self._agree(
-                pairs, self.patches.homogeneity, self._noise(stages[0]), tolerance, _LEVELLING_STEPS
-            )
+            self._agree(pairs, weight, self._noise(stages[0]), tolerance, _LEVELLING_STEPS)
+        # A field that brings hardly any more pairs together has only fitted the image's content.
+        noise, fitted = self._noise(stages[0]), self._weights
+        agreement = self._agreement(stages[-1], weight, noise)
+        self._weights = np.zeros_like(fitted)
+        if agreement > _LEAST_GAIN * self._agreement(stages[-1], weight, noise):
+            self._weights = fitted
+
+    @property
+    def is_uneven(self) -> bool:
+        """Whether the field is other than 1."""
+        return bool(self._weights.any())
+
+    def _agreement(self, pairs: NDArray[np.intp], weight: Floats, noise: float) -> float:
+        width = max(_LAST_TOLERANCE * noise, self._slack**2)
+        return float(weight[pairs].prod(axis=0) @ _welsch(self._compare(pairs)[0], width))
 
     def follow(self, labels: NDArray[np.integer]) -> None:
         """Make patches agree with those whose ``(P, n)`` labels are the same."""
@@ -159,9 +176,8 @@ class BiasFit:
         width = max(tolerance * noise, self._slack**2)
         for _ in range(n_steps):
             difference, level = self._compare(pairs)
-            misfit = np.square(difference).mean(axis=0) / (2 * width)
             # A tiny weight is none, because denormal numbers are slow.
-            robust_weights = weight * np.exp(-np.minimum(misfit, 20))
+            robust_weights = weight * _welsch(difference, width)
             robust_weights *= robust_weights > 1e-8
             curvature = (changes * (robust_weights * np.square(level).mean(axis=0))) @ changes.T
             slope = changes @ (robust_weights * (level * difference).mean(axis=0))
@@ -172,6 +188,11 @@ class BiasFit:
         levels = self.patches.levels / self.factors
         first, second = levels.take(pairs[0], axis=1), levels.take(pairs[1], axis=1)
         return first - second, (first + second) / 2
+
+
+def _welsch(differences: Floats, width: float) -> Floats:
+    """Give Welsch's weight of ``(C, m)`` differences, for a squared ``width``."""
+    return np.exp(-np.minimum(np.square(differences).mean(axis=0) / (2 * width), 20))
 
 
 def _cells(places: NDArray[Any], size: float, rng: np.random.Generator) -> NDArray[np.float64]:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...imaging.mixture import fit_mixture
-from ...imaging.statistics import MAD_TO_DEVIATION, weighted_median
+from ...imaging.statistics import MAD_TO_DEVIATION, extremes, weighted_median
 from .patches import PIECEWISE_CONSTANT, Patches
 
 # Where regions shade into each other, small valleys abound and mean little: the strictness
@@ -56,7 +56,8 @@ class ClassEstimate:
 
 def find_classes(patches: Patches, n_classes: int | None, valleys: Valleys) -> ClassEstimate:
     """Find the classes: ``n_classes`` of them if that is given, and if there are so many values."""
-    if patches.clipped.all() and len(values := np.unique(patches.despeckled.T, axis=0)) == 2:
+    is_drawn = patches.clipped.all() and not patches.resolution
+    if is_drawn and len(values := np.unique(patches.despeckled.T, axis=0)) == 2:
         return ClassEstimate(
             _merged(values.astype(float), np.ones(2), n_classes or 2), 1.0, True, 2
         )
@@ -67,16 +68,15 @@ def find_classes(patches: Patches, n_classes: int | None, valleys: Valleys) -> C
     centres = _centres(patches, groups)
     if noise_share >= PIECEWISE_CONSTANT and (regions := _have_insides(patches, groups)).sum() == 1:
         centres = centres[regions]  # The rest are thin structures on this ground.
-    has_room = len(centres) == 1 or (
-        noise_share < PIECEWISE_CONSTANT and len(centres) <= centres.shape[1]
-    )
-    if has_room and n_classes != len(centres) and (thin := _thin_structures(patches, centres)):
-        centres = np.vstack([centres, *thin])
-        # However noisy the ground, a patch's level does not show a thin structure.
-        noise_share = min(noise_share, _THIN_NOISE_SHARE) if n_classes in (None, 2) else noise_share
-    if len(centres) == 1 and noise_share < PIECEWISE_CONSTANT and n_classes in (None, 2):
+    n_regions, is_shaded = len(centres), noise_share < PIECEWISE_CONSTANT
+    has_room = n_regions == 1 or (is_shaded and n_regions <= centres.shape[1])
+    if has_room and n_classes != n_regions:
+        centres = np.vstack([centres, *_thin_structures(patches, centres)])
+    if len(centres) == 1 and is_shaded and n_classes in (None, 2):
         centres = _fine_texture(patches, centres, valleys)
-        noise_share = noise_share if len(centres) == 1 else min(noise_share, _THIN_NOISE_SHARE)
+    if len(centres) > n_regions and n_classes in (None, 2):
+        # However noisy the ground, a patch's level does not show a thin structure.
+        noise_share = min(noise_share, _THIN_NOISE_SHARE)
     n_modes = len(centres)
     if n_classes is None or n_classes == len(centres) <= 2:
         return ClassEstimate(centres, noise_share, True, n_modes)
@@ -152,7 +152,7 @@ def _thin_structures(patches: Patches, centres: NDArray[np.float64]) -> list[NDA
         excess = np.vdot(counts, touching @ counts) - chance * n_pairs
         if (
             excess > 0.15 * (1 - chance) * n_pairs + 10 / patches.sites.independent
-            and chance > 1e-3
+            and chance > _LEAST_SHARE
         ):
             return [pixels.compress(far.ravel(), axis=1).mean(axis=1, dtype=float)]
     return []
@@ -251,6 +251,7 @@ def _clearest_valley(
     points = patches.levels.compress(members, axis=1)
     points = points - (points @ weights / weights.sum())[:, None]
     axes = np.linalg.eigh((points * weights) @ points.T)[1].T[::-1][:3]
+    points -= extremes(points, 0.5)[0][:, None]
     noise = weighted_median(patches.noise[members], weights * ~patches.clipped[members]) ** 0.5
     width = max(1.25 * noise / len(patches.sites.offsets) ** 0.5, strictness * patches.span / 200)
     least = _LEAST_SHARE * patches.homogeneity[~patches.clipped].sum()

@@ -5,6 +5,7 @@ inside one region. So classes that overlap in the histogram stand well apart amo
 patches. Channels come first and patches last, so that NumPy's inner loops are long.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,7 +17,8 @@ from numpy.typing import NDArray
 
 from ...core.cache import cached
 from ...core.image import Image
-from ...imaging.statistics import MAD_TO_DEVIATION, extremes, weighted_median
+from ...imaging.orientation import Orientation
+from ...imaging.statistics import MAD_TO_DEVIATION, extremes, subsample, weighted_median
 
 # About 25 pixels a patch, by the number of axes that are long enough to hold one.
 _RADIUS = {0: 0, 1: 7, 2: 2, 3: 1}
@@ -34,6 +36,8 @@ class PatchSites:
         Where each pixel lies in the flattened image.
     places : (n, ndim) ndarray
         Each patch's centre, as a fraction of the image's extent.
+    canonical : (ndim, n) ndarray
+        The same as indices in the image's `Orientation`.
     offsets : (P, ndim) ndarray
         Each pixel's step from the centre, in strides.
     independent : float
@@ -42,20 +46,23 @@ class PatchSites:
 
     flat: NDArray[np.intp]
     places: NDArray[np.float64]
+    canonical: NDArray[np.intp]
     offsets: NDArray[np.intp]
     independent: float
 
     @classmethod
     def around(cls, image: Image, centres: NDArray[np.intp], area: float, stride: int) -> Self:
-        """Lay patches round flat ``centres``, each of which stands for ``area`` pixels.
+        """Lay patches round canonical ``(ndim, n)`` centres, each standing for ``area`` pixels.
 
         A patch's pixels lie ``stride`` apart.
         """
-        offsets = _offsets(image.shape)
-        middles = np.array(np.unravel_index(centres, image.shape))
-        jumps = stride * offsets @ np.cumprod([1, *image.shape[:0:-1]])[::-1]
-        flat, inside = centres + jumps[:, None], np.ones((len(offsets), len(centres)), bool)
-        for middle, steps, size in zip(middles, stride * offsets.T, image.shape, strict=True):
+        turned = Orientation.of(image)
+        offsets, middles = _offsets(turned.shape), turned.stored(centres)
+        moves = turned.stored(stride * offsets.T) - turned.stored(0 * offsets.T)
+        strides = np.cumprod([1, *image.shape[:0:-1]])[::-1]
+        flat = strides @ middles + (strides @ moves)[:, None]
+        inside = np.ones(flat.shape, bool)
+        for middle, steps, size in zip(middles, moves, image.shape, strict=True):
             inside &= (middle >= -steps[:, None]) & (middle < size - steps[:, None])
         if image.mask is not None:
             inside &= image.mask.take(flat, mode="clip")
@@ -66,7 +73,7 @@ class PatchSites:
         flat[:, torn] = _filled(flat[:, torn], inside[:, torn])
         places = (middles.T[kept] + 0.5) / image.shape
         independent = min(1.0, area / (len(offsets) * stride**2))
-        return cls(flat.compress(kept, axis=1), places, offsets, independent)
+        return cls(flat.compress(kept, axis=1), places, centres[:, kept], offsets, independent)
 
     @property
     def middle(self) -> int:
@@ -84,21 +91,23 @@ class PatchSites:
 
 
 def draw_centres(image: Image, seed: int) -> tuple[NDArray[np.intp], float]:
-    """Give evenly spread flat sites inside the mask, and how many pixels each stands for."""
-    rng, values = np.random.default_rng(seed), image.values.reshape(-1, image.n_channels)
-    inside = None if image.mask is None else np.flatnonzero(image.mask)
-    total = len(values) if inside is None else len(inside)
-    wanted = int(np.interp(len(values), _PIXELS, _PATCHES)) // min(1 + image.n_channels // 8, 16)
+    """Give ``(ndim, n)`` canonical sites all over the mask, and the pixels that each stands for."""
+    rng, turned = np.random.default_rng(seed), Orientation.of(image)
+    size = math.prod(turned.shape)
+    inside = None if image.mask is None else np.flatnonzero(turned.view(image.mask))
+    total = size if inside is None else len(inside)
+    wanted = int(np.interp(size, _PIXELS, _PATCHES)) // min(1 + image.n_channels // 8, 16)
     sites = _spread(total, 16 * wanted, rng)
     sites = sites if inside is None else inside[sites]
     # A blank background gets half of the sample at most, however small the specimen on it.
-    brightness = sum(values.take(sites, axis=0).T)
+    brightness = sum(turned.view(image.values)[np.unravel_index(sites, turned.shape)].T)
     is_blank = brightness == np.min(brightness)
     blank, rest = sites[is_blank], sites[~is_blank]
     blank = blank[_spread(len(blank), max(len(rest), _PATCHES[1] // 2), rng)]
     pool = np.sort(np.concatenate([blank, rest]), kind="stable")
     chosen = pool[_spread(len(pool), wanted, rng)]
-    return chosen, total / len(sites) * len(pool) / len(chosen)
+    area = total / len(sites) * len(pool) / len(chosen)
+    return np.array(np.unravel_index(chosen, turned.shape)), area
 
 
 def _offsets(shape: tuple[int, ...]) -> NDArray[np.intp]:
@@ -124,6 +133,9 @@ def _spread(total: int, count: int, rng: np.random.Generator) -> NDArray[np.intp
 Floats: TypeAlias = NDArray[np.float32]
 
 _BACKGROUND = 0.1
+# The span is at most _WIDEST_SPAN times the range of the bulk of the values, unless that leaves
+# under _LEVELS deviations of the noise. A speck lies _SPECK times that range beyond it.
+_WIDEST_SPAN, _LEVELS, _SPECK = 3, 200, 10
 # Above this noise share, an image is made of even regions with sharp edges.
 PIECEWISE_CONSTANT = 0.85
 
@@ -141,6 +153,8 @@ class Patches:
         Each patch's mean and variance, with outliers held back.
     trends : (C, n) ndarray
         The mean square of its slopes and curvatures: for pure noise, its variance.
+    resolution : float
+        The least difference of levels that rounding or compression cannot have made.
     """
 
     sites: PatchSites
@@ -149,9 +163,10 @@ class Patches:
     levels: Floats
     variances: Floats
     trends: Floats
+    resolution: float = 0.0
 
     @classmethod
-    def of(cls, image: Image, sites: PatchSites) -> Self:
+    def of(cls, image: Image, sites: PatchSites, resolution: float = 0.0) -> Self:
         """Read and measure the patches at some sites."""
         values = image.values.reshape(-1, image.n_channels).take(sites.flat, axis=0)
         pixels = np.ascontiguousarray(np.moveaxis(values, -1, 0))
@@ -167,7 +182,7 @@ class Patches:
         parts = _shapes(sites.offsets) @ away
         trends = np.square(parts).sum(axis=1) / max(1, parts.shape[1])
         variances = np.square(away).mean(axis=1)
-        return cls(sites, pixels, despeckled, (median + shift)[:, 0], variances, trends)
+        return cls(sites, pixels, despeckled, (median + shift)[:, 0], variances, trends, resolution)
 
     def mapped(self, curve: Callable[[Floats], Floats], slopes: Floats) -> Self:
         """Give the patches in other units, without measuring them again.
@@ -175,16 +190,22 @@ class Patches:
         ``curve`` rises, and takes ``(C, ..., n)`` values. ``slopes`` are its own at the levels.
         """
         values = (curve(part) for part in (self.pixels, self.despeckled, self.levels))
-        return type(self)(
-            self.sites, *values, *(slopes**2 * np.array([self.variances, self.trends]))
-        )
+        variances, trends = slopes**2 * np.array([self.variances, self.trends])
+        resolution = self.resolution * float(np.median(slopes)) if self.resolution else 0.0
+        return type(self)(self.sites, *values, variances, trends, resolution)
 
     @cached_property
     def span(self) -> float:
-        """The range of the values, but for the few most extreme. It is never 0."""
+        """The scale of the values, of which every least width and spread is a share.
+
+        It is their range but for the few most extreme, and is never 0.
+        """
         some = self.pixels[..., :: 1 + self.levels.shape[1] // 512].reshape(len(self.pixels), -1)
         low, high = extremes(some, 0.002)
-        return float((high - low).max() or np.ptp(self.pixels) or 1)
+        bulk, noise = np.ptp(extremes(some, 0.02), axis=0).max(), np.median(self.noise) ** 0.5
+        most = max(_WIDEST_SPAN * bulk, _LEVELS * noise) if noise else np.inf
+        span = min((high - low).max(), most) or np.ptp(self.pixels) or 1
+        return float(max(span, _LEVELS * self.resolution))
 
     @cached_property
     def variance(self) -> Floats:
@@ -282,6 +303,7 @@ _STRIDES = 2, 3
 # A stride is worth a look if a few of its patches are this white, and whiter by _GAIN than before.
 _PROBES, _LEAST_NOISE_SHARE, _GAIN = 512, 0.68, 0.05
 _WHITE = 0.95
+_JPEG_BLOCK = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -315,15 +337,62 @@ class Sample:
 
 
 def _drawn(image: Image, seed: int) -> dict[int, Patches]:
-    centres, area = draw_centres(image, seed)
+    (centres, area), resolution = draw_centres(image, seed), _resolution(image)
 
     def patches(stride: int, every: int = 1) -> Patches:
-        return Patches.of(image, PatchSites.around(image, centres[::every], area, stride))
+        return Patches.of(
+            image, PatchSites.around(image, centres[:, ::every], area, stride), resolution
+        )
 
     drawn = {1: patches(1)}
+    if (specks := _specks(drawn[1])).any():
+        # They would draw every mean to themselves. They are found later, as a rare class.
+        centres = drawn[1].sites.canonical[:, ~specks]
+        drawn = {1: patches(1)}
     noise_share = drawn[1].noise_share()
     for stride in _STRIDES if noise_share < PIECEWISE_CONSTANT else ():
-        wider = patches(stride, 1 + len(centres) // _PROBES).noise_share()
+        wider = patches(stride, 1 + centres.shape[1] // _PROBES).noise_share()
         if wider >= max(_LEAST_NOISE_SHARE, noise_share + _GAIN):
             drawn[stride], noise_share = patches(stride), wider
     return drawn
+
+
+def _specks(patches: Patches) -> NDArray[np.bool_]:
+    """Mark the patches that hold a value far beyond a bulk that is more than noise."""
+    low, high = extremes(patches.despeckled, 0.02)
+    bulk = (high - low).max()
+    if bulk <= _SPECK * np.median(patches.noise) ** 0.5:
+        return np.zeros(len(patches.noise), bool)
+    beyond = abs(patches.pixels - (low + high)[:, None, None] / 2) > _SPECK * bulk
+    specks = beyond.any(axis=(0, 1))
+    return specks & (specks.mean() < 0.1)
+
+
+def _resolution(image: Image) -> float:
+    """Give the width of the errors of rounding and of JPEG's blocks; 0 for a drawing.
+
+    Where noise is too weak to dither them, each gray level would be a mode of its own.
+    """
+    values = Orientation.of(image).view(image.values)[..., 0]
+    if image.ndim < 2 or min(values.shape[-2:]) < 2 * _JPEG_BLOCK:
+        return 0.0
+    window = values[(*(size // 2 for size in values.shape[:-2]), slice(256), slice(256))]
+    levels, counts = np.unique(subsample(window, 16_384), return_counts=True)
+    if len(levels) < 2:
+        return 0.0
+    step = float(np.diff(levels).min())
+    changes = [np.diff(window, axis=axis) != 0 for axis in (0, 1)]
+    # Unlike a mosaic's, the levels of noise are close together, or thin out in a tail.
+    is_noise = min(step, counts[0] / counts.sum(), counts[-1] / counts.sum()) < 0.02
+    if is_noise and all(_is_blocky(lines.mean(axis=1 - a)) for a, lines in enumerate(changes)):
+        return step
+    lone = (
+        changes[0][1:, 1:-1] & changes[0][:-1, 1:-1] & changes[1][1:-1, 1:] & changes[1][1:-1, :-1]
+    )
+    return step / 3 if len(levels) > 2 and lone.mean() > 0.005 else 0.0
+
+
+def _is_blocky(changes: NDArray[np.float64]) -> bool:
+    """Say whether the share of changes between two lines peaks at every one of JPEG's borders."""
+    phases = np.sort([np.quantile(changes[at::_JPEG_BLOCK], 0.25) for at in range(_JPEG_BLOCK)])
+    return bool(phases[-1] > 1.15 * phases[_JPEG_BLOCK // 2])

@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from ...core.cache import cached, caching
 from ...core.checks import check_count, check_number
 from ...core.errors import InputError
 from ...core.image import Image, ImageLike, as_image
@@ -85,6 +86,7 @@ class Robust(BasePotential):
     appearance_: Appearance | None = learned()
     n_labels_: int | None = learned()
     seed_: int = learned(0)
+    is_shared_: bool = learned(False)
 
     def __post_init__(self) -> None:
         check_count(self.bias_degree, "bias_degree", most=8)
@@ -111,20 +113,19 @@ class Robust(BasePotential):
             check_count(hints.n_labels, "The number of classes of Robust", most=_MOST_CLASSES)
         if image.mask is not None and not image.mask.any():
             return with_state(self, appearance_=None, n_labels_=hints.n_labels or 1)
-        with one_blas_thread():
-            sample = Sample.of(image, hints.seed)
-            found = Appearance.of(sample, self._settings(hints), rgb=image.rgb)
-        n_labels = hints.n_labels or len(found.classes.centres)
+        with one_blas_thread(), caching():
+            found = Appearance.of(image, self._settings(hints))
+        n_labels = hints.n_labels or found.n_classes
         return with_state(self, appearance_=found, n_labels_=n_labels, seed_=hints.seed)
 
     def update(self, image: Image, labels: NDArray[np.int32]) -> Self:
         """Give a copy whose classes and light are refitted to the current labels."""
         if self.n_labels_ is None:
             return self.prepare(image, Hints(int(labels.max(initial=0)) + 1)).update(image, labels)
-        if self.appearance_ is None:
+        if self.appearance_ is None or self.is_shared_:
             return self
         with one_blas_thread():
-            refitted = self.appearance_.following(Sample.of(image, self.seed_), labels)
+            refitted = self.appearance_.following(image, labels, self.seed_)
         return with_state(self, appearance_=refitted)
 
     def reach(self, image: Image) -> float:
@@ -135,22 +136,30 @@ class Robust(BasePotential):
         if self.n_labels_ is None:
             return self.prepare(image, Hints(n_labels)).term(graph, image, n_labels)
         check_enough_labels(self, self.n_labels_, n_labels)
-        if self.appearance_ is None:
+        if (found := self._found_in(image)) is None:
             return NodeTerm(np.zeros((*image.shape, n_labels), np.float32))
         with one_blas_thread():
-            return NodeTerm(self.appearance_.costs(image, n_labels))
+            return NodeTerm(found.costs(image, n_labels))
 
     def regions(self, image: ImageLike) -> NDArray[np.int32]:
         """Label an image by region growing from the classes: an ``init`` for any engine."""
         image = as_image(image)
-        found = self.appearance_ or self.prepare(image, Hints()).appearance_
+        found = self._found_in(image) or self.prepare(image, Hints()).appearance_
         if found is None:
             return np.full(image.shape, -1, np.int32)
-        return grow(found.classes.distances(found.corrected(image)), image.mask)
+        return grow(found.distances(image), image.mask)
 
     def start(self, image: Image) -> NDArray[np.int32] | None:
         """Give `regions` if ``grow`` is set."""
         return self.regions(image) if self.grow else None
+
+    def shared(self) -> Self:
+        """Give a copy that keeps its classes for every image, and finds each one's bias field."""
+        return with_state(self, is_shared_=True)
+
+    def frozen(self, graph: Topology, image: Image) -> Self:
+        """Give a copy whose bias field is this image's."""
+        return with_state(self, appearance_=self._found_in(image), is_shared_=False)
 
     def within(self, region: Sequence[slice], shape: Sequence[int]) -> Self:
         """Give a copy for one tile of the image that it was prepared for."""
@@ -161,19 +170,21 @@ class Robust(BasePotential):
 
     def report(self, image: Image) -> Report:
         """Say what was found, and give the light as the array ``"bias"``."""
-        found = self.appearance_
+        found = self._found_in(image)
         if found is None:
             return Report(arrays={"bias": np.ones(image.shape, np.float32)})
         light = found.light.on_grid(image.shape)
         notes = ["Colours are compared in optical density."] if found.space.density else []
+        if found.surrounded:
+            notes.append(f"Class {found.labels[len(found.classes.centres)] + 1} is the surround.")
         least, most = image.inside(light).min(initial=1), image.inside(light).max(initial=1)
         if most - least > 0.1:
             notes.append(f"Uneven light, from {least:.2f} to {most:.2f}, was divided out.")
-        return Report(notes, {"bias": light})
+        return Report(notes, {"bias": light}, {"classes": found.n_classes})
 
     def intensities(self, image: Image) -> Intensities | None:
         """Give the values with the bias field divided out, and each class's t-distribution."""
-        if (found := self.appearance_) is None:
+        if (found := self._found_in(image)) is None:
             return None
         name, factor, origin = "intensity", image.white, found.space.black.mean()
         if found.space.density:
@@ -183,13 +194,21 @@ class Robust(BasePotential):
             return found.classes.brightness_density(label, values / factor - origin) / abs(factor)
 
         values = (found.corrected(image).mean(axis=-1) + origin) * factor
-        labels = range(len(found.classes.centres))
-        return Intensities(values, name, [partial(density, label) for label in labels])
+        curves = [partial(density, number) for number in range(len(found.classes.centres))]
+        by_label = dict(zip(found.labels.tolist(), curves, strict=False))
+        return Intensities(values, name, list(map(by_label.get, range(found.n_classes))))
+
+    def _found_in(self, image: Image) -> Appearance | None:
+        found, settings = self.appearance_, self._settings(Hints(seed=self.seed_))
+        if found is None or not self.is_shared_:
+            return found
+        with one_blas_thread():
+            return cached(image, found, lambda: found.under_light_of(image, settings))
 
     def _settings(self, hints: Hints) -> Settings:
         valleys = Valleys(self.valley_depth, self.significance, self.max_classes)
         degree = self.bias_degree if self.bias else 0
-        return Settings(hints.n_labels, degree, self.degrees_of_freedom, valleys)
+        return Settings(hints.n_labels, degree, self.degrees_of_freedom, valleys, hints.seed)
 
 
 @dataclass

@@ -1,8 +1,9 @@
 """Martínez Pérez's (1996) method: histogram modes, the co-occurrence matrix, region growing.
 
 The method is stated for 256 gray levels. Here those span the range of the data, whatever its type.
-The search for modes often lands on the shoulders of a wide class. So there is one step beyond the
-paper: a class's neighbours are read again at its new location, which leads a shoulder back to it.
+The search for modes often lands on the shoulders of a wide class. So there are two steps beyond the
+paper. A class's neighbours are read again at its new location, which leads a shoulder back to it.
+And a small class on such a shoulder is found from the neighbours that chance does not explain.
 """
 
 from collections.abc import Sequence
@@ -18,6 +19,7 @@ from ...core.errors import InputError
 from ...core.image import Image, ImageLike, as_image
 from ...core.jit import inline, kernel
 from ...core.state import learned, with_state
+from ...imaging.normalisation import winsorised
 from ...imaging.statistics import (
     Estimate,
     kolmogorov_smirnov,
@@ -38,6 +40,9 @@ _SAME_DISTRIBUTION = 0.1
 # The search for modes ends with this share of the pixels left.
 _REST = 0.05
 _READINGS = 5
+# A small class shows as this share of a mode's neighbours, beyond chance and sampling error.
+_LEAST_EXCESS = 0.05
+_FAR_WIDER = 2.0
 
 
 class GrayLevels(NamedTuple):
@@ -50,11 +55,12 @@ class GrayLevels(NamedTuple):
 
     @classmethod
     def of(cls, image: ImageLike, mask: ArrayLike | None = None) -> "GrayLevels":
-        """Spread the levels over the values inside the mask. Channels are averaged."""
-        checked = as_image(image, mask=mask)
-        gray = _gray(checked)
+        """Spread the levels over the values in the mask, less outliers. Channels are averaged."""
+        checked = winsorised(as_image(image, mask=mask))
+        gray = checked.values.mean(axis=-1, dtype=float)
         inside = np.ones(checked.shape, bool) if checked.mask is None else checked.mask
-        lowest, highest = _range(checked.inside(gray))
+        counted = checked.inside(gray) if inside.any() else np.zeros(1)
+        lowest, highest = float(counted.min()), float(counted.max())
         step = (highest - lowest) / (LEVELS - 1) or 1.0
         # The offset keeps a value that lies halfway between levels from hanging on its rounding.
         levels = np.floor((gray - lowest) / step + 0.501).clip(0, LEVELS - 1).astype(np.uint8)
@@ -171,11 +177,10 @@ def estimate_classes(
     gray = GrayLevels.of(image, mask)
     matrix = cooccurrence(gray.levels, mask=gray.mask)
     classes: list[_Class] = []
-    for mode in _modes(gray):
-        new = _class_of(matrix, mode)
+    for new in (_class_of(matrix, mode) for mode in _modes(gray)):
         if not any(_are_alike(kept, new) for kept in classes):
             classes.append(new)
-    found = sorted(kept.estimate for kept in classes[:n_classes])
+    found = sorted(_with_small_classes([kept.estimate for kept in classes], matrix)[:n_classes])
     # No class is narrower than the rounding to levels.
     return [Estimate(gray.lowest + gray.step * at, gray.step * max(s, 0.5)) for at, s in found]
 
@@ -188,19 +193,6 @@ def neighbours(array: NDArray[Any], outside: int) -> list[NDArray[Any]]:
         for start in product(range(3), repeat=array.ndim)
         if set(start) != {1}
     ]
-
-
-def _gray(image: Image) -> NDArray[np.float64]:
-    return image.values.mean(axis=-1, dtype=float)
-
-
-def _range(values: NDArray[np.float64]) -> tuple[float, float]:
-    """Give the least and greatest value, but for a few that lie far out, such as hot pixels."""
-    if not values.size:
-        return 0.0, 0.0
-    low, high = np.quantile(values, [0.001, 0.999])
-    near = values[abs(values - (low + high) / 2) <= 1.5 * (high - low)] if high > low else values
-    return float(near.min()), float(near.max())
 
 
 def _modes(gray: GrayLevels) -> list[int]:
@@ -232,22 +224,48 @@ class _Class(NamedTuple):
     estimate: Estimate
 
 
-def _class_of(matrix: NDArray[np.int64], mode: int) -> _Class:
-    """Give the class that a mode belongs to."""
-    levels = np.arange(len(matrix))
+def _class_of(matrix: NDArray[np.int64], mode: int, beyond_chance: bool = False) -> _Class:
+    """Give the class that a mode belongs to, from all its neighbours or the unexpected."""
+    levels, chance = np.arange(len(matrix)), matrix.sum(axis=0) / max(matrix.sum(), 1)
     found = _Class((levels == mode).astype(np.int64), Estimate(mode, 0.0))
     for _ in range(_READINGS):
         location, scale = found.estimate
         row = matrix[abs(levels - location) <= max(2, scale / 4)].sum(axis=0)
+        if beyond_chance:
+            excess = (row - row.sum() * chance).clip(0).astype(np.int64)
+            row = excess * (excess.sum() > _LEAST_EXCESS * row.sum() + 0.7 * np.sqrt(row).sum())
         if not row.any() or np.array_equal(row, found.row):
             break
         found = _Class(row, least_median_of_squares(levels, row))
     return found
 
 
+def _with_small_classes(found: list[Estimate], matrix: NDArray[np.int64]) -> list[Estimate]:
+    """Add the classes that are outnumbered at their own mode, and correct those nearly so."""
+    for level in range(0, LEVELS, _SAME_LOCATION * 2):
+        row, new = _class_of(matrix, level, beyond_chance=True)
+        if row.sum() <= 1:
+            continue
+        # An estimate that is far wider, off centre and yet covers this one, is of two classes.
+        found = [
+            old
+            for old in found
+            if not (
+                old.scale > _FAR_WIDER * new.scale
+                and new.scale / 2 < abs(new.location - old.location) <= old.scale
+            )
+        ]
+        reach = max(new.scale, _SAME_LOCATION)
+        if all(abs(new.location - old.location) > max(old.scale, reach) for old in found):
+            found.append(new)
+    return found
+
+
 def _are_alike(first: _Class, second: _Class) -> bool:
-    near = abs(first.estimate.location - second.estimate.location) < _SAME_LOCATION
-    return near and kolmogorov_smirnov(first.row, second.row) < _SAME_DISTRIBUTION
+    gap = abs(first.estimate.location - second.estimate.location)
+    is_shoulder = gap < min(first.estimate.scale, second.estimate.scale) / 2
+    is_alike = kolmogorov_smirnov(first.row, second.row) < _SAME_DISTRIBUTION
+    return is_shoulder or (gap < _SAME_LOCATION and is_alike)
 
 
 _OUTSIDE, _OPEN, _QUEUED = -1, -2, -3

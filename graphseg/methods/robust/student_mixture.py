@@ -72,12 +72,9 @@ class StudentMixture:
         parts = self.centres[order], self.scatters[order], self.priors[order], self.drifts[order]
         return type(self)(*parts, self.outlier_share, self.degrees_of_freedom)
 
-    def distances(self, values: NDArray[np.float32]) -> NDArray[np.float32]:
-        """Give the ``(..., K)`` distances of ``(..., C)`` values, in deviations a channel."""
-        points = values.reshape(-1, values.shape[-1]).T
-        parts = zip(self.centres, self.scatters, strict=True)
-        squares = np.stack([squared_distances(points, *part) for part in parts], axis=-1)
-        return np.sqrt(squares / len(points)).reshape(*values.shape[:-1], -1)
+    def standardised(self, points: Floats, bias: Floats) -> Floats:
+        """Give the ``(K, n)`` distances of ``(C, n)`` points, in deviations a channel."""
+        return np.sqrt(self._squares(points, bias) / len(points))
 
     def brightness_density(self, label: int, values: NDArray[Any]) -> NDArray[np.float64]:
         """Give the density of one class's mean over the channels."""
@@ -108,29 +105,34 @@ class StudentMixture:
 
     def _tails(self, points: NDArray[np.float32], bias: NDArray[np.float32]) -> NDArray[np.float32]:
         """Give ``(K, n)`` numbers of which each class's share times its density is a power."""
-        n_classes, n_channels = self.centres.shape
+        n_channels = len(points)
         # Far beyond the outermost class, a wider class's tail would win over it.
         reach = 2 * self.deviations + abs(self.drifts) / 2
         points = np.maximum(points, (self.centres - reach).min(axis=0)[:, None].astype(np.float32))
         np.minimum(
             points, (self.centres + reach).max(axis=0)[:, None].astype(np.float32), out=points
         )
-        tails = np.empty((n_classes, points.shape[1]), np.float32)
-        hazy = self.drifts.any()
-        hazes, drifts = haze(bias) if hazy else 0, self.drifts.astype(np.float32)[..., None]
-        for row, centre, scatter, drift in zip(
-            tails, self.centres, self.scatters, drifts, strict=True
-        ):
-            steady = points - drift * hazes if drift.any() else points
-            row[:] = squared_distances(steady, centre, scatter)
-        if hazy:  # Haze adds no noise, so dividing it out has narrowed the classes.
-            tails *= np.square(bias)
+        tails = self._squares(points, bias)
         tails += self.degrees_of_freedom
         heights = self.priors + np.linalg.slogdet(self.scatters)[1] / 2
         tails *= np.exp(
             (heights - heights.min()) * 2 / (self.degrees_of_freedom + n_channels), dtype=np.float32
         )[:, None]
         return tails
+
+    def _squares(self, points: Floats, bias: Floats) -> Floats:
+        """Give the ``(K, n)`` squared Mahalanobis distances of ``(C, n)`` points."""
+        squares = np.empty((len(self.centres), points.shape[1]), np.float32)
+        hazy = self.drifts.any()
+        hazes, drifts = haze(bias) if hazy else 0, self.drifts.astype(np.float32)[..., None]
+        for row, centre, scatter, drift in zip(
+            squares, self.centres, self.scatters, drifts, strict=True
+        ):
+            steady = points - drift * hazes if drift.any() else points
+            row[:] = squared_distances(steady, centre, scatter)
+        if hazy:  # Haze adds no noise, so dividing it out has narrowed the classes.
+            squares *= np.square(bias)
+        return squares
 
 
 def relative_density(tails: NDArray[np.float32], power: int) -> NDArray[np.float32]:
@@ -170,7 +172,7 @@ def whitening(scatter: NDArray[Any]) -> NDArray[np.float64]:
     return np.linalg.inv(np.linalg.cholesky(scatter))
 
 
-_PATCHES_A_CLASS = 500
+_PATCHES_A_CLASS = 1500
 # With no noise at all: how far spreads are drawn together, and how much a class's share counts.
 _SHARED, _RARITY = 0.2, 0.35
 # A class drifts with the light only if that varies across it, and explains some of its variance.

@@ -59,6 +59,15 @@ class ValueSpace:
             np.log(even, out=even)
         return even
 
+    def uncompared(self, compared: NDArray[Any]) -> NDArray[Any]:
+        """Undo `compared`, where the bias field is 1."""
+        return np.exp(compared) - _STRAY_LIGHT if self.density else compared
+
+    def linear_scatters(self, centres: NDArray[Any], scatters: NDArray[Any]) -> NDArray[Any]:
+        """Give in linear units the ``(K, C, C)`` scatters of classes with these centres."""
+        slopes = np.exp(centres) if self.density else np.ones_like(centres)
+        return scatters * slopes[:, :, None] * slopes[:, None]
+
     def linear_patches(self, patches: Patches) -> Patches:
         """Do as `linear`, for patches."""
         return patches.mapped(self.linear, self.gains[:, None])
@@ -70,4 +79,4 @@ class ValueSpace:
 
     def brightness(self, compared: NDArray[Any]) -> NDArray[Any]:
         """Give a measure that orders ``(..., C)`` points as the mean of their channels does."""
-        return ((np.exp(compared) if self.density else compared) / self.gains).mean(axis=-1)
+        return (self.uncompared(compared) / self.gains).mean(axis=-1)

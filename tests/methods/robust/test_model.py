@@ -1,4 +1,7 @@
+import io
+
 import numpy as np
+import PIL.Image
 import pytest
 from scipy import ndimage
 from skimage import data
@@ -79,6 +82,105 @@ def test_a_zero_frame_takes_no_class():
     image = np.pad(IMAGE, 150)
     assert accuracy(run(image).labels[150:-150, 150:-150]) > 0.99
     assert accuracy(run(image, 3).labels[150:-150, 150:-150]) > 0.99
+
+
+def test_a_frame_gets_no_class_and_changes_none():
+    coins = data.coins()
+    assert np.array_equal(gs.segment(np.pad(coins, 10)), np.pad(gs.segment(coins), 10))
+
+
+@pytest.mark.parametrize("turn", [np.fliplr, np.rot90, lambda array: array.swapaxes(0, 1)])
+def test_a_section_has_the_same_labels_however_it_is_turned(turn):
+    section = data.immunohistochemistry()[:200, :200]
+    first, second = (gs.segment(image, channel_axis=-1) for image in (section, turn(section)))
+    assert accuracy(turn(first), second) > 0.999
+
+
+@pytest.mark.parametrize(("radius", "level"), [(7, 1000), (4, 20), (7, 400), (3, 60_000)])
+def test_a_few_small_objects_in_a_large_field_get_a_class(rng, radius, level):
+    y, x = np.ogrid[:700, :700]
+    truth = np.hypot(y % 350 - 100, x % 350 - 200) < radius
+    labels = run(rng.normal(np.where(truth, level, 200), 20)).labels
+    assert np.sum((labels == 1 + (level > 200)) != truth) < 0.1 * truth.sum()
+
+
+@pytest.mark.parametrize("level", [600, 3000, 60_000])
+def test_a_rare_class_is_found_between_or_beyond_common_ones(rng, level):
+    y, x = np.ogrid[:500, :500]
+    clean = np.where(np.hypot(y - 99, x - 99) < 7, level, 200 + 800 * (x > 250))
+    truth = 1 + np.unique(clean, return_inverse=True)[1]
+    assert np.sum(run(rng.normal(clean, 20)).labels != truth) < 15
+
+
+def test_a_saturated_blob_does_not_merge_the_other_classes():
+    coins = data.coins().astype(np.uint16)
+    coins[100:112, 5:17] = 65535
+    labels = gs.segment(coins)
+    assert np.array_equal(labels == 3, coins == 65535)
+    assert accuracy(labels, gs.segment(data.coins())) > 0.99
+
+
+@pytest.mark.parametrize("blur", [1, 3, 6])
+def test_a_blurred_edge_is_no_class(rng, blur):
+    disc = np.hypot(*(np.indices((256, 256)) - 128)) < 70
+    assert len(run(rng.normal(100 + ndimage.gaussian_filter(60.0 * disc, blur))).classes) == 2
+
+
+def as_jpeg(array, quality):
+    file = io.BytesIO()
+    PIL.Image.fromarray(array.astype(np.uint8)).save(file, "JPEG", quality=quality)
+    return np.asarray(PIL.Image.open(file))
+
+
+OFF_CENTRE = np.hypot(Y / 48 - 1, X / 48 - 1) ** 2
+
+
+@pytest.mark.parametrize(
+    "image",
+    [
+        (120 * np.exp(-2 * OFF_CENTRE) + NOISE).clip(0).astype(np.uint8),
+        200 / (1 + OFF_CENTRE) ** 2 + NOISE,
+        X - 48 + NOISE / 2,
+        (100.5 + 0.3 * NOISE).astype(np.uint8),
+        as_jpeg(np.random.default_rng(0).poisson(3, (256, 256)), 75),
+        as_jpeg(np.random.default_rng(0).normal(235, 2, (256, 256)), 90),
+    ],
+    ids=["vignette", "cos4", "ramp", "rounded", "dark JPEG", "bright JPEG"],
+)
+def test_a_blank_field_has_one_class(image):
+    assert len(run(image).classes) == 1
+
+
+def test_a_mosaic_of_blocks_is_not_taken_for_jpeg_noise(rng):
+    mosaic = rng.integers(1, 4, (12, 12)).repeat(8, 0).repeat(8, 1)
+    assert np.array_equal(gs.segment(mosaic), mosaic)
+
+
+@pytest.mark.parametrize("n_classes", [None, 4])
+def test_a_distant_surround_does_not_hide_the_classes_of_a_specimen(n_classes):
+    inside = np.hypot(Y - 48, X - 48) < 44 + 2 * np.sin(X / 3)
+    found = run(np.where(inside, 30_000 + IMAGE, 10 * NOISE), n_classes)
+    assert accuracy(found.labels, 1 + TRUTH * inside) > 0.99
+
+
+def test_a_fundus_has_classes_inside_its_surround():
+    found = run(data.retina()[::4, ::4], channel_axis=-1)
+    assert "Class 1 is the surround." in found.notes
+    assert np.bincount(found.labels[100:250, 50:250].ravel())[2:].min() > 500
+
+
+def test_a_ct_has_air_fat_soft_tissue_and_bone(real_data):
+    scan = gs.read_image(real_data / "organs_totalseg/test/ct_kidney_axial_image.nii.gz")
+    labels = gs.segment(scan)
+    for label, (low, high) in enumerate([(-2000, -900), (-130, -70), (20, 70), (400, 4000)], 1):
+        assert np.mean(labels[(scan.data > low) & (scan.data < high)] == label) > 0.9
+
+
+def test_a_batch_shares_its_classes_and_each_image_has_its_own_light():
+    wells = [IMAGE, IMAGE * LIGHT, IMAGE[::-1], np.where(TRUTH == 2, IMAGE - 35, IMAGE)]
+    model = gs.load_model("robust").calibrated([wells[0], *wells[2:]])
+    assert accuracy(model.predict(wells[1])) > 0.99
+    assert accuracy(model.predict(wells[3]), np.where(TRUTH == 2, 1, TRUTH)) > 0.99
 
 
 def test_a_faint_channel_counts_beside_a_bright_one(rng):

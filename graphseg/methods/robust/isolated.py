@@ -1,0 +1,190 @@
+"""Classes that lie far from all the others: the surround of a specimen, and rare classes.
+
+A surround would set the scale on which the specimen's classes are judged, and a rare class would
+be missing from any sample. So both are found in the whole image, and kept out of the mixture. They
+lie so far off that the nearest centre decides.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...core.cache import cached
+from ...core.image import Image
+from ...imaging.orientation import Orientation
+from .patches import Floats
+
+# A surround takes up this share of the image's rim. The specimen differs from it by this many
+# times its spread, and by this share of the usual difference.
+_RIM, _SPREADS, _CONTRAST = 0.7, 5.0, 0.1
+# A specimen is one piece of this share of the image, or of this many pixels in a plane. Smaller
+# pieces are objects, whose background is a class like any other.
+_LEAST_SHARE, _LEAST_AREA = 0.08, 128**2
+_WIDEST_EDGE = 12
+# A rare class has this many blocks well out from all others, which are this share of its own.
+_FEWEST_BLOCKS, _WELL_OUT = 5, 0.1
+# Between two other classes, it has this share of its blocks within one deviation.
+_PEAKED = 0.6
+# In nats: what the wrong one of two classes costs at the other's centre.
+_CERTAIN = 9.0
+
+
+class Specimen(NamedTuple):
+    """An image whose mask leaves out the surround, and the ``(C,)`` value of that surround."""
+
+    image: Image
+    surround: Floats
+
+
+def find_specimen(image: Image) -> Specimen | None:
+    """Find a large specimen on an even surround, as a body in air or a section on glass."""
+    return cached(image, Specimen, lambda: _specimen(image) if image.ndim > 1 else None)
+
+
+def _specimen(image: Image) -> Specimen | None:
+    turned = Orientation.of(image)
+    step = math.ceil((math.prod(turned.shape) / 2**18) ** (1 / image.ndim))
+    every = (slice(None, None, step),) * image.ndim
+    inside = np.ones(image.shape, bool) if image.mask is None else image.mask
+    values, counted = turned.view(image.values)[every], turned.view(inside)[every]
+    planes = combinations(range(image.ndim), 2)
+    rims = [values[counted & ~_eroded(counted, plane, edge=False)] for plane in planes]
+    spread, level = min(map(_spread_and_level, rims), key=lambda pair: pair[0])
+    distances = _distances(values, level) * counted
+    far = distances[distances > _SPREADS * spread]
+    if len(far) < _LEAST_SHARE * np.count_nonzero(counted):
+        return None
+    limit = max(_SPREADS * spread, _CONTRAST * float(np.median(far)))
+    if not _is_mostly_large(_eroded(distances > limit), np.count_nonzero(counted), step):
+        return None
+    distances = _distances(image.values, level)
+    core = _without_edge(inside & (distances > limit), distances)
+    return (
+        Specimen(replace(image, mask=core, full_scale=image.white), level) if core.any() else None
+    )
+
+
+def _spread_and_level(rim: Floats) -> tuple[float, Floats]:
+    level = np.median(rim, axis=0)
+    return float(np.quantile(_distances(rim, level), _RIM)), level
+
+
+def _distances(values: Floats, level: Floats) -> Floats:
+    away = values - level
+    return np.sqrt(np.einsum("...c,...c->...", away, away))
+
+
+def _is_mostly_large(region: NDArray[np.bool_], total: int, step: int) -> bool:
+    """Say whether most of a region, seen at every ``step``-th pixel, lies in large pieces."""
+    from scipy.ndimage import label
+
+    sizes = np.bincount(label(region)[0].ravel())[1:]
+    least = min(_LEAST_SHARE * total, (_LEAST_AREA / step**2) ** (region.ndim / 2))
+    return bool(sizes[sizes >= least].sum() > max(sizes.sum() / 2, _LEAST_SHARE * total))
+
+
+def _without_edge(region: NDArray[np.bool_], distances: Floats) -> NDArray[np.bool_]:
+    """Peel off the layers that are blurred with the surround, in which the distance still rises."""
+    last = 0.0
+    for _ in range(_WIDEST_EDGE):
+        inner = _eroded(region)
+        layer = distances[region & ~inner]
+        if not layer.size or (level := float(np.median(layer))) < 1.05 * last:
+            break
+        region, last = inner, level
+    return region
+
+
+def _eroded(
+    region: NDArray[np.bool_], axes: Sequence[int] | None = None, edge: bool = True
+) -> NDArray[np.bool_]:
+    """Erode by one pixel along some axes. ``edge`` is what lies beyond the array."""
+    eroded = region.copy()
+    for axis in range(region.ndim) if axes is None else axes:
+        old, new = np.moveaxis(region, axis, 0), np.moveaxis(eroded, axis, 0)
+        new[1:] &= old[:-1]
+        new[:-1] &= old[1:]
+        new[[0, -1]] &= edge
+    return eroded
+
+
+def rare_centres(
+    points: Floats, deviations: Floats, is_flat: NDArray[np.bool_], known: Floats, least: float
+) -> list[Floats]:
+    """Give the centres of groups of blocks that no class, and no blend of two, explains.
+
+    Parameters
+    ----------
+    points : (n, C) ndarray
+        The means of the blocks that lie far from every class of the mixture.
+    deviations : (n,) ndarray
+        The deviation of the nearest class, in the direction of each.
+    is_flat : (n,) ndarray of bool
+        Whether a block has no edge in it. If so it is no blend, whatever its mean.
+    known : (K, C) ndarray
+        The centres of all the classes so far.
+    least : float
+        How many deviations from them is well out. Half as many is unexplained.
+    """
+    found: list[Floats] = []
+    untried = np.ones(len(points), bool)
+    while True:
+        centres = np.vstack([known, *found])
+        from_blends = _nearest_blend(points, centres)
+        misfit = np.where(is_flat, _nearest(points, centres), from_blends)
+        untried &= misfit > least / 2 * deviations
+        if untried.sum() < _FEWEST_BLOCKS:
+            return found
+        # A group is all that lies in the direction of one block that is well out.
+        seed = np.flatnonzero(untried)[np.argsort(misfit[untried])[3 * untried.sum() // 4]]
+        origin = centres[_distances(centres, points[seed]).argmin()]
+        ray = np.array([origin, origin + 4 * (points[seed] - origin)])
+        members = untried & (_nearest_blend(points, ray) < misfit / 2)
+        members[seed] = True
+        untried &= ~members
+        centre = np.median(points[members], axis=0)
+        # A mere tail of a known class thins out fast, and a blurred edge has every level alike.
+        well_out = members & (misfit > least * deviations)
+        is_mode = np.mean((_distances(points, centre) < deviations)[members]) > _PEAKED
+        if not is_mode:
+            well_out &= from_blends > least * deviations
+        if well_out.sum() >= max(_FEWEST_BLOCKS, _WELL_OUT * members.sum()):
+            found.append(centre)
+
+
+def _nearest(points: Floats, centres: Floats) -> Floats:
+    return np.min([_distances(points, centre) for centre in centres], axis=0)
+
+
+def _nearest_blend(points: Floats, centres: Floats) -> Floats:
+    """Give the distance of ``(n, C)`` points from the nearest segment between two centres."""
+    least = _nearest(points, centres)
+    for first, second in combinations(centres, 2):
+        line = second - first
+        along = ((points - first) @ line / (line @ line + 1e-30)).clip(0, 1)
+        least = np.minimum(least, _distances(points - along[:, None] * line, first))
+    return least
+
+
+def with_isolated(
+    costs: Floats, points: Floats, bias: Floats, centres: Floats, isolated: Floats
+) -> Floats:
+    """Extend a mixture's ``(K, n)`` costs of ``(C, n)`` points to ``(K + J, n)``.
+
+    The ``(K, C)`` centres of the mixture follow the bias field, and the ``(J, C)`` others do not.
+    """
+    usual = np.min([_distances(points.T, bias[:, None] * centre) for centre in centres], axis=0)
+    distances = np.array([usual, *(_distances(points.T, centre) for centre in isolated)])
+    everything = np.vstack([centres, isolated])
+    gaps = np.array([np.sort(_distances(everything, centre))[1] for centre in isolated])
+    beyond = distances - distances.min(axis=0)
+    # Two classes are compared on the scale of the gap between them.
+    gaps = np.append(0, gaps).astype(np.float32) + np.float32(1e-30)
+    beyond /= np.maximum(gaps[:, None], gaps[distances.argmin(axis=0)])
+    groups = _CERTAIN * np.minimum(beyond, 1)
+    return np.vstack([costs + groups[0], groups[1:]])
