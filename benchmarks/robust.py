@@ -1,11 +1,13 @@
 """Score the robust model with its defaults: on phantoms, on brains, and for speed.
 
-Run as ``python -m benchmarks.robust phantoms``, or with ``peers``, ``brains`` or ``speed``.
+Run as ``python -m benchmarks.robust phantoms``, or with ``peers``, ``brains``, ``invariance``
+or ``speed``.
 """
 
 import sys
 import time
 from functools import partial
+from itertools import product
 
 import numpy as np
 
@@ -20,6 +22,7 @@ IBSR = {"tuned on": ("01", "05", "07", "11", "16"), "held out": ("04", "06", "09
 # The reference figures that come with the data, for antspyx 0.6.3.
 ATROPOS = {"BrainWeb": (0.922, 0.899, 0.906), "IBSR": (0.136, 0.741, 0.861)}
 ATROPOS_SECONDS = 18
+MODELS = "robust", "mixture", "robust-published"
 
 
 def score_phantoms():
@@ -112,6 +115,42 @@ def score_brain(stem, drift=0.0):
     return [2 * np.sum(a & b) / (a.sum() + b.sum()) for a, b in pairs]
 
 
+def score_invariance():
+    from skimage import data
+
+    def framed(image):
+        return np.pad(image, [(20, 20), (20, 20), (0, 0)][: image.ndim])
+
+    def with_hot_pixels(image):
+        spoilt = image.astype(np.uint16)
+        spoilt[*np.random.default_rng(0).integers(150, size=(2, 12))] = 65535
+        return spoilt
+
+    def repeated(image):
+        return np.tile(image, (2, 2, 1)[: image.ndim])
+
+    transposed = partial(np.swapaxes, axis1=0, axis2=1)
+    changes = {
+        "flipped": (np.fliplr, np.fliplr),
+        "transposed": (transposed, transposed),
+        "framed": (framed, lambda labels: labels[20:-20, 20:-20]),
+        "12 hot pixels": (with_hot_pixels, np.asarray),
+        "repeated 2×2": (repeated, lambda labels: labels[: len(labels) // 2, : len(labels.T) // 2]),
+    }
+    print_header("model, image", *changes)
+    for model, name in product(MODELS, ("immunohistochemistry", "coins", "cell", "page")):
+        image = getattr(data, name)()
+        segment = partial(gs.segment, model=model, channel_axis=-1 if image.ndim == 3 else None)
+        labels = segment(image)
+        others = (back(segment(change(image))) for change, back in changes.values())
+        print_row(f"{model}, {name}", *(_difference(labels, other) for other in others))
+
+
+def _difference(labels, other):
+    count = "" if other.max() == labels.max() else f", {other.max()} classes for {labels.max()}"
+    return f"{100 * np.mean(other != labels):.2f}%{count}"
+
+
 def time_samples():
     from skimage import data
 
@@ -147,6 +186,7 @@ PARTS = {
     "phantoms": score_phantoms,
     "peers": score_peers,
     "brains": score_brains,
+    "invariance": score_invariance,
     "speed": time_samples,
 }
 

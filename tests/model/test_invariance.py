@@ -15,6 +15,13 @@ from graphseg.model.loading import ready_models
 MODELS = sorted(set(ready_models()) - {"refine"})
 SYMMETRIC = [name for name in MODELS if name != "atlas"]
 MARKED = ("scribbles", "lookalikes")
+# The models that need training, and what makes that quicker.
+SMALL_EPITOME = {"learner": None, "texture__n_patches": 400, "texture__rounds": 1}
+QUICKER = {
+    "texture": SMALL_EPITOME,
+    "atlas": SMALL_EPITOME | {"forest__max_samples": 400, "network__max_samples": 400},
+    "nuclei-published": {},
+}
 SHAPE = 66, 88
 seeds = st.integers(0, 2**16)
 few = settings(max_examples=3)
@@ -37,7 +44,8 @@ def scene(seed):
 @cache
 def model_named(name):
     model = gs.load_model(name)
-    if model.learner is None:
+    model.set_params(**QUICKER.get(name, {}))
+    if name not in QUICKER and model.learner is None:
         return model.set_params(n_classes=2) if name == "mixture" else model
     images, discs, _ = zip(*map(scene, range(2)), strict=True)
     if model.label_kind == "classes":
