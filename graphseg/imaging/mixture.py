@@ -16,6 +16,7 @@ from ..core.errors import InputError
 from ..core.parallel import chunks, each
 
 _CHUNK_VALUES = 160_000
+_MOST_CLUSTERED = 8000
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,13 +60,15 @@ def fit_mixture(
     """Fit Gaussians to ``(C, n)`` points by EM, from the best of some k-means ``starts``.
 
     ``floor`` is added to every variance. There are fewer components than asked for where there
-    are fewer distinct points.
+    are fewer distinct points. One start is rough; several are each run until they settle.
     """
     points = points.astype(np.float64)
     rng = np.random.default_rng(seed)
-    clusterings = (_k_means(points, n_components, rng) for _ in range(starts))
+    some = points[:, :: 1 + points.shape[1] // _MOST_CLUSTERED] if starts > 1 else points
+    steps = 5 if starts == 1 else 30
+    clusterings = (_k_means(some, n_components, rng, steps) for _ in range(starts))
     members = min(clusterings, key=lambda clustering: clustering[1])[0]
-    first = _from_sums(members @ _monomials(points).T, len(points), floor)
+    first = _from_sums(members @ _monomials(some).T, len(points), floor)
     return improve_mixture(first, points, floor=floor, iterations=8)
 
 
@@ -125,15 +128,17 @@ def _from_sums(sums: NDArray[np.float64], n_channels: int, floor: float) -> Mixt
 
 
 def _k_means(
-    points: NDArray[np.float64], n_clusters: int, rng: np.random.Generator
+    points: NDArray[np.float64], n_clusters: int, rng: np.random.Generator, steps: int
 ) -> tuple[NDArray[np.float64], float]:
     """Give the ``(M, n)`` memberships, and the sum of squared distances to the centres."""
     centres = _spread_centres(points, n_clusters, rng)
-    for _ in range(5):
+    for _ in range(steps):
         distances = np.square(centres).sum(axis=1)[:, None] - 2 * centres @ points
         nearest = distances.argmin(axis=0)
         members = (nearest == np.flatnonzero(np.bincount(nearest))[:, None]).astype(np.float64)
-        centres = members @ points.T / members.sum(axis=1)[:, None]
+        last, centres = centres, members @ points.T / members.sum(axis=1)[:, None]
+        if np.array_equal(last, centres):
+            break
     return members, float(np.square(points - centres.T @ members).sum())
 
 

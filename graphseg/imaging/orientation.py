@@ -40,16 +40,16 @@ class Orientation:
     @classmethod
     def of(cls, image: Image) -> Self:
         """Find an image's orientation."""
-        return cached(image, cls, lambda: cls._found(image))
+        return cached(image, "orientation", lambda: cls._found(image))
 
     @classmethod
     def _found(cls, image: Image) -> Self:
         whole = tuple(slice(0, size) for size in image.shape)
         box = whole if image.mask is None else bounding_box(image.mask)
         values, axes = image.values[box], range(image.ndim)
-        moments = []
+        moments, letters = [], "tzyxc"[-values.ndim :]
         for axis in axes:
-            profile = np.einsum(values, range(values.ndim), [axis]).astype(float)
+            profile = np.einsum(f"{letters}->{letters[axis]}", values).astype(float)
             moments.append(profile @ np.linspace(-1, 1, len(profile)))
         order = sorted(axes, key=lambda axis: (values.shape[axis], abs(moments[axis])))
         return cls(box, tuple(order), tuple(axis for axis in axes if moments[axis] < 0))

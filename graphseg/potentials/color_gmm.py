@@ -116,7 +116,8 @@ class ColorGMM(BasePotential):
             self, mixtures_=blank, clustered_=hints.scribbles is None, seed_=hints.seed
         )
         inside = np.ones(image.shape, bool) if image.mask is None else image.mask
-        colors = _sample(color_planes(image), inside, 3 * _PIXELS_A_CLASS)
+        most = _PIXELS_A_GAUSSIAN if own.clustered_ else _PIXELS_A_CLASS
+        colors = _sample(color_planes(image), inside, 3 * most)
         own._set_units(colors)
         if hints.scribbles is not None:
             return own.update(image, hints.scribbles)

@@ -53,7 +53,7 @@ class Blocks:
             total += values
             np.minimum(low, values, out=low)
             np.maximum(high, values, out=high)
-        inside = np.ones(counts, bool)
+        inside = np.ones(total.shape[:-1], bool)
         if image.mask is not None:
             inside = np.logical_and.reduce([turned.view(image.mask)[pixel] for pixel in pixels])
         corners = turned.stored(np.array(np.nonzero(inside)) * sides[:, None])

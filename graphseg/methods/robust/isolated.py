@@ -43,7 +43,7 @@ class Specimen(NamedTuple):
 
 def find_specimen(image: Image) -> Specimen | None:
     """Find a large specimen on an even surround, as a body in air or a section on glass."""
-    return cached(image, Specimen, lambda: _specimen(image) if image.ndim > 1 else None)
+    return cached(image, "specimen", lambda: _specimen(image) if image.ndim > 1 else None)
 
 
 def _specimen(image: Image) -> Specimen | None:
@@ -60,7 +60,7 @@ def _specimen(image: Image) -> Specimen | None:
     if len(far) < _LEAST_SHARE * np.count_nonzero(counted):
         return None
     limit = max(_SPREADS * spread, _CONTRAST * float(np.median(far)))
-    if not _is_mostly_large(_eroded(distances > limit), np.count_nonzero(counted), step):
+    if not _is_mostly_large(_eroded(distances > limit), int(counted.sum()), step):
         return None
     distances = _distances(image.values, level)
     core = _without_edge(inside & (distances > limit), distances)

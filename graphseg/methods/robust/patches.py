@@ -189,10 +189,12 @@ class Patches:
 
         ``curve`` rises, and takes ``(C, ..., n)`` values. ``slopes`` are its own at the levels.
         """
-        values = (curve(part) for part in (self.pixels, self.despeckled, self.levels))
+        pixels, despeckled, levels = (
+            curve(part) for part in (self.pixels, self.despeckled, self.levels)
+        )
         variances, trends = slopes**2 * np.array([self.variances, self.trends])
         resolution = self.resolution * float(np.median(slopes)) if self.resolution else 0.0
-        return type(self)(self.sites, *values, variances, trends, resolution)
+        return type(self)(self.sites, pixels, despeckled, levels, variances, trends, resolution)
 
     @cached_property
     def span(self) -> float:
@@ -319,7 +321,7 @@ class Sample:
     @classmethod
     def of(cls, image: Image, seed: int) -> "Sample":
         """Draw the sample, or recall it. The mask must not be empty."""
-        return cached(image, (cls, seed), lambda: cls(_drawn(image, seed)))
+        return cached(image, ("patches", seed), lambda: cls(_drawn(image, seed)))
 
     @property
     def fine(self) -> Patches:

@@ -41,7 +41,7 @@ _SAME_DISTRIBUTION = 0.1
 _REST = 0.05
 _READINGS = 5
 # A small class shows as this share of a mode's neighbours, beyond chance and sampling error.
-_LEAST_EXCESS = 0.05
+_LEAST_EXCESS, _ENOUGH_PAIRS = 0.05, 8 * 256**2
 _FAR_WIDER = 2.0
 
 
@@ -233,7 +233,9 @@ def _class_of(matrix: NDArray[np.int64], mode: int, beyond_chance: bool = False)
         row = matrix[abs(levels - location) <= max(2, scale / 4)].sum(axis=0)
         if beyond_chance:
             excess = (row - row.sum() * chance).clip(0).astype(np.int64)
-            row = excess * (excess.sum() > _LEAST_EXCESS * row.sum() + 0.7 * np.sqrt(row).sum())
+            # The error is no less than a small image's, so that more of the same finds no more.
+            error = 0.7 * np.sqrt(row * max(1, matrix.sum() / _ENOUGH_PAIRS)).sum()
+            row = excess * (excess.sum() > _LEAST_EXCESS * row.sum() + error)
         if not row.any() or np.array_equal(row, found.row):
             break
         found = _Class(row, least_median_of_squares(levels, row))
