@@ -20,6 +20,7 @@ SETTINGS = {
     "PatchGMM": {"components": 2},
     "Probabilities": {"source": IMAGE / 255},
     "StarConvexity": {"marks": 2 * (INSTANCES == 1)},
+    "TemperedProbabilities": {"source": IMAGE[::4, ::4] / 255},
 }
 BUILT_IN = [
     name
@@ -29,7 +30,7 @@ BUILT_IN = [
 
 
 def test_every_built_in_potential_declares_the_contract():
-    assert set(P.__all__) - set(BUILT_IN) == {"BasePotential", "Hints", "Report"}
+    assert set(P.__all__) - set(BUILT_IN) == {"BasePotential", "Hints", "Intensities", "Report"}
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
