@@ -146,4 +146,4 @@ def _normalise(rows: Floats, beliefs: Floats) -> float:
             moved += abs(rows[i, label] - beliefs[i, label])
             beliefs[i, label] = rows[i, label]
         change = max(change, moved / np.float32(2))
-    return change
+    return float(change)
