@@ -3,8 +3,8 @@
 python -m benchmarks.dense [time | refine | learned]
 """
 
-import multiprocessing
 import sys
+from functools import partial
 
 import numpy as np
 from scipy import ndimage
@@ -14,6 +14,7 @@ from graphseg import potentials as P
 
 from . import refine_sets
 from .common import data_folder, figure, print_header, print_row, race, timed
+from .survey.memory import with_peak
 
 ITERATIONS = 5
 LEARNERS = {
@@ -30,7 +31,7 @@ def photograph():
 
 def volume():
     rng = np.random.default_rng(0)
-    field = ndimage.gaussian_filter(rng.standard_normal((128,) * 3, np.float32), 5)
+    field = ndimage.gaussian_filter(rng.standard_normal((112,) * 3, np.float32), 5)
     truth = np.digitize(field, np.quantile(field[::4], [0.25, 0.5, 0.75])).astype(np.uint8)
     image = (50 + 50 * truth + 15 * rng.standard_normal(truth.shape, np.float32)).clip(0, 255)
     costs = rng.standard_normal((*truth.shape, 4), np.float32) - np.eye(4, dtype=np.float32)[truth]
@@ -64,31 +65,15 @@ def peer(image, costs, sigma):
     return np.argmax(crf.inference(ITERATIONS), axis=0).reshape(shape)
 
 
-def extra_bytes(method, inputs):
-    """Give the peak memory that a call adds, in a process of its own."""
-    method(inputs[0][:8, :8], inputs[1][:8, :8].copy(), inputs[2])
-    with open("/proc/self/clear_refs", "w") as peaks:  # noqa: PTH123
-        peaks.write("5")
-    before = _peak()
-    method(*inputs)
-    return _peak() - before
-
-
-def _peak():
-    with open("/proc/self/status") as status:  # noqa: PTH123
-        return 1024 * next(int(line.split()[1]) for line in status if line.startswith("VmHWM"))
-
-
 def print_times():
     print_header(
         "case", "graphseg, s", "pydensecrf2, s", "ratio", "equal labels", "bytes a node, each"
     )
     for make in photograph, volume:
         inputs = make()
-        runs = race({m: lambda m=m, inputs=inputs: m(*inputs) for m in (ours, peer)})
+        runs = race({m: partial(m, *inputs) for m in (ours, peer)})
         (own, labels), (theirs, other) = runs.values()
-        with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-            sizes = [figure(pool.apply(extra_bytes, (m, inputs)) / labels.size) for m in runs]
+        sizes = [figure(with_peak(partial(m, *inputs))[1] / labels.size) for m in runs]
         name = f"{'×'.join(map(str, labels.shape))}, K = {inputs[1].shape[-1]}"
         cells = (
             figure(own),
