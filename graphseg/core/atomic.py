@@ -34,6 +34,8 @@ def atomic_path(path: str | os.PathLike[str], *, overwrite: bool = True) -> Iter
             check_overwrite(path, overwrite)  # Another run may have written it meanwhile.
             if target.is_file() and scratch.is_file():
                 shutil.copymode(target, scratch)
+            if not overwrite and scratch.is_file():
+                target.touch(exist_ok=False)  # Of two runs that end at once, one fails here.
             scratch.replace(target)
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror or error}.") from error

@@ -139,8 +139,8 @@ class Panel(widgets.Container):
         worker.start()
 
     def _finish(self, layer: Any, frame: tuple[int, ...], result: Any) -> None:
-        if isinstance(result, Exception):
-            self.status.value = str(result)
+        if isinstance(result, str):
+            self.status.value = result
         else:
             self._show(layer, frame, *result)
 
@@ -208,7 +208,7 @@ def _attempt(job: Callable[[], Any]) -> Any:
     try:
         return job()
     except GraphsegError as error:
-        return error
+        return str(error)
 
 
 def _work(

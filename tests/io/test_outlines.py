@@ -30,6 +30,11 @@ def test_any_labels_survive_the_round_trip(tmp_path, rng, suffix, shape, values)
     np.testing.assert_array_equal(read_scribbles(tmp_path / f"a{suffix}", Image(labels)), labels)
 
 
+def test_every_geometry_is_valid_as_qupath_demands(tmp_path, rng):
+    write_labels(tmp_path / "a.geojson", rng.random((30, 30)) < 0.7)
+    assert shapely.from_geojson((tmp_path / "a.geojson").read_text()).is_valid
+
+
 def test_a_hole_is_a_ring_of_its_own(tmp_path):
     write_labels(tmp_path / "a.geojson", RING)
     (only,) = json.loads((tmp_path / "a.geojson").read_text())["features"]

@@ -1,5 +1,6 @@
 """The tables that the images of a run share: ``--table`` and ``--summary``."""
 
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -74,7 +75,8 @@ class SharedTable:
             return
         request = self.request
         # Several jobs may add to one table at once.
-        with FileLock(Path(self.path).with_name(f"{LIST_NAME}.lock")):
+        lock = FileLock(Path(self.path).with_name(f"{LIST_NAME}.lock"))
+        with lock if request.skip_existing else nullcontext():
             adds = request.skip_existing and Path(self.path).exists()
             rows = (self._kept_rows() if adds else {}) | made
             order = {as_text(name): i for i, name in enumerate(request.images)}

@@ -9,8 +9,6 @@ import re
 import zipfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import reduce
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -117,15 +115,26 @@ def write(path: Path, image: Image) -> None:
 
 
 def _trace(plane: NDArray[np.integer]) -> Iterator[tuple[int, Any]]:
-    """Give each label's outline, as the union of its runs of pixels."""
-    y, x = np.nonzero(np.diff(plane, prepend=0, append=0))
-    values = np.pad(plane, [(0, 0), (0, 1)])[y, x]
-    runs = np.flatnonzero(values)
-    runs = runs[np.argsort(values[runs], kind="stable")]
-    boxes = shapely.box(x[runs], y[runs], x[runs + 1], y[runs] + 1)
-    labels, starts = np.unique(values[runs], return_index=True)
-    for label, span in zip(labels.tolist(), pairwise([*starts, len(runs)]), strict=True):
-        yield label, shapely.union_all(boxes[slice(*span)]).simplify(0)
+    """Give each label's outline, from the faces into which all the boundaries part the plane."""
+    padded = np.pad(plane, 2)
+    # Whether a boundary leaves each pixel corner, of the plane and a rim, to the right or down.
+    right, down = padded[:-1, 1:] != padded[1:, 1:], padded[1:, :-1] != padded[1:, 1:]
+    across, along = _straight_runs(right, down), _straight_runs(down.T, right.T)
+    lines = shapely.linestrings(np.concatenate([across[..., ::-1], along]) - 1)
+    faces = shapely.get_parts(shapely.polygonize(lines))
+    x, y = shapely.get_coordinates(shapely.point_on_surface(faces)).astype(int).T
+    order = np.argsort(plane[y, x], kind="stable")
+    labels, starts = np.unique(plane[y, x][order], return_index=True)
+    for label, parts in zip(labels.tolist(), np.split(faces[order], starts[1:]), strict=False):
+        if label:
+            yield label, parts[0] if len(parts) == 1 else shapely.multipolygons(parts)
+
+
+def _straight_runs(right: NDArray[np.bool_], down: NDArray[np.bool_]) -> NDArray[np.intp]:
+    """Give the ``(n, 2, 2)`` ends of the boundaries along rows, from junction to junction."""
+    is_junction = down | np.roll(down, 1, axis=0)
+    starts, stops = right & is_junction, np.roll(right, 1, axis=1) & is_junction
+    return np.stack([np.argwhere(starts), np.argwhere(stops)], axis=1)
 
 
 def _time(path: Path, outlines: Sequence[Outline], like: Image | None) -> int | None:
@@ -156,22 +165,23 @@ def _fill(
     check_memory(4.0 * np.prod(shape, dtype=float), f"Filling in the outlines of {path}")
     labels = np.zeros(shape, np.int32)
     planes = labels.reshape(-1, *shape[-2:])
-    frame, lost = shapely.box(0, 0, shape[-1], shape[-2]), 0
+    lost = 0
     for outline, value in sorted(
         zip(outlines, values, strict=True), key=lambda p: -p[0].geometry.area
     ):
-        z = outline.z if len(shape) == 3 else 0
-        if not frame.intersects(outline.geometry) or (z or 0) >= len(planes):
+        z, corners = (
+            outline.z if len(shape) == 3 else 0,
+            np.reshape(outline.geometry.bounds, (2, 2)),
+        )
+        (left, top), (right, bottom) = np.clip(
+            [np.floor(corners[0]), np.ceil(corners[1])], 0, shape[:-3:-1]
+        ).astype(int)
+        if left == right or top == bottom or (z or 0) >= len(planes):
             lost += 1
         elif time is None or outline.t in (None, time):
-            low, high = np.clip(np.reshape(outline.geometry.bounds, (2, 2)), 0, shape[:-3:-1])
-            box = np.s_[int(low[1]) : int(np.ceil(high[1])), int(low[0]) : int(np.ceil(high[0]))]
-            y, x = np.ogrid[box]
-            shapely.prepare(outline.geometry)
-            # A hair off the centre, so that outlines which share an edge share no pixel.
-            inside = shapely.contains_xy(outline.geometry, x + 0.500001, y + 0.5000001)
+            inside = _even_odd(outline.geometry, (left, top), (bottom - top, right - left))
             for plane in planes if z is None else planes[z : z + 1]:
-                plane[box][inside] = value
+                plane[top:bottom, left:right][inside] = value
     if lost > len(outlines) / 2:
         raise InputError(
             f"{lost} of the {len(outlines)} outlines in {path} lie outside the image, of shape "
@@ -180,10 +190,26 @@ def _fill(
     return labels
 
 
+def _even_odd(geometry: Any, corner: tuple[int, int], shape: tuple[int, int]) -> NDArray[np.bool_]:
+    """Find the pixels of a box that have an odd number of edges to the left of their centre."""
+    points, ring = shapely.get_coordinates(
+        shapely.get_rings(shapely.get_parts(geometry)), return_index=True
+    )
+    points, joined = points - corner - 0.5, ring[1:] == ring[:-1]
+    (x0, y0), (x1, y1) = points[:-1][joined].T, points[1:][joined].T
+    first, last = np.ceil(np.sort([y0, y1], axis=0)).clip(0, shape[0]).astype(int)
+    edge = np.repeat(np.arange(len(first)), last - first)
+    y = last[edge] + np.arange(len(edge)) - np.cumsum(last - first)[edge]
+    x = x0[edge] + (y - y0[edge]) * (x1 - x0)[edge] / (y1 - y0)[edge]
+    crossings = np.zeros((shape[0], shape[1] + 1), bool)
+    np.logical_xor.at(crossings, (y, np.ceil(x).clip(0, shape[1]).astype(int)), True)
+    return np.logical_xor.accumulate(crossings[:, :-1], axis=1)
+
+
 def _as_area(geometry: Any, width: float = 0) -> tuple[Any, bool]:
     """Give a line or a point the width of a stroke, and say whether it was an area already."""
     if shapely.get_dimensions(geometry) == 2:
-        return shapely.make_valid(geometry), True
+        return geometry, True
     if shapely.get_dimensions(geometry) == 0:
         geometry = shapely.transform(geometry, lambda points: np.floor(points) + 0.5)
     return geometry.buffer(max(width / 2, _THINNEST)), False
@@ -260,9 +286,8 @@ def _read_rois(path: Path, by_class: bool) -> tuple[list[Outline], tuple[int, ..
 
 
 def _roi_geometry(roi: ImagejRoi) -> Any:
-    if roi.composite:  # Its rings fill by the even-odd rule.
-        rings = (shapely.make_valid(shapely.Polygon(ring)) for ring in roi.coordinates(multi=True))
-        return reduce(shapely.symmetric_difference, rings)
+    if roi.composite:  # Its holes are rings like the others, since filling is by the even-odd rule.
+        return shapely.MultiPolygon([shapely.Polygon(ring) for ring in roi.coordinates(multi=True)])
     if roi.roitype == ROI_TYPE.OVAL:
         low, size = (roi.left, roi.top), (roi.right - roi.left, roi.bottom - roi.top)
         disc = shapely.Point(0.5, 0.5).buffer(0.5, quad_segs=64)
