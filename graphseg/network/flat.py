@@ -55,7 +55,10 @@ class FlatNetwork:
         cls, graph: Topology, costs: NDArray[Any], groups: Sequence[FactorGroup], offset: float
     ) -> "FlatNetwork":
         """Add up the groups that are alike, and forbid the labels that any of them lacks."""
-        pairs, constant = sum_edge_costs(_only(EdgeCosts, groups), graph, costs.shape[-1])
+        on_edges: list[Any] = [group for group in groups if group.kind == EdgeCosts.kind]
+        pairs, constant = sum_edge_costs(on_edges, graph, costs.shape[-1])
+        if len(on_edges) == len(groups):
+            return cls(graph, costs, pairs, offset + constant)
         classes = dict.fromkeys(type(group) for group in groups if group.kind != EdgeCosts.kind)
         others = tuple(group for each in classes for group in each.joined(_only(each, groups)))
         if limits := [counts for group in others if (counts := group.state_counts()) is not None]:
@@ -120,7 +123,7 @@ class FlatNetwork:
 
     def as_kinds(self, kinds: Sequence[str]) -> "FlatNetwork | None":
         """Give the same energy on the same nodes, in groups of these kinds; or ``None``."""
-        if all(group.kind in kinds for group in self.others):
+        if not self.others or all(group.kind in kinds for group in self.others):
             return self
         taken_first = sorted(self.others, key=lambda group: group.kind not in kinds)
         groups = [each for group in taken_first if (each := group.as_kinds(kinds)) is not None]
