@@ -163,7 +163,10 @@ class Image:
         return np.array(self.data, dtype=dtype, copy=copy)
 
     def _repr_html_(self) -> str:
-        picture = self.to_rgb(Plane.through(self.shape, self.spacing, dots=markup.THUMBNAIL_DOTS))
+        shown = self.frame(0) if self.ndim == 4 else self
+        picture = shown.to_rgb(
+            Plane.through(shown.shape, shown.spacing, dots=markup.THUMBNAIL_DOTS)
+        )
         facts = markup.tag("div", repr(self).strip("<>"))
         return markup.card(self.name, facts, picture=markup.thumbnail(picture))
 

@@ -126,8 +126,9 @@ class Result:
         facts = markup.table([("status", self.status), *rows, ("seconds", f"{self.seconds:.3g}")])
         title, labels = f"Result of {self.engine or 'inference'}", np.asarray(self.labels)
         if labels.ndim > 1:
+            labels = labels[0] if labels.ndim == 4 else labels  # The first time point.
             dots = min(markup.THUMBNAIL_DOTS, 30 * max(labels.shape))
-            plane = Plane.through(labels.shape, self.spacing, dots=dots)
+            plane = Plane.through(labels.shape, self.spacing and self.spacing[-3:], dots=dots)
             framed = np.pad(label_picture(plane.cut(labels)), [(1, 1), (1, 1), (0, 0)])
             return markup.card(title, facts, picture=markup.thumbnail(framed, "The labels", "png"))
         nodes = []

@@ -3,6 +3,7 @@
 Where it can, a reduction keeps a table solvable by cuts and moves. On two labels that holds for
 every submodular table over three nodes, every concave function of the number of ones, and every
 polynomial whose products have negative coefficients. On more labels it holds for Pⁿ Potts.
+Other tables on more labels have pairwise forms only with hard constraints that no move can cross.
 
 References
 ----------
@@ -25,9 +26,8 @@ from .groups import Reduction
 Scopes = NDArray[np.intp]
 Floats = NDArray[np.float64]
 
-# Past these, a polynomial has too many products, or a hidden variable too many states, to pay.
+# Past this, a polynomial has too many products.
 _MAX_POLYNOMIAL_ORDER = 10
-_MAX_HIDDEN_STATES = 64
 
 _WHAT = "The pairwise form of these factors"
 
@@ -42,14 +42,11 @@ def reduce_order(
         padded = np.zeros((len(scopes), n_labels, n_labels))
         padded[:, : sizes[0], : sizes[1]] = tables
         return Reduction(np.zeros((n_nodes, n_labels)), scopes, padded)
-    if not sums and set(sizes) == {n_labels} and not has_infinity(tables):
-        if n_labels == 2 and len(sizes) <= _MAX_POLYNOMIAL_ORDER:
-            return _quadratised(scopes, tables, n_nodes)
-        if n_labels > 1 and (potts := _pn_potts(scopes, tables, n_nodes)):
-            return potts
-    if math.prod(sizes) <= _MAX_HIDDEN_STATES:
-        return _hidden_variables(scopes, tables, n_nodes, n_labels)
-    return None
+    if sums or set(sizes) != {n_labels} or n_labels == 1 or has_infinity(tables):
+        return None
+    if n_labels == 2 and len(sizes) <= _MAX_POLYNOMIAL_ORDER:
+        return _quadratised(scopes, tables, n_nodes)
+    return _pn_potts(scopes, tables, n_nodes)
 
 
 def _quadratised(scopes: Scopes, tables: Floats, n_nodes: int) -> Reduction:
@@ -166,23 +163,5 @@ def _pn_potts(scopes: Scopes, tables: Floats, n_nodes: int) -> Reduction | None:
     metric = 1 - np.eye(n_labels + 1)
     metric[:-1, -1] = metric[-1, :-1] = 0.5
     on_edges = np.broadcast_to(strength, scopes.shape).reshape(-1, 1, 1) * metric
-    return Reduction(costs, _star_edges(scopes, n_nodes), on_edges)
-
-
-def _hidden_variables(scopes: Scopes, tables: Floats, n_nodes: int, n_labels: int) -> Reduction:
-    """Give each factor a node with a state for each entry, which its scope must agree with."""
-    sizes, entries = tables.shape[1:], tables[0].size
-    width = max(n_labels, entries)
-    check_memory(8 * scopes.size * width**2, _WHAT)
-    costs = np.zeros((n_nodes + len(scopes), width))
-    costs[n_nodes:, :entries], costs[n_nodes:, entries:] = tables.reshape(-1, entries), np.inf
-    consistent = np.full((len(sizes), width, width), np.inf)
-    for table, states in zip(consistent, np.indices(sizes), strict=True):
-        table[states.ravel(), np.arange(entries)] = 0
-    return Reduction(costs, _star_edges(scopes, n_nodes), np.tile(consistent, (len(scopes), 1, 1)))
-
-
-def _star_edges(scopes: Scopes, n_nodes: int) -> Scopes:
-    """Join each node of each scope to that factor's auxiliary node."""
-    centres = n_nodes + np.arange(len(scopes))
-    return np.column_stack([scopes.ravel(), centres.repeat(scopes.shape[1])])
+    edges = np.column_stack([scopes.ravel(), n_nodes + np.arange(count).repeat(order)])
+    return Reduction(costs, edges, on_edges)

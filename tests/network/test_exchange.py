@@ -178,7 +178,7 @@ def test_networkx_holds_no_larger_factors():
         small_factor_graphs()["parity, K=2"].to_networkx()
 
 
-@pytest.mark.parametrize("form", ["bayesian", "markov", "factor graph", "junction tree"])
+@pytest.mark.parametrize("form", ["bayesian", "markov", "factor graph", "named", "junction tree"])
 def test_each_kind_of_pgmpy_model_has_the_same_distribution(form, sprinkler):
     from pgmpy.models import FactorGraph
 
@@ -186,6 +186,7 @@ def test_each_kind_of_pgmpy_model_has_the_same_distribution(form, sprinkler):
     bipartite.add_edges_from((v, factor) for factor in markov.factors for v in factor.variables)
     bipartite.add_factors(*markov.factors)
     forms = {"bayesian": sprinkler, "markov": markov, "factor graph": bipartite}
+    forms["named"] = markov.to_factor_graph()
     network = Network.from_pgmpy(forms.get(form) or sprinkler.to_junction_tree())
     assert sorted(network.graph.names) == ["grass", "hose", "sky"]
     if form == "junction tree":  # pgmpy numbers the states of its cliques.
@@ -226,3 +227,10 @@ def test_bif_is_read_with_its_names_or_refused_whole(sprinkler, tmp_path):
         path.write_text(text[: int(share * len(text))])
         with pytest.raises(gs.InputError, match=r"lawn\.bif"):
             gs.read_bif(path)
+
+
+def test_a_factor_that_is_only_a_node_of_a_factor_graph_is_not_dropped(sprinkler):
+    graph = sprinkler.to_markov_model().to_factor_graph()
+    graph.factors.pop()
+    with pytest.raises(gs.InputError, match="add_factors"):
+        gs.infer(graph)

@@ -103,10 +103,11 @@ def test_the_moves_take_potts_patches_from_a_start_and_report_in_the_users_nodes
     assert result.energy <= min(network.energy(start), brute_force(network).energies[3])
 
 
-@pytest.mark.parametrize("engine", ["graphcut", "expansion"])
-def test_cuts_refuse_other_factors_by_name(engine):
+@pytest.mark.parametrize("engine", ["graphcut", "expansion", "swap"])
+@pytest.mark.parametrize("odd", [1, np.inf])
+def test_cuts_refuse_other_factors_by_name(engine, odd):
     with pytest.raises(gs.UnsupportedNetworkError, match=f"{engine}.*FactorTerm.*'exact'"):
-        gs.infer(with_factors(RING, ONES[3] % 2), engine)
+        gs.infer(with_factors(RING, np.where(ONES[3] % 2, odd, 0)), engine)
 
 
 @pytest.mark.parametrize(

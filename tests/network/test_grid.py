@@ -136,3 +136,9 @@ def test_image_potentials_and_learners_work_on_any_grid(grid):
     partial = np.where(np.indices(grid.shape)[-1] > 1, truth, -1)
     network.weights = gs.PseudoLikelihood().fit([network] * 2, [partial, truth])
     assert np.mean(gs.infer(network).labels == truth) > 0.97
+
+
+def test_four_axes_show_in_a_notebook():
+    image = gs.Image(np.random.default_rng(0).random((2, 3, 4, 5)), spacing=(9, 2, 1, 1))
+    result = gs.infer(gs.MarkovNetwork.from_arrays(image.data[..., None] * [1, -1]))
+    assert "<img" in image._repr_html_() and "<img" in result._repr_html_()

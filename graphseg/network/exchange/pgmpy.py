@@ -109,12 +109,26 @@ def _variables_and_factors(model: Any) -> tuple[list[Hashable], list[Any]]:
         if isinstance(model, models.ClusterGraph):
             return list(dict.fromkeys(v for clique in model.nodes for v in clique)), model.factors
         if isinstance(model, models.FactorGraph):
-            factor = sys.modules["pgmpy.factors.discrete"].DiscreteFactor
-            return [node for node in model.nodes if not isinstance(node, factor)], model.factors
+            return _variables_of_factor_graph(model), model.factors
     raise InputError(
         "Give a pgmpy DiscreteMarkovNetwork, DiscreteBayesianNetwork, FactorGraph or JunctionTree, "
-        f"not {type(model).__name__}. Unroll a dynamic network, and discretise a continuous one."
+        f"not {type(model).__name__}."
+        + " Unroll a dynamic network, and discretise a continuous one."
+        * is_pgmpy_model(model)
     )
+
+
+def _variables_of_factor_graph(model: Any) -> list[Hashable]:
+    """Leave out the factors' nodes, which are the factors themselves or else names for them."""
+    in_scopes = {name for factor in model.factors for name in factor.variables}
+    scopes = {frozenset(factor.variables) for factor in model.factors}
+    for node, neighbours in model.adj.items():
+        if node not in in_scopes and frozenset(neighbours) not in scopes:
+            raise InputError(
+                f"Node {node!r} of the factor graph is no variable of a factor, and no factor is "
+                "over its neighbours. Pass each factor to add_factors."
+            )
+    return [node for node in model.nodes if node in in_scopes]
 
 
 def _check_families(model: Any) -> None:
