@@ -1,5 +1,6 @@
 """The contract that every engine keeps, and the base class that keeps it for ours."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -187,9 +188,20 @@ class BaseEngine(ABC):
 
     def dispatch(self, flat: FlatNetwork, monitor: Monitor) -> Solution:
         """Solve a network that has no `refusal` in its `prepared` form, and answer in its own."""
-        prepared, graph, n_labels = self.prepared(flat), flat.graph, flat.n_labels
-        if prepared.graph is graph:
+        prepared = self.prepared(flat)
+        if prepared.graph is flat.graph:
             return self.solve(prepared, monitor)
+        found = self._solve_translated(flat, prepared, monitor)
+        if "local" in self.guarantees and prepared.graph.n_nodes > flat.graph.n_nodes:
+            # A node may be held back by auxiliary nodes that would have to change along with it.
+            while found.status == "converged" and (better := _improved(flat, found, monitor)):
+                found = replace(self, init=better.labels)._solve_translated(flat, prepared, monitor)
+        return found
+
+    def _solve_translated(
+        self, flat: FlatNetwork, prepared: FlatNetwork, monitor: Monitor
+    ) -> Solution:
+        graph, n_labels = flat.graph, flat.n_labels
 
         def own(values: Any, fill: float = -1) -> Any:
             return None if values is None else graph.unpack(values[: graph.n_nodes], fill)
@@ -253,6 +265,16 @@ class BaseEngine(ABC):
             state_names=network.state_names,
             spacing=network.graph.spacing,
         )
+
+
+def _improved(flat: FlatNetwork, found: Solution, monitor: Monitor) -> Solution | None:
+    """Give better labels by changes of single nodes, if there are any and ICM can look."""
+    icm = engine_class("icm")(init=found.labels)
+    if flat.as_kinds(icm.kinds) is None:
+        return None
+    polished: Solution = icm.dispatch(flat, Stage(monitor))
+    before, after = flat.energy(found.labels), flat.energy(polished.labels)
+    return polished if after < before and not math.isclose(after, before) else None
 
 
 def _by_term(

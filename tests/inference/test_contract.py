@@ -83,7 +83,8 @@ def test_the_contract_catches_nonsense_that_claims_nothing(nonsense, complaint, 
             truth = brute_force(network)
             return replace(gs.Result(truth.labels, truth.energy), **nonsense(network, truth))
 
-    chosen = {name: net for name, net in NETWORKS.items() if net.graph.n_edges >= coupled_only}
+    networks = small_networks() | small_factor_graphs()
+    chosen = {name: net for name, net in networks.items() if net.graph.n_edges >= coupled_only}
     with pytest.raises(AssertionError, match=complaint):
         check_engine(Modest(), chosen)
 

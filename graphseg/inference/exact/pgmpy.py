@@ -4,7 +4,9 @@ import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from itertools import combinations
+from operator import mul
 from typing import Any
 
 import numpy as np
@@ -191,7 +193,7 @@ class _ScaledModel:
         factors, cliques = list(self._model.factors), []
         for name in names:
             check_time(self._monitor)
-            cliques.append(math.prod(factor for factor in factors if name in factor.variables))
+            cliques.append(reduce(mul, (factor for factor in factors if name in factor.variables)))
             factors = [factor for factor in factors if name not in factor.variables]
             factors.append(cliques[-1].maximize([name], inplace=False))
         states: dict[Any, int] = {}
