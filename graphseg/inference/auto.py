@@ -88,8 +88,8 @@ class Auto(BaseEngine):
             return found
         if (cut := self._engine("graphcut")).refusal(flat) is None:
             return _named(cut, flat, monitor)
-        if not (flat.others or _is_forest(flat)) and (found := self._by_larger_cut(flat, monitor)):
-            return found
+        if not (flat.others or _is_forest(flat)) and (best := self._by_larger_cut(flat, monitor)):
+            return best
         expansion = self._engine("expansion")
         if _is_forest(flat) or expansion.refusal(flat) is not None:
             return self._search(flat, monitor, Solution(self.start(flat), "finished"), "trws")

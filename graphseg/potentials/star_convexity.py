@@ -140,4 +140,4 @@ def _straight_parents(centres: NDArray[np.bool_], spacing: tuple[float, ...]) ->
     axes = (reach > reach[-1] * (reach[-1] * _GOLDEN % 1)).argmax(axis=0)
     for axis, place in enumerate(places):
         place += np.sign(ahead[axis]) * (axes == axis)
-    return np.ravel_multi_index(tuple(places), centres.shape)
+    return np.asarray(np.ravel_multi_index(tuple(places), centres.shape))

@@ -92,7 +92,7 @@ def new_trees(size: int, few_directions: bool) -> SearchTrees:
     """Allocate the trees of this many nodes."""
     side, is_active = np.empty((2, size), np.uint8)
     active, orphans = np.empty((2, size), np.uint32)
-    parent = np.empty(size, np.int8 if few_directions else np.int64)
+    parent: Any = np.empty(size, np.int8 if few_directions else np.int64)
     return SearchTrees(side, parent, np.zeros(size, np.int64), is_active, active, orphans)
 
 
@@ -209,11 +209,12 @@ def search(graph: ResidualGraph, trees: SearchTrees, state: State, budget: int) 
 @lean_inline
 def _grow(graph: ResidualGraph, trees: SearchTrees, state: State, node: Int) -> Int:
     """Growth: attach a node's free neighbours. Give a direction to the other side, or −1."""
-    side, slots = trees.side[node], _slots(graph, node, GROWTH)
+    side = trees.side[node]
+    slots, end = _slots(graph, node, GROWTH)
     state[WORK] += min(len(slots), HUB)
     if side != FREE:
         for slot in slots:
-            direction = _direction(graph.starts, graph.directions, node, slot)
+            direction = _direction(graph.directions, slots, end, slot)
             other = _neighbour(graph, node, direction)
             if not _within(state, other) or trees.side[other] == side:
                 continue
@@ -303,10 +304,11 @@ def _adopt_orphans(graph: ResidualGraph, trees: SearchTrees, state: State) -> No
 @lean_inline
 def _find_parent(graph: ResidualGraph, trees: SearchTrees, state: State, node: Int) -> bool:
     """Give an orphan the parent nearest to a root, or a hub the first. Tell if there is one."""
-    side, nearest, slots = trees.side[node], _TICK, _slots(graph, node, ADOPTION)
+    side, nearest = trees.side[node], _TICK
+    slots, end = _slots(graph, node, ADOPTION)
     state[WORK] += min(len(slots), HUB)
     for slot in slots:
-        direction = _direction(graph.starts, graph.directions, node, slot)
+        direction = _direction(graph.directions, slots, end, slot)
         other = _neighbour(graph, node, direction)
         if not _within(state, other) or trees.side[other] != side:
             continue
@@ -345,8 +347,9 @@ def _free_orphan(graph: ResidualGraph, trees: SearchTrees, state: State, node: I
     """Free an orphan: its children are orphans, and its neighbours may grow into it again."""
     side = trees.side[node]
     trees.side[node] = FREE
-    for slot in _slots(graph, node, ADOPTION):
-        direction = _direction(graph.starts, graph.directions, node, slot)
+    slots, end = _slots(graph, node, ADOPTION)
+    for slot in slots:
+        direction = _direction(graph.directions, slots, end, slot)
         other = _neighbour(graph, node, direction)
         if _within(state, other) and trees.side[other] == side:
             if _residual_to_parent(graph, side, node, direction) > state[DELTA]:
@@ -369,8 +372,8 @@ def _residual_to_child(graph: ResidualGraph, side: Int, node: Int, down: Int) ->
 
 
 @lean_inline
-def _slots(graph: ResidualGraph, node: Int, stage: int) -> range:
-    """Give where a node's directions are listed, once round from its current arc."""
+def _slots(graph: ResidualGraph, node: Int, stage: int) -> tuple[range, Int]:
+    """Give where a node's directions are listed, once round from its current arc, and their end."""
     return _slots_of(graph.starts, graph.current_arcs, graph.steps.size, node, stage)
 
 
@@ -378,20 +381,19 @@ def _slots(graph: ResidualGraph, node: Int, stage: int) -> range:
 
 
 @lean_inline
-def _slots_of(starts: Any, current_arcs: Any, n_steps: int, node: Int, stage: int) -> range:
+def _slots_of(starts: Any, current_arcs: Any, n_steps: int, node: Int, stage: int) -> Any:
     if starts is None:
-        return range(uintp(0), uintp(n_steps))
+        return range(uintp(0), uintp(n_steps)), uintp(n_steps)
     start, stop = starts[node], starts[node + uintp(1)]
     skipped = current_arcs[node, stage] if stop - start > HUB else 0
-    return range(uintp(start + skipped), uintp(stop + skipped))
+    return range(uintp(start + skipped), uintp(stop + skipped)), uintp(stop)
 
 
 @lean_inline
-def _direction(starts: Any, directions: Any, node: Int, slot: Int) -> Int:
-    if starts is None:
+def _direction(directions: Any, slots: range, end: Int, slot: Int) -> Int:
+    if directions is None:
         return slot
-    start, stop = uintp(starts[node]), uintp(starts[node + uintp(1)])
-    return uintp(directions[slot if slot < stop else slot - stop + start])
+    return uintp(directions[slot if slot < end else slot - uintp(len(slots))])
 
 
 @lean_inline

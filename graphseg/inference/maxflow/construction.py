@@ -152,7 +152,8 @@ def with_stars(problem: CutProblem, stars: Sequence[StarConstraints]) -> CutProb
     arcs = np.hstack([np.stack([s.children, s.parents][:: 2 * s.label - 1]) for s in stars])
     blocks = [[times(block, np.array(way.factor)) for block in way.blocks] for way in ways]
     if (grid := as_lattice(graph)) and (grid := _with_arcs(grid, blocks, arcs)):
-        return CutProblem(grid, problem.costs, *(Capacities(tuple(way)) for way in blocks))
+        cost01, cost10 = (Capacities(tuple(way)) for way in blocks)
+        return CutProblem(grid, problem.costs, cost01, cost10)
     cost01, cost10 = (
         Capacities((np.append(graph.pack_edges(way), np.full(arcs.shape[1], more)),))
         for way, more in zip(blocks, (0, np.inf), strict=True)

@@ -175,7 +175,8 @@ def _check_fits(n_bytes: int, job: str) -> None:
 
 def _launch(kernel: Any, *arguments: Any, together: bool = False) -> None:
     """Run a kernel. Threads that wait for one another, ``together``, must all fit on the GPU."""
-    if config.ENABLE_CUDASIM:  # It runs a Python thread for each, and only one block at a time.
+    if config.ENABLE_CUDASIM:  # type: ignore[attr-defined]
+        # The simulator runs a Python thread for each, and only one block at a time.
         kernel[1, 3](*arguments)
     elif together:
         kernel = kernel.specialize(*arguments)

@@ -8,8 +8,10 @@ leads from a node to ``node + steps[d]``, and direction ``d ^ 1`` leads back.
 import math
 from typing import Any
 
+import numba.cuda
 import numpy as np
-from numba import cuda
+
+cuda: Any = numba.cuda  # Its stubs do not describe calls from kernels.
 
 UNREACHED = 2**30  # The height of a node from which no path leads to a deficit.
 N_ACTIVE = 3  # The last of four counters. The others take turns as the lengths of the queues.

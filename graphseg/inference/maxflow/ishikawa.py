@@ -96,7 +96,7 @@ def count_arcs(flat: FlatNetwork) -> int:
     for (_, tables), shape in zip(_scaled_tables(flat), flat.graph.block_shapes, strict=True):
         used = _second_differences(tables).any(axis=tuple(range(tables.ndim - 2)))
         n_shifts = len(np.unique(np.subtract(*np.nonzero(used))))
-        count += math.prod(shape) * len(used) * n_shifts
+        count += math.prod(shape) * (flat.n_labels - 1) * n_shifts
     return count
 
 

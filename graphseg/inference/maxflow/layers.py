@@ -69,7 +69,8 @@ class Layers:
         layered = Grid(
             costs.shape[:-1], offsets=offsets, mask=mask if mask is None else self.stacked(mask)
         )
-        return CutProblem(layered, costs, *map(Capacities, zip(*both_ways, strict=True)))
+        cost01, cost10 = map(Capacities, zip(*both_ways, strict=True))
+        return CutProblem(layered, costs, cost01, cost10)
 
     def _as_graph(self, costs: NDArray[Any]) -> CutProblem:
         graph, n_layers = self._graph, self._n_layers

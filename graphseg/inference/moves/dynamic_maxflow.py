@@ -100,7 +100,7 @@ def read_node(problem: Problem, search: Search, node: Int) -> None:
     state, own, new = search.state, problem.labels[node], uintp(search.state[NEW])
     auxiliary = auxiliary_index(problem, node)
     if auxiliary >= 0:
-        current_cost, excess = 0.0, problem.directed.gains[auxiliary]
+        current_cost, excess = 0.0, float(problem.directed.gains[auxiliary])
     else:
         if not problem.stops[node]:
             list_arcs(problem, node)
@@ -308,7 +308,7 @@ def _set_current_arc(problem: Problem, search: Search, node: Int, stage: int, ar
     is_hub = problem.stops[node] - problem.starts[node] > HUB
     if is_hub:
         search.current_arcs[node, stage] = arc - problem.starts[node]
-    return is_hub
+    return bool(is_hub)
 
 
 @lean_inline

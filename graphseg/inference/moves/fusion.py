@@ -256,12 +256,10 @@ def fuse_values(
                 f"Every proposal must have one shape, which begins with the graph's {graph.shape}, "
                 f"but there are {options[0].shape} and {options[-1].shape}."
             )
-        tables = [
-            np.moveaxis(
-                [[edge_cost(a[i], b[j]) for b in options] for a in options], (0, 1), (-2, -1)
-            )
-            for i, j in graph.ends
-        ]
+        blocks = (
+            [[edge_cost(a[i], b[j]) for b in options] for a in options] for i, j in graph.ends
+        )
+        tables = [np.moveaxis(np.array(block), (0, 1), (-2, -1)) for block in blocks]
         network = MarkovNetwork(graph, len(options))
         network.add("nodes", NodeTerm(np.stack([node_cost(each) for each in options], axis=-1)))
         return network.add("edges", EdgeTerm(tables))

@@ -55,6 +55,8 @@ class HigherOrder:
         self._label_costs = next(iter(flat.groups_of(LabelCosts)), None)
         if self._label_costs:
             self._add_label_costs(self._label_costs)
+        if problem.big_m < np.inf:  # A forbidden pair must outweigh these terms too.
+            problem = problem._replace(big_m=_big_m(flat, problem))
         self.problem = self._extended(problem)
         self._earlier = np.full((flat.n_labels, self._size - self._first), NONE, np.int32)
 

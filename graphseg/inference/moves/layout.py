@@ -162,7 +162,7 @@ def pair_cost(problem: Problem, end: Int, own: Int, other: Int) -> float:
 
 
 @lean_inline
-def is_directed(problem: Problem, end: Int) -> bool:
+def is_directed(problem: Problem, end: Int) -> Any:
     """Tell whether an edge is one of the `DirectedEdges`."""
     return uintp(np.intp(end >> 1) - problem.directed.first) < uintp(len(problem.directed.kinds))
 

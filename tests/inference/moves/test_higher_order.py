@@ -146,3 +146,10 @@ def test_a_held_node_draws_its_whole_path_into_the_star(rng):
     network = network_of(costs, strength=0.1).add("star", gs.StarTerm(np.arange(40) - 1))
     labels = gs.infer(network.condition({(30,): 1}), "expansion").labels
     assert (labels[:31] == 1).all() and (labels[33:] != 1).all()
+
+
+def test_no_region_is_worth_a_forbidden_pair():
+    table = np.where(np.eye(3), 0, np.inf)
+    network = network_of([[0, np.inf, np.inf], [0, 0, 0], [np.inf, 0, 0]], table, [[1, 0]])
+    network.add("segment", gs.RegionTerm([-1, 0, 0], 1e6))
+    assert gs.infer(network, "expansion").energy == 1e6
