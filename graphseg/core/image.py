@@ -193,15 +193,17 @@ def as_image(
     spacing: Sequence[float] | None = None,
     mask: ImageLike | None = None,
     shape: tuple[int, ...] | None = None,
+    with_time: bool = False,
 ) -> Image:
     """Take an `Image` or a bare array, and give an `Image`.
 
     ``spacing`` replaces an image's own, and ``mask`` narrows its own. Where the caller knows the
-    spatial ``shape``, from a grid or from labels, one further last axis is read as channels.
+    spatial ``shape``, from a grid or from labels, one further last axis is read as channels. Four
+    axes of nodes are refused, unless the caller can work ``with_time``.
     """
     if not isinstance(image, Image):
         image = _wrap(image, channel_axis, shape)
-    if shape is None and image.ndim > 3:
+    if image.ndim > 3 and not with_time:
         raise InputError(
             f"This needs an image with 1 to 3 spatial axes, but got shape {image.shape}. If one of "
             "its axes holds channels, name it with channel_axis; if time, take a frame at a time."

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from ..core.atomic import atomic_path
 from ..core.checks import as_integer_array, as_real_array, check_shape
 from ..core.errors import InputError
-from ..core.image import Image
+from ..core.image import Image, as_image
 from .registry import (
     FORMATS,
     JPEG,
@@ -114,7 +114,7 @@ def _write(
 ) -> None:
     if like is not None and not isinstance(like, Image):
         raise InputError("like must be an Image, from read_image or gs.Image(array, spacing=...).")
-    like = Image(values) if like is None else like
+    like = as_image(Image(values) if like is None else like)
     frames = values.ndim == like.ndim + 1
     check_shape(values[0] if frames else values, like.shape, "The array to write", "its image")
     kind = format_to_write(path, like.ndim, values.dtype.kind == "f", frames)

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from ..core.cache import cached
 from ..core.errors import InputError
-from ..core.image import Image
+from ..core.image import Image, as_image
 from ..core.limits import check_memory
 from ..imaging.resample import coverage, planes_of, resize
 from ..io.geometry import METRES
@@ -65,7 +65,7 @@ class Geometry:
 
     def check_fitted_state(self) -> None:
         """Refuse what describes no image, as a damaged file's may."""
-        Image(np.zeros((1,) * min(self.ndim, 4)), spacing=self.spacing)
+        as_image(Image(np.zeros((1,) * min(self.ndim, 4)), spacing=self.spacing))
         if self.directions is not None and self.directions.shape != (3, self.ndim):
             raise InputError("Its record of the training images' orientation is damaged.")
 

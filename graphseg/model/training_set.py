@@ -63,7 +63,7 @@ def labelled_images(
         try:
             values = as_integer_array(np.ma.filled(array, 0), "The labels")
             options: Any = {"spacing": spacing, "channel_axis": channel_axis, "mask": mask}
-            checked = as_image(as_image(image, shape=values.shape, **options))  # No fourth axis.
+            checked = as_image(image, shape=values.shape, **options)
         except InputError as error:
             raise InputError(
                 f"{getattr(image, 'name', '') or f'Image {number}'}: {error}"

@@ -197,7 +197,7 @@ class MarkovNetwork:
                 f"not {type(potential).__name__}."
             )
         if image is not None:
-            image = as_image(image, shape=self.graph.shape, mask=self.graph.mask)
+            image = as_image(image, shape=self.graph.shape, mask=self.graph.mask, with_time=True)
         return term_of(potential, self.graph, image, self.n_labels)
 
     @property

@@ -258,7 +258,10 @@ def training_pairs(
     if isinstance(images, Image) or len(images) != len(labels) or len(images) == 0:
         raise InputError("fit takes a list of images, and a list with the labels of each.")
     arrays = [as_integer_array(array, "The training labels") for array in labels]
-    checked = [as_image(image, shape=a.shape) for image, a in zip(images, arrays, strict=True)]
+    checked = [
+        as_image(image, shape=a.shape, with_time=True)
+        for image, a in zip(images, arrays, strict=True)
+    ]
     known = [
         array if image.mask is None else np.where(image.mask, array.astype(np.int64), -1)
         for image, array in zip(checked, arrays, strict=True)

@@ -35,3 +35,12 @@ def test_nan_is_an_error_only_inside_the_mask():
 def test_a_further_mask_narrows_the_first():
     image = as_image(gs.Image([1, 2, 3], mask=[1, 1, 0]), mask=[0, 1, 1])
     assert image.mask.tolist() == [False, True, False]
+
+
+@pytest.mark.parametrize(
+    "use", [gs.segment, gs.measure, lambda movie: gs.write_labels("labels.tif", movie)]
+)
+def test_four_axes_serve_networks_alone(use, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(gs.InputError, match="1 to 3 spatial axes"):
+        use(np.ones((2, 5, 6, 7), np.uint8))

@@ -125,7 +125,7 @@ def cooccurrence(levels: ArrayLike, *, mask: ArrayLike | None = None) -> NDArray
     array([[6, 3],
            [3, 0]])
     """
-    array = Image(as_integer_array(levels, "The gray levels")).data.astype(np.int64)
+    array = as_image(Image(as_integer_array(levels, "The gray levels"))).data.astype(np.int64)
     inside = as_mask(mask, array.shape, "the image")
     counted = array if inside is None else array[inside]
     size = int(counted.max(initial=0)) + 1

@@ -109,7 +109,8 @@ def _library(array: object) -> str:
 def outline_of(array: Any, channel_axis: int | None) -> Image:
     """Give an image like a Dask or Zarr array, without reading it. An unknown side counts as 1."""
     shape = np.nan_to_num(array.shape, nan=1).astype(int)
-    return Image(np.broadcast_to(np.zeros((), array.dtype), shape), channel_axis=channel_axis)
+    blank = np.broadcast_to(np.zeros((), array.dtype), shape)
+    return as_image(Image(blank, channel_axis=channel_axis))
 
 
 def _boxes(array: Any, grid: Image, what: str) -> Callable[[Box], NDArray[Any]] | None:
