@@ -167,7 +167,10 @@ def meshes(shape):
 def table(shape):
     rows = pandas.DataFrame(np.random.default_rng(0).random(shape)).assign(image="well.tif")
     path = new_path(".csv")
-    return Job(partial(write_table, path, rows), peer=partial(rows.to_csv, path, index=False))
+    return Job(
+        partial(write_table, path, rows, overwrite=True),
+        peer=partial(rows.to_csv, path, index=False),
+    )
 
 
 def tiled(shape, n_classes=2):

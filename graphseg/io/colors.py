@@ -21,7 +21,8 @@ def visible_colors(
     rgb, alpha = "S" in stored.axes and not stored.color, stored.alpha
     if stored.palette is not None and not is_label_palette(stored.palette):
         rgb, alpha = is_colored(stored.palette[:, :3]), True
-        samples = stored.palette[:, [0, 1, 2, 3] if rgb else [0, 3]][as_indices(samples)]
+        shown = stored.palette[:, [0, 1, 2, 3] if rgb else [0, 3]][as_indices(samples)]
+        samples = shown * (samples[..., -1:] > 0) if stored.alpha else shown
     opaque = None
     if alpha:
         samples, opaque = samples[..., :-1], samples[..., -1] > 0

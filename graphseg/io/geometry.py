@@ -14,6 +14,7 @@ from .stored import Stored
 
 # Each unit's long name, as OME-Zarr has it, and its length.
 _UNITS = {
+    "fm": ("femtometer", 1e-15),
     "pm": ("picometer", 1e-12),
     "angstrom": ("angstrom", 1e-10),
     "nm": ("nanometer", 1e-9),

@@ -6,6 +6,7 @@ that is left is a class, and the blends at the edges of strokes stay unmarked.
 """
 
 from collections.abc import Iterator
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ _TOLERANCE = 48.0
 # Editors decode and round a picture a little differently.
 _ROUNDING = 8
 _LEAST_STROKE = 8
+_ENOUGH_PIXELS = 2**18
 # A picture has more shades than this, side by side, in blocks wider than a stroke's soft edge.
 _MANY_SHADES, _BLOCK = 12, 8
 # How editors turn red, green and blue into gray.
@@ -39,7 +41,9 @@ def unreadable(name: str, cause: str) -> InputError:
 
 def has_soft_edges(values: NDArray[Any]) -> bool:
     """Tell whether flat regions are joined by ramps, as after interpolation or antialiasing."""
-    for rows in (values, values.swapaxes(-1, -2)) if values.ndim > 1 else ():
+    step = 1 + values.size // _ENOUGH_PIXELS
+    for lines in (values, values.swapaxes(-1, -2)) if values.ndim > 1 else ():
+        rows = np.ascontiguousarray(lines[..., ::step, :])
         changes = rows[..., 1:] != rows[..., :-1]
         thin = np.flatnonzero(changes[..., 1:] & changes[..., :-1])
         count = np.count_nonzero(changes)
@@ -63,7 +67,11 @@ def is_painted(samples: NDArray[Any], stored: Stored, name: str) -> bool:
         return True
     if values.dtype not in (np.uint8, np.uint16):
         return False
-    shades = values if palette is None else (palette[:, :3] @ _LUMA * palette[:, 3])[values]
+    shades = (
+        values
+        if palette is None
+        else (palette[:, :3] @ _LUMA * palette[:, 3]).astype(np.uint16)[values]
+    )
     if _shows_picture(values) or has_soft_edges(shades):
         return True
     if stored.alpha and (samples[..., -1] == 0).any():
@@ -136,11 +144,11 @@ def _possible_paint(
         blank = counts[distances <= 2 * _ROUNDING].sum()
         if np.count_nonzero(change <= _ROUNDING) > max(codes.size / 2, blank):
             yield change > _TOLERANCE / 2, None
-    if not _shows_picture(codes):
-        yield np.isin(codes, used[distances > _TOLERANCE]), paper
-    chroma = np.ptp(colors, axis=-1)
+    chroma = reduce(np.maximum, colors.T).T - reduce(np.minimum, colors.T).T
     gray = chroma <= _ROUNDING
-    if gray.mean() > 0.25 and (chroma > _TOLERANCE).any():
+    if not _shows_picture(codes, gray):
+        yield np.isin(codes, used[distances > _TOLERANCE]), paper
+    elif (chroma > _TOLERANCE).any():
         if _has_gray_paint(colors[..., 0], gray, under):
             raise unreadable(name, "has black, white or gray strokes, which may be its picture's")
         yield chroma > _TOLERANCE, None
@@ -153,21 +161,26 @@ def _number_colors(
     from scipy.ndimage import maximum_filter
 
     used, which, counts = np.unique(codes[painted], return_inverse=True, return_counts=True)
-    shades, solid = decode(used), _in_flat_square(codes)
+    shades, solid, marks = decode(used), _in_flat_square(codes), np.zeros(codes.shape, np.uint8)
     # Where a stroke is too thin to be solid, its own colour is the farthest from the paper.
     strength = counts if paper is None else np.linalg.norm(shades - paper, axis=1)
+    if paper is not None:
+        level = np.zeros(codes.shape, np.float32)
+        level[painted] = strength[which]
+        rise = maximum_filter(level, 3, axes=(-2, -1)) - level
+        # A pencil line is solid too, since it has nothing but paper beside it; a slope never is.
+        high, low = (np.where(codes == encode(paper), 0, 2**24 + sign * codes) for sign in (1, -1))
+        is_pencil = maximum_filter(high, 3) + maximum_filter(low, 3) == 2**25
+        on_edge, solid = ~solid & (rise > _TOLERANCE), (solid & (rise == 0)) | is_pencil
     is_solid = np.bincount(which, solid[painted]) >= np.minimum(counts, _LEAST_STROKE).clip(4)
     order = np.lexsort((-np.where(is_solid, counts, strength), ~is_solid))
     brushes = _find_brushes(shades[order], counts[order], is_solid[order], paper)
-    marks = np.zeros(codes.shape, np.uint8)
     if 0 < len(brushes) <= MAX_BRUSHES:
         distances = np.stack([np.linalg.norm(shades - brush, axis=1) for brush in brushes], axis=1)
         nearest = (1 + distances.argmin(axis=1)) * (distances.min(axis=1) < _TOLERANCE)
         marks[painted] = nearest[which]
     if paper is not None:  # A strong stroke fades through the colour of a weaker brush of its hue.
-        level = np.zeros(codes.shape, np.float32)
-        level[painted] = strength[which]
-        marks[~solid & (maximum_filter(level, 3, axes=(-2, -1)) > level + _TOLERANCE)] = 0
+        marks[on_edge] = 0
     return marks, brushes
 
 

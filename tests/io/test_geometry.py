@@ -178,3 +178,13 @@ def test_a_spacing_stays_with_its_axis_when_that_is_renamed(tmp_path):
     assert read_image(tmp_path / "a.nii", axes="XYZC").n_channels == 2
     with pytest.raises(InputError, match="order XYZT"):
         read_image(tmp_path / "a.nii", axes="ZYXC")
+
+
+def test_each_of_a_nrrds_world_axes_has_its_own_unit(tmp_path):
+    header = {
+        "space": "LPS",
+        "space directions": np.diag([1, 1, 500.0]),
+        "space units": ["um", "um", "nm"],
+    }
+    nrrd.write(str(tmp_path / "a.nrrd"), VOLUME, header)
+    assert read_image(tmp_path / "a.nrrd").spacing == (0.5, 1, 1)

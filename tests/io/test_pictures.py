@@ -162,3 +162,14 @@ def test_jpeg_compression_counts_in_a_tiff_too(tmp_path):
     np.testing.assert_array_equal(read_mask(tmp_path / "a.tif"), RADII < 68)
     with pytest.raises(InputError, match="lossy"):
         read_labels(tmp_path / "a.tif")
+
+
+def test_a_tiffs_mask_page_is_applied_and_unlike_palettes_are_refused(tmp_path):
+    with tifffile.TiffWriter(tmp_path / "a.tif") as file:
+        file.write(np.ones((*SQUARE.shape, 3), np.uint8), metadata=None)
+        file.write(SQUARE, subfiletype=4, photometric="mask", metadata=None)
+    np.testing.assert_array_equal(read_image(tmp_path / "a.tif").mask, SQUARE)
+    first, second = (paletted(SQUARE, [BLACK, color]) for color in (RED, WHITE))
+    first.save(tmp_path / "b.tif", save_all=True, append_images=[second])
+    with pytest.raises(InputError, match="different palettes"):
+        read_image(tmp_path / "b.tif")

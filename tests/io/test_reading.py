@@ -213,9 +213,10 @@ def test_slices_stack_in_natural_order(tmp_path, volume):
         ("z-2 z-1 z0 z1", None),
         ("z0.5 z1.0 z1.5 z2.0", None),
         ("img-1 img-2 img-3 img-4", None),
+        ("s039 s044 s049 s054", None),
         ("dapi gfp cy5 brightfield", "more than a number"),
         ("A01 A02 A03 A04", "well or a field"),
-        ("plate_B03_s1 plate_B03_s2 plate_B03_s3 plate_B03_s4", "well or a field"),
+        ("B03_pos1 B03_pos2 B03_pos3 B03_pos4", "well or a field"),
         ("t000 t001 t002 t003", "4 time points"),
     ],
 )

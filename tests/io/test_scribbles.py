@@ -1,6 +1,7 @@
 import numpy as np
 import PIL.Image
 import PIL.ImageDraw
+import PIL.ImageFilter
 import pytest
 
 from graphseg import Image, InputError
@@ -214,3 +215,17 @@ def test_paper_may_be_of_any_colour(tmp_path, paper, palette):
 def test_gray_strokes_on_light_gray_paper(tmp_path, mode):
     PIL.Image.fromarray(bars(225, 0, 120, 3)).convert(mode).save(tmp_path / "a.png")
     np.testing.assert_array_equal(read_scribbles(tmp_path / "a.png"), bars(0, 1, 2, 3))
+
+
+def test_pencil_lines_of_one_hue_are_two_classes(tmp_path):
+    PIL.Image.fromarray(bars(0, 128, 255, 1)[..., None] * np.uint8([1, 0, 0])).save(
+        tmp_path / "a.png"
+    )
+    np.testing.assert_array_equal(read_scribbles(tmp_path / "a.png"), bars(0, 1, 2, 1))
+
+
+@pytest.mark.parametrize("paper", ["white", "black"])
+def test_a_soft_brush_is_one_class(tmp_path, paper):
+    paint(paper, width=8).filter(PIL.ImageFilter.GaussianBlur(0.8)).save(tmp_path / "a.png")
+    marks = read_scribbles(tmp_path / "a.png")
+    assert (marks.max(), marks[[12, 31, 53], 32].tolist()) == (3, [1, 2, 3])

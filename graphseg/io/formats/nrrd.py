@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ...core.errors import InputError
 from ...core.image import Image
-from ..geometry import for_itk, in_one_unit, with_notes
+from ..geometry import convert, for_itk, in_one_unit, unit_name, with_notes
 from ..stored import Series, Stored, companion
 
 _SPATIAL_KINDS = ("domain", "space", "none", "???")
@@ -29,9 +29,12 @@ def describe(path: Path, series: Series) -> Stored:
     lengths, origin = _regular_grid(header)
     units, affine = header.get("units") or [""] * len(axes), None
     if "space directions" in header:
-        directions = np.asarray(header["space directions"])
+        world = [unit_name(unit) for unit in header.get("space units", ())] or [None]
+        factors = [convert(1.0, unit, world[0]) for unit in world]
+        directions = np.asarray(header["space directions"]) * factors
+        header["space origin"] = header.get("space origin", np.zeros(directions.shape[1])) * factors
         lengths, affine = np.linalg.norm(directions, axis=1), _affine(header, directions[spatial])
-        units = [(header.get("space units") or [""])[0]] * len(axes)
+        units = world[:1] * len(axes)
     elif spatial and (lengths[spatial] < 0).any():
         space = {"space origin": np.resize(np.r_[origin[spatial], 0, 0], 3)}
         affine = _affine(space, np.diag(lengths[spatial]))

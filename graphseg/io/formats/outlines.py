@@ -208,6 +208,8 @@ def _even_odd(geometry: Any, corner: tuple[int, int], shape: tuple[int, int]) ->
 
 def _as_area(geometry: Any, width: float = 0) -> tuple[Any, bool]:
     """Give a line or a point the width of a stroke, and say whether it was an area already."""
+    if not np.isfinite(shapely.get_coordinates(geometry)).all():
+        raise ValueError("a coordinate is not finite")
     if shapely.get_dimensions(geometry) == 2:
         return geometry, True
     if shapely.get_dimensions(geometry) == 0:

@@ -48,11 +48,16 @@ def describe_png(path: Path, series: Series) -> Stored:
     has_key = b"tRNS" in chunks and color_type in (0, 2)
     n_samples = _PNG_SAMPLES[color_type] + has_key
     # libpng would turn indices into colours, and bits into bytes.
-    by_pillow = color_type == 3 or (depth == 1 and not has_key)
+    by_pillow = depth < 8 and (color_type == 3 or (depth == 1 and not has_key))
 
     @cache
     def pixels() -> NDArray[Any]:
-        checked = _decode_png(path)
+        png = path.read_bytes()
+        if color_type == 3 and depth == 8:  # Read as gray, its values are the indices.
+            header = chunks[b"IHDR"][:9] + b"\0" + chunks[b"IHDR"][10:]
+            indices = _decode_png(png[:8] + _chunk(b"IHDR", header) + png[_PNG_HEADER_BYTES:])
+            return np.atleast_3d(indices)[..., 0]
+        checked = _decode_png(png)
         return _decode(PngImageFile, path) if by_pillow else checked
 
     sizes = [float(text) for text in chunks.get(b"sCAL", b" 1\0001")[1:].split(b"\0")]
@@ -149,8 +154,8 @@ def _decode(kind: Any, path: Path) -> NDArray[Any]:
     return pixels.view(np.uint8) > 0 if pixels.dtype == bool else pixels
 
 
-def _decode_png(path: Path) -> NDArray[Any]:
+def _decode_png(png: bytes) -> NDArray[Any]:
     from imagecodecs import png_decode
 
     with captured_log("imagecodecs"):
-        return png_decode(path.read_bytes())
+        return png_decode(png)

@@ -27,8 +27,9 @@ _COUNTERS = {
     "Z": "z|slice|sec|section|plane|layer|depth",
     "T": "t|tp|time|frame",
     "C": "ch|channel",
-    "": "[a-p]|s|w|xy|well|pos|position|site|field|fov|tile",
+    "": "w|xy|well|pos|position|site|field|fov|tile",
 }
+_PLATE_COLUMNS = 24
 
 
 def describe(path: Path, series: Series) -> Stored:
@@ -75,6 +76,9 @@ def describe(path: Path, series: Series) -> Stored:
         seekable=True,
         chunks=(1, *shape[1:]),
         series=(),
+        channel_names=stored.channel_names
+        if channels
+        else _distinguishing([split_name(p)[0] for p in paths]),
         companions=paths,
         metadata=_metadata(first),
     )
@@ -175,10 +179,7 @@ def _arrange(paths: list[Path]) -> tuple[list[Path], str | None, str]:
             continue
         runs = {i: run for i, run in enumerate(zip(*names, strict=True)) if len(set(run)) > 1}
         if runs and len(set(runs[min(runs)])) == len(paths):
-            word = re.findall("[a-z]*", names[0][min(runs) - 1].rstrip(" _-.="))[:-1][-1:]
-            axis = next(
-                (a for a, words in _COUNTERS.items() if re.fullmatch(words, "".join(word))), None
-            )
+            axis = _counted_axis(names[-1][min(runs) - 1], names[-1][min(runs)])
             if axis == "":
                 return ordered, "", f"{ordered[0]} is named like a well or a field, not a slice."
             _check_steps(ordered, list(runs.values()))
@@ -187,6 +188,14 @@ def _arrange(paths: list[Path]) -> tuple[list[Path], str | None, str]:
     if len({tuple(natural_order(path)[::2]) for path in paths}) > 1:
         return paths, "", f"The names in {paths[0].parent} ({some}) differ in more than a number."
     return paths, "", f"The names in {paths[0].parent} ({some}) do not have one running number."
+
+
+def _counted_axis(before: str, last: float) -> str | None:
+    """Give the axis that the text before a running number names: empty for none, or ``None``."""
+    if re.search("(?<![a-z])(well)?[a-p]$", before) and last <= _PLATE_COLUMNS:
+        return ""
+    word = re.split("[^a-z]", before.rstrip(" _-.="))[-1]
+    return next((axis for axis, words in _COUNTERS.items() if re.fullmatch(words, word)), None)
 
 
 def _check_steps(paths: list[Path], runs: list[tuple[float, ...]]) -> None:
@@ -211,7 +220,7 @@ def _look_unrelated(paths: list[Path], first: ImageFile) -> bool:
         return float(np.mean((one - one.mean()) * (other - other.mean())) / scale) if scale else 1
 
     n = len(paths)
-    places = np.unique(np.linspace(0, n - 2, 7).round().astype(int)).tolist()
+    places = np.unique(np.linspace(0, n - 2, 5).round().astype(int)).tolist()
     rows = np.median([correlation(middle(i)[1:], middle(i)[:-1]) for i in places])
     near = np.median([correlation(middle(i), middle(i + 1)) for i in places])
     # Among a few files none is distant, and independent images stand in.

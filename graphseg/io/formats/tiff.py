@@ -83,7 +83,7 @@ def _describe(file: Any, path: Path, series: Series, options: dict[str, Any]) ->
         color=_color(page, path, "S" in axes),
         alpha="S" in axes and tuple(page.extrasamples[-1:]) in ((1,), (2,)),
         palette=_palette(page.colormap) if indexed else None,
-        no_data=float(page.tags.valueof(_NO_DATA).replace(",", "."))
+        no_data=float(str(page.tags.valueof(_NO_DATA, "")).replace(",", ".").strip() or "nan")
         if _NO_DATA in page.tags
         else None,
         lossy=page.compression in _JPEG,
@@ -95,6 +95,9 @@ def _describe(file: Any, path: Path, series: Series, options: dict[str, Any]) ->
         else (),
         metadata={"tiff_tags": {tag.code: (int(tag.dtype), tag.count, tag.value) for tag in tags}},
     )
+    if indexed and any(not np.array_equal(p.aspage().colormap, page.colormap) for p in chosen):
+        raise InputError(f"The pages of {path} have different palettes. Save it as gray or RGB.")
+    stored = _with_mask_page(stored, file, path)
     if stored.alpha and _is_fourth_channel(page):
         ambiguity = (
             f"The last of the four planes of {path} is marked as alpha, as tifffile marks any. "
@@ -225,6 +228,23 @@ def _check_complete(file: Any, series: Any) -> None:
         link = file.filehandle.read(file.tiff.offsetsize)
         if struct.unpack(file.tiff.offsetformat, link)[0] >= file.filehandle.size:
             raise ValueError("its last pages are missing")
+
+
+def _with_mask_page(stored: Stored, file: Any, path: Path) -> Stored:
+    """Apply the transparency mask that GDAL keeps in a page of its own."""
+    plane = (stored.length("Y"), stored.length("X"))
+    masks = [i for i, s in enumerate(file.series) if i and s.keyframe.is_mask and s.shape == plane]
+    if not masks or stored.length("ZTCQP") > 1:
+        return stored
+
+    def fetch(key: Key) -> NDArray[Any]:
+        picks = dict(zip(stored.axes, key, strict=True))
+        part, hidden = stored.fetch(key), _fetch(path, {}, masks[0], (picks["Y"], picks["X"])) == 0
+        kept = [axis for axis, pick in picks.items() if isinstance(pick, slice)]
+        hidden = np.expand_dims(hidden, [i for i, axis in enumerate(kept) if axis not in "YX"])
+        return np.ma.masked_array(part, np.broadcast_to(hidden, part.shape))
+
+    return replace(stored, fetch=fetch)
 
 
 def _holds_appended_planes(file: Any) -> bool:
@@ -392,6 +412,9 @@ def _calibrated_by_imagej(stored: Stored, notes: dict[str, Any], page: Any) -> S
         return replace(stored, spacing={**stored.spacing, **step})
     if page.resolutionunit == RESUNIT.CENTIMETER and unit in METRES and stored.unit:
         plane = {axis: float(convert(size, "cm", unit)) for axis, size in plane.items()}
+    elif page.resolutionunit == RESUNIT.INCH and unit == "um" and page.resolution[0] > 2000:
+        # A writer's default is inches too, but no image has 2,000 pixels in a micrometre.
+        plane = {axis: float(convert(size, "in", unit)) for axis, size in plane.items()}
     # ImageJ leaves out a slice spacing of 1.
     lengths = {"Z": abs(float(notes.get("spacing", 1.0))), **plane}
     is_print = (unit == "in" and "graphseg_unit" not in notes) or (
