@@ -18,6 +18,7 @@ nav:
       - partitions.md
       - sampling.md
       - learning.md
+      - torch.md
       - factors.md
       - exchange.md
       - extending.md

@@ -17,6 +17,8 @@ PAGES = {
 
 @pytest.mark.parametrize("page", PAGES)
 def test_examples_run(page, tmp_path, monkeypatch):
+    if page == "torch.md":
+        pytest.importorskip("torch")
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "__main__"}
     for number, example in enumerate(PAGES[page], 1):

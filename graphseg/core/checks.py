@@ -1,6 +1,7 @@
 """Checks on what users pass in, made once at the door so that kernels can trust their input."""
 
 import math
+import sys
 from collections.abc import Collection, Sequence
 from numbers import Integral, Real
 from typing import Any
@@ -19,10 +20,23 @@ def first_place(where: NDArray[np.bool_]) -> tuple[int, ...]:
     return tuple(int(i) for i in np.unravel_index(np.argmax(where), np.shape(where)))
 
 
+def from_tensors(values: Any) -> Any:
+    """Turn a PyTorch tensor on any device, or a list of them, into arrays. Leave all else."""
+    torch = sys.modules.get("torch")  # Nobody holds a tensor who has not imported it.
+    if torch is None:
+        return values
+    if isinstance(values, list | tuple) and values and isinstance(values[0], torch.Tensor):
+        return [from_tensors(item) for item in values]
+    if not isinstance(values, torch.Tensor):
+        return values
+    is_narrow = values.is_floating_point() and values.itemsize < 4  # NumPy has no bfloat16.
+    return (values.float() if is_narrow else values).numpy(force=True)
+
+
 def as_real_array(values: ArrayLike, what: str) -> NDArray[Any]:
     """Give an array of booleans, integers or floats, without copying one that already is."""
     try:
-        array = np.asarray(values)
+        array = np.asarray(from_tensors(values))
     except ValueError as error:
         raise InputError(f"{what} must be one rectangular array of numbers: {error}") from error
     if array.dtype.kind not in "biuf":

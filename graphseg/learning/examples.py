@@ -141,12 +141,12 @@ def _tiles(network: MarkovNetwork, most: int) -> list[Any]:
 class LocalFeatures(NamedTuple):
     """A term's costs at each node, given the others' labels, as a linear map of the weights.
 
-    Label ``k`` costs ``values[node, k] @ weights[index[k]]``. Either array may have one entry that
-    serves all labels.
+    Label ``k`` costs ``values[node, k] @ weights[indices[k]]``. Either array may have one entry
+    that serves all labels.
     """
 
     values: NDArray[np.float64]
-    index: NDArray[np.intp]
+    indices: NDArray[np.intp]
     is_unary: bool
 
     @classmethod
@@ -161,7 +161,7 @@ class LocalFeatures(NamedTuple):
 
     def costs(self, weights: NDArray[np.float64], rows: Any = slice(None)) -> NDArray[np.float64]:
         """Give the ``(n_nodes, K)`` costs, or some rows of them."""
-        values, by_label = self.values[rows], weights[self.index]
+        values, by_label = self.values[rows], weights[self.indices]
         if values.shape[1] == 1:
             return values[:, 0] @ by_label.T
         if by_label.size == 1:
@@ -172,19 +172,19 @@ class LocalFeatures(NamedTuple):
         """Carry a gradient by `costs` back to all the weights."""
         if self.values.shape[1] == 1:
             sums = by_cost.T @ self.values[:, 0]
-        elif len(self.index) == 1:
+        elif len(self.indices) == 1:
             sums = by_cost.ravel() @ self.values.reshape(by_cost.size, -1)
         else:
             sums = np.einsum("nk,nkf->kf", by_cost, self.values)
-        return np.bincount(self.index.ravel(), sums.ravel(), n_weights)
+        return np.bincount(self.indices.ravel(), sums.ravel(), n_weights)
 
     def squared_effects(self, allowed: NDArray[np.bool_], n_weights: int) -> NDArray[Any]:
         """For each weight: how strongly it tells a node's labels apart, squared, over all nodes."""
-        if len(self.index) == 1:  # What all of a node's labels cost alike tells nothing.
+        if len(self.indices) == 1:  # What all of a node's labels cost alike tells nothing.
             sums = self.values.var(axis=1, where=allowed[..., None]).sum(axis=0)
         else:
-            sums = np.tile(np.einsum("nkf,nkf->f", self.values, self.values), len(self.index))
-        return np.bincount(self.index.ravel(), sums, n_weights)
+            sums = np.tile(np.einsum("nkf,nkf->f", self.values, self.values), len(self.indices))
+        return np.bincount(self.indices.ravel(), sums, n_weights)
 
 
 @dataclass(frozen=True, eq=False)

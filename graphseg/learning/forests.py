@@ -23,19 +23,19 @@ _TINY = 1e-200
 
 
 class LinearCosts(NamedTuple):
-    """Node ``n`` in state ``s``: ``Σ_f features[n, f] · scale[f, s] · weights[index[f, s]]``."""
+    """Node ``n`` in state ``s``: ``Σ_f features[n, f] · scale[f, s] · weights[indices[f, s]]``."""
 
     features: Floats
-    index: NDArray[np.intp]
+    indices: NDArray[np.intp]
     scale: Floats
 
     def parameters(self, weights: Floats) -> Floats:
         """Give the ``(F, S)`` matrix that turns features into costs."""
-        return self.scale * weights[self.index]
+        return self.scale * weights[self.indices]
 
     def gradient(self, by_parameter: Floats, n_weights: int) -> NDArray[Any]:
         """Carry a gradient by `parameters` back to the weights."""
-        return np.bincount(self.index.ravel(), (self.scale * by_parameter).ravel(), n_weights)
+        return np.bincount(self.indices.ravel(), (self.scale * by_parameter).ravel(), n_weights)
 
 
 class Forest(NamedTuple):
@@ -131,7 +131,7 @@ def _node_costs(example: Example) -> LinearCosts:
 
 def _unary(local: LocalFeatures, n_labels: int) -> LinearCosts:
     n_nodes, rows, n_features = local.values.shape
-    index = np.tile(np.broadcast_to(local.index, (n_labels, n_features)).T, (rows, 1))
+    index = np.tile(np.broadcast_to(local.indices, (n_labels, n_features)).T, (rows, 1))
     # Where each label has features of its own, they count for that label alone.
     scale = np.ones(index.shape) if rows == 1 else np.eye(n_labels).repeat(n_features, axis=0)
     return LinearCosts(local.values.reshape(n_nodes, -1), index, scale)
@@ -152,7 +152,7 @@ def _edge_costs(example: Example) -> LinearCosts | None:
 def _side_by_side(parts: Sequence[LinearCosts], n_rows: int, n_states: int) -> LinearCosts:
     """Add up the costs of several terms."""
     empty = np.empty((n_rows, 0)), np.empty((0, n_states), np.intp), np.empty((0, n_states))
-    features, index, scale = zip(empty, *parts, strict=True)
+    features, index, scale = zip(LinearCosts(*empty), *parts, strict=True)
     return LinearCosts(
         np.ascontiguousarray(np.hstack(features)), np.vstack(index), np.vstack(scale)
     )
@@ -163,7 +163,9 @@ def _stacked(parts: Sequence[Any]) -> LinearCosts | None:
     first = parts[0]
     if not all(np.array_equal(part[i], first[i]) for part in parts for i in (1, 2)):
         return None
-    return LinearCosts(np.concatenate([part.features for part in parts]), first.index, first.scale)
+    return LinearCosts(
+        np.concatenate([part.features for part in parts]), first.indices, first.scale
+    )
 
 
 def _towards_parents(
@@ -177,7 +179,7 @@ def _towards_parents(
         if own.any():
             features = np.zeros((n_nodes, edges.features.shape[1]))
             features[ends[own, child]] = edges.features[own]
-            parts.append(LinearCosts(features, edges.index[:, states], edges.scale[:, states]))
+            parts.append(LinearCosts(features, edges.indices[:, states], edges.scale[:, states]))
     joined = _side_by_side(parts, n_nodes, n_labels**2)
     return LinearCosts._make(map(np.ascontiguousarray, joined))
 

@@ -145,7 +145,7 @@ class EngineBlocks:
 
     def hinge(self, weights: Floats) -> tuple[float, float]:
         found = each(lambda oracle: oracle(weights), self._oracles)
-        hinges = (max(one.loss + weights @ one.difference, 0) for one in found)
+        hinges = (max(one.loss + float(weights @ one.difference), 0.0) for one in found)
         return sum(hinges), sum(one.upper_bound for one in found)
 
 
@@ -212,7 +212,7 @@ def _sweep(
 
 @inline
 def _fill_parameters(costs: LinearCosts, weights: Floats, out: Floats) -> None:
-    index, scale, entries = costs.index.ravel(), costs.scale.ravel(), out.reshape(out.size)
+    index, scale, entries = costs.indices.ravel(), costs.scale.ravel(), out.reshape(out.size)
     for i in range(len(entries)):
         entries[i] = scale[i] * weights[np.uintp(index[i])]
 
@@ -236,11 +236,11 @@ def _compare(
             loss += losses[node]
             for entry in range(row_starts[node], row_starts[node + 1]):
                 f = columns[entry]
-                features[nodes.index[f, found]] += values[entry] * nodes.scale[f, found]
-                features[nodes.index[f, true]] -= values[entry] * nodes.scale[f, true]
+                features[nodes.indices[f, found]] += values[entry] * nodes.scale[f, found]
+                features[nodes.indices[f, true]] -= values[entry] * nodes.scale[f, true]
         if parent >= 0:
             found, true = found * n_labels + labels[parent - first], true * n_labels + truth[parent]
-            for f in range(len(edges.index)):
-                features[edges.index[f, found]] += edges.features[node, f] * edges.scale[f, found]
-                features[edges.index[f, true]] -= edges.features[node, f] * edges.scale[f, true]
+            for f in range(len(edges.indices)):
+                features[edges.indices[f, found]] += edges.features[node, f] * edges.scale[f, found]
+                features[edges.indices[f, true]] -= edges.features[node, f] * edges.scale[f, true]
     return loss

@@ -165,7 +165,8 @@ def _local_curvature(objective: Objective, v: NDArray[np.float64]) -> NDArray[np
         slopes = np.zeros((len(v), *shares.shape))
         for values, index, _ in example.local_features:
             picked = np.broadcast_to(values[rows], (*shares.shape, index.shape[1]))
-            np.add.at(slopes, (index.T, slice(None), np.arange(objective.n_labels)), picked.T)
+            places: Any = index.T, slice(None), np.arange(objective.n_labels)
+            np.add.at(slopes, places, picked.T)
         slopes -= (slopes * shares).sum(axis=-1, keepdims=True)
         spread = (slopes * np.sqrt(shares)).reshape(len(v), -1) / objective.units[:, None]
         total, count = total + spread @ spread.T, count + len(shares)
@@ -227,15 +228,7 @@ class _Marginals:
         return log_partition, expected
 
     def _mean_features(self, network: MarkovNetwork, result: Result) -> NDArray[np.float64]:
-        if result.marginals is None:
-            raise UnsupportedNetworkError(
-                f"MaxLikelihood needs marginals, and engine {result.engine!r} gave none. Use "
-                "'gibbs', 'bp' or 'exact'."
-            )
-        nodes, pairs = network.graph.pack(result.marginals), result.edge_marginals
-        if pairs is None:  # As mean field has it, the ends of an edge are independent.
-            first, second = nodes[network.graph.edges.T]
-            pairs = first[:, :, None] * second[:, None, :]
+        nodes, pairs = marginals_of(network, result)
         means = np.empty(len(network.weights))
         factors = result.factor_marginals or {}
         for (name, term), own in zip(network.terms.items(), weight_slices(network), strict=True):
@@ -258,3 +251,19 @@ class _Marginals:
         )
         assert below is not None and above is not None
         return float((below - above) / (2 * step[index]))
+
+
+def marginals_of(
+    network: MarkovNetwork, result: Result
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Give a result's ``(n_nodes, K)`` and ``(n_edges, K, K)`` marginals."""
+    if result.marginals is None:
+        raise UnsupportedNetworkError(
+            f"A likelihood needs marginals, and engine {result.engine!r} gave none. Use "
+            "'gibbs', 'bp' or 'exact'."
+        )
+    nodes, pairs = network.graph.pack(result.marginals), result.edge_marginals
+    if pairs is None:  # As mean field has it, the ends of an edge are independent.
+        first, second = nodes[network.graph.edges.T]
+        pairs = first[:, :, None] * second[:, None, :]
+    return nodes, pairs

@@ -104,8 +104,8 @@ class Objective:
     def _node_features(self) -> Iterator[tuple[NDArray[np.intp], list[NDArray[np.float64]]]]:
         """For each term that multiplies node features: its ``(K, F)`` weights, and the features."""
         for parts in zip(*(example.local_features for example in self.examples), strict=True):
-            if parts[0].is_unary and parts[0].values.shape[1] == 1 < len(parts[0].index):
-                yield parts[0].index, [part.values[:, 0] for part in parts]
+            if parts[0].is_unary and parts[0].values.shape[1] == 1 < len(parts[0].indices):
+                yield parts[0].indices, [part.values[:, 0] for part in parts]
 
     def _squared_sizes(self) -> NDArray[np.float64]:
         """Give what each weight's square is multiplied by in the normalised ``‖w‖²``.
@@ -114,8 +114,8 @@ class Objective:
         """
         sizes = self.units**2
         for local in self.examples[0].local_features:
-            if len(local.index) > 1:
-                sizes[local.index] *= np.sqrt(local.index.shape[1])
+            if len(local.indices) > 1:
+                sizes[local.indices] *= np.sqrt(local.indices.shape[1])
         for index, features in self._node_features():
             # A rare feature counts by its size where it occurs, and as only a part of one of the F.
             # By its mean square it would look small, and be free to fit a few examples.

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ..core.checks import as_integer_array, check_choice
+from ..core.checks import as_integer_array, check_choice, from_tensors
 from ..core.errors import InputError, TooLargeError
 from ..core.image import Image, as_image
 from ..core.labels import count_labels
@@ -45,6 +45,7 @@ def labelled_images(
     channel_axis: int | None = None,
 ) -> list[LabelledImage]:
     """Check and pair what `Model.fit` and `Model.score` were given: lists, or one of each."""
+    labels, masks, spacing = map(from_tensors, (labels, masks, spacing))
     one_volume = np.size(np.asarray(spacing)) == 3 and _axes(labels) == 3
     if isinstance(images, Image) or _axes(labels) in (0, 1, 2) or one_volume:
         images, labels, masks = [images], [labels], [masks]

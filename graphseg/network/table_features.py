@@ -80,7 +80,7 @@ class TableFeatureTerm(Term):
         blocks = (np.tensordot(x, tables[at], (-1, -1)) for at, x in self._numbered(self._blocks))
         return EdgeTables(self.graph, tuple(blocks))
 
-    def evaluate(self, labels: NDArray[np.int32]) -> tuple[NDArray[np.float64], bool]:
+    def evaluate(self, labels: NDArray[np.int32]) -> tuple[NDArray[Any], bool]:
         sums, n_labels = np.zeros(self._index.shape), self.n_labels
         for (at, x), (a, b) in zip(
             self._numbered(self._blocks), self.graph.pairs(labels), strict=True
@@ -92,7 +92,7 @@ class TableFeatureTerm(Term):
 
     def expected_features(
         self, marginals: NDArray[np.float64], edge_marginals: NDArray[np.float64]
-    ) -> NDArray[np.float64]:
+    ) -> NDArray[Any]:
         features, index, _ = self.linear_tables()
         return np.bincount(index.ravel(), np.tensordot(features, edge_marginals, (0, 0)).ravel())
 

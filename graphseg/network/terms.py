@@ -29,10 +29,10 @@ ArrayMap: TypeAlias = Callable[[NDArray[Any]], NDArray[Any]]
 
 
 class LinearTables(NamedTuple):
-    """Edge ``e`` costs ``Σ_f features[e, f] · scale[f, a, b] · weights[index[f, a, b]]``."""
+    """Edge ``e`` costs ``Σ_f features[e, f] · scale[f, a, b] · weights[indices[f, a, b]]``."""
 
     features: NDArray[Any]
-    index: NDArray[np.intp]
+    indices: NDArray[np.intp]
     scale: NDArray[np.float64]
 
 
