@@ -1,6 +1,6 @@
 """The tables that the images of a run share: ``--table`` and ``--summary``."""
 
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -35,7 +35,8 @@ class SharedTable:
         """Refuse to mix new rows with some that were made in another way."""
         if not self.is_added_to:
             return
-        rows, lines = _read_rows(self.path), self.origins.of(self.path)
+        with self._turn():
+            rows, lines = _read_rows(self.path), self.origins.of(self.path, afresh=True)
         ours = {seen_from(Path(self.path).parent, task.name) for task in tasks}
         names = {task.name for task in tasks}
         faults = [
@@ -68,15 +69,12 @@ class SharedTable:
     def write(self) -> None:
         """Write all rows so far, in the order of the images."""
         import pandas
-        from filelock import FileLock
 
         made = {name: rows for name, (_, rows) in self.new.items() if rows is not None}
         if not (made or (self.new and self.is_added_to)):
             return
         request = self.request
-        # Several jobs may add to one table at once.
-        lock = FileLock(Path(self.path).with_name(f"{LIST_NAME}.lock"))
-        with lock if request.skip_existing else nullcontext():
+        with self._turn():
             adds = request.skip_existing and Path(self.path).exists()
             rows = (self._kept_rows() if adds else {}) | made
             order = {as_text(name): i for i, name in enumerate(request.images)}
@@ -90,6 +88,14 @@ class SharedTable:
             write_table(self.path, table, overwrite=adds or request.overwrite)
             done = [task for task, _ in self.new.values() if not task.error]
             self.origins.note(self.path, self.kind, done, adds)
+
+    def _turn(self) -> AbstractContextManager[Any]:
+        """Wait for any other job that is adding to a table in this folder."""
+        if not self.request.skip_existing:
+            return nullcontext()
+        from filelock import FileLock
+
+        return FileLock(Path(self.path).with_name(f"{LIST_NAME}.lock"))
 
     def _kept_rows(self) -> dict[str, "DataFrame"]:
         """Read the rows that are up to date, and that this run has not made again."""
