@@ -13,6 +13,7 @@ from .common import (
     ListsCommand,
     check_plot_name,
     json_option,
+    open_input,
     overwrite_option,
     print_json,
     read_input,
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
 @click.option("--instances", is_flag=True, help="Score separate objects, not classes.")
 @click.option("--ignore", type=int, metavar="VALUE", help="Leave out this value of the truth.")
 @click.option("--match", is_flag=True, help="Pair the classes by their overlap, not by value.")
+@click.option("--time", type=int, metavar="T", help="The time point, from 0.")
 @click.option("--table", metavar="CSV", help="Write a row of scores for each pair.")
 @click.option("--plot", metavar="PNG", help="Draw the predicted outlines and the true ones.")
 @click.option("--image", metavar="FILE", help="The image to draw them on.")
@@ -43,6 +45,7 @@ def command(
     instances: bool,
     ignore: int | None,
     match: bool,
+    time: int | None,
     table: str | None,
     plot: str | None,
     image: str | None,
@@ -73,10 +76,10 @@ def command(
     check_plot_name(plot)
     check_suffix(table, (".csv",))
     check_outputs([plot, table], [*(name for pair in pairs for name in pair), image], overwrite)
-    shown = read_input(image) if image else None
+    shown = read_input(image, time=time) if image else None
     scores: list[Any] = []
     for prediction, truth in pairs:
-        found, true, grid = _read_pair(prediction, truth, shown, instances, ignore)
+        found, true, grid = _read_pair(prediction, truth, shown, instances, ignore, time)
         try:
             scores.append(
                 instance_scores(found, true, ignore=ignore)
@@ -163,15 +166,20 @@ def _pairs_in_folders(predictions: Path, truths: Path) -> list[tuple[str, str]]:
 
 
 def _read_pair(
-    prediction: str, truth: str, image: "Image | None", instances: bool, ignore: int | None
+    prediction: str,
+    truth: str,
+    image: "Image | None",
+    instances: bool,
+    ignore: int | None,
+    time: int | None,
 ) -> tuple["NDArray[Any]", "NDArray[Any]", "Image | None"]:
     """Read both on one grid, which outlines take from the other file or from the image."""
-    from ..io.reading import open_over, read_labels
+    from ..io.reading import read_labels
     from ..io.registry import holds_outlines
     from .label_files import as_objects, read_class_file
 
     rasters = [name for name in (truth, prediction) if not holds_outlines(name)]
-    grid = open_over(rasters[0], None).outline if rasters else image
+    grid = open_input(rasters[0], time=time).outline if rasters else image
     read = read_labels if instances else read_class_file
     found, true = read(prediction, grid), read(truth, grid)
     if instances:

@@ -11,6 +11,9 @@ from ..core.checks import as_integer_array, as_spacing, check_count, check_posit
 from ..core.errors import InputError
 from ..core.labels import overlaps
 
+# The cost of an object that comes from nowhere: that of a step of half a diameter.
+_APPEARANCE = 0.5
+
 
 class Tracks(NamedTuple):
     """The ``(T, *shape)`` labels, in which an object keeps its id; and each daughter's parent."""
@@ -33,8 +36,8 @@ def track(
         1 − IoU(a, b) + distance(a, b) / diameter(a) + |log(size(b) / size(a))| / 2,
 
     and the links of least total cost are found by linear assignment. A second assignment finds
-    the divisions: a new object joins a linked one, if the two together cost less than it alone.
-    Both daughters get new ids, as in the Cell Tracking Challenge.
+    the divisions: a new object joins a linked one, if the two together cost less than it alone
+    plus ½ for the newcomer. Both daughters get new ids, as in the Cell Tracking Challenge.
 
     Parameters
     ----------
@@ -150,7 +153,9 @@ class Tracker:
         middle = (sizes[..., None] * new.centroids[b[np.stack([first, second])]]).sum(axis=0)
         total = sizes.sum(axis=0)
         together = cost(a[first], total, middle / total[:, None], common[first] + common[second])
-        likely = (together < costs[first]) & (3 * sizes.min(axis=0) > sizes.max(axis=0))
+        likely = (together < costs[first] + _APPEARANCE) & (
+            3 * sizes.min(axis=0) > sizes.max(axis=0)
+        )
         first, second = first[likely], second[likely]
         divided = _match(a[second], b[second], together[likely], unmatched=1.5 + self.max_step)
         first, second = first[divided], second[divided]

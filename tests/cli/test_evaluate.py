@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
+from graphseg import Image
 from graphseg.cli.app import main
 from graphseg.io.writing import write_labels
 
@@ -83,3 +84,11 @@ def test_many_pairs_get_a_mean_and_its_standard_error(evaluate, line):
     assert (scores["recall"], scores["standard_error"]["recall"]) == pytest.approx((0.75, 0.25))
     assert len(Path("s.csv").read_text().splitlines()) == 3
     assert "standard error" in CliRunner().invoke(main, f"evaluate {line}".split()).stdout
+
+
+def test_one_frame_of_a_movie_is_scored(evaluate):
+    write_labels("a.tif", [[[1, 2]], [[1, 1]]], Image([[0, 0]]))
+    write_labels("b.tif", [[1, 2]])
+    for time, accuracy in (0, 1), (1, 0.5):
+        result = CliRunner().invoke(main, f"evaluate b.tif a.tif --time {time} --json".split())
+        assert json.loads(result.stdout)["accuracy"] == accuracy

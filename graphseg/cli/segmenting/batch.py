@@ -141,7 +141,7 @@ def print_outcome(request: Request, facts: dict[str, Any]) -> None:
         named = facts["image"] in facts["error"]
         click.echo(f"Error: {'' if named else facts['image'] + ': '}{facts['error']}", err=True)
     elif not request.as_json:
-        frames = f" over {facts['frames']:,} frames" if "frames" in facts else ""
+        frames = f" over {facts['frames']:,} frames" if facts.get("frames", 1) > 1 else ""
         click.echo(f"{facts['image']}: {_found(facts)}{frames} in {facts['seconds']:.2f} s")
         if len(request.images) == 1:
             size = "×".join(map(str, facts["shape"]))
@@ -165,7 +165,11 @@ def print_totals(request: Request, results: list[dict[str, Any]]) -> None:
         paths = list(results[0].get("outputs", {}).values())
     written = [path for path in [*paths, *request.tables.values(), request.record] if path]
     if totals["done"]:
-        click.echo(f"Wrote {', '.join(written)}" if written else "Nothing was written; add -o OUT.")
+        click.echo(
+            f"Wrote {', '.join(dict.fromkeys(written))}"
+            if written
+            else "Nothing was written; add -o OUT."
+        )
 
 
 def _found(facts: dict[str, Any]) -> str:

@@ -148,13 +148,25 @@ def _in_memory(job: Job, task: Task) -> Outcome:
         facts["objects"] = tracker.count if tracker else len(sizes)
         facts["median_pixels"] = float(np.median(sizes)) if sizes.size else None
     if request.all_times:
-        classes: Counter[int] = Counter()
-        for frame in frames:
-            classes.update(frame.facts["classes"])
-        facts |= {"classes": dict(classes), "frames": len(frames)}
-        facts["energy"] = sum(frame.facts["energy"] for frame in frames)
+        facts |= _pooled_facts([frame.facts for frame in frames])
         rows = _rows_of_frames(frames, tracker) if request.table else None
     return Outcome(facts, rows)
+
+
+def _pooled_facts(frames: list[dict[str, Any]]) -> dict[str, Any]:
+    """Sum the frames' sizes and energies, and keep the notes that hold for all of them."""
+    classes: Counter[int] = Counter()
+    for facts in frames:
+        classes.update(facts["classes"])
+    pooled = {
+        "classes": dict(classes),
+        "frames": len(frames),
+        "energy": sum(facts["energy"] for facts in frames),
+        "notes": [n for n in frames[0]["notes"] if all(n in facts["notes"] for facts in frames)],
+    }
+    if "intensity" in frames[0]:
+        pooled["intensity"] = float(np.mean([facts["intensity"] for facts in frames]))
+    return pooled
 
 
 def _frame(
