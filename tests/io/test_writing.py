@@ -175,3 +175,16 @@ def test_a_time_series_comes_back_frame_by_frame(tmp_path, rng, suffix, shape):
     image = read_image(tmp_path / "movie.tif", time=2)
     write_labels(tmp_path / f"a{suffix}", frames, image)
     np.testing.assert_array_equal(read_labels(tmp_path / f"a{suffix}", image), frames[2])
+
+
+@pytest.mark.parametrize("highest", [2, 300])
+def test_a_tiff_has_a_colour_table_and_is_still_read_as_labels(tmp_path, capfd, highest):
+    labels = np.array([[0, 1], [2, highest]])
+    write_labels(tmp_path / "a.tif", labels, colors=[(0, 0, 0), (255, 0, 0)])
+    with tifffile.TiffFile(tmp_path / "a.tif") as file:
+        assert file.pages[0].colormap[:, :2].T.tolist() == [[0, 0, 0], [65_535, 0, 0]]
+    np.testing.assert_array_equal(
+        SimpleITK.GetArrayFromImage(SimpleITK.ReadImage(tmp_path / "a.tif")), labels
+    )
+    np.testing.assert_array_equal(PIL.Image.open(tmp_path / "a.tif"), labels)
+    assert capfd.readouterr().err == ""

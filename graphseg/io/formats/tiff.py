@@ -40,7 +40,7 @@ _LARGEST_CLASSIC = 2**31
 _OME_UNITS = {"um": "µm", "angstrom": "Å"}
 _RESOLUTION_UNITS = {RESUNIT.CENTIMETER: "cm", RESUNIT.MILLIMETER: "mm", RESUNIT.MICROMETER: "um"}
 _JPEG = (COMPRESSION.OJPEG, COMPRESSION.JPEG, COMPRESSION.ALT_JPEG, COMPRESSION.JPEG_LOSSY)
-_ORIENTATION, _NO_DATA = 274, 42113
+_ORIENTATION, _COLOR_MAP, _NO_DATA = 274, 320, 42113
 # These say where the image lies, and are copied to its labels: the orientation, and GeoTIFF's.
 _PLACING_TAGS = (_ORIENTATION, 33550, 33922, 34264, 34735, 34736, 34737)
 
@@ -136,6 +136,11 @@ def write(path: Path, image: Image) -> None:
     options["metadata"]["axes"] = axes
     options = image.metadata.get("tiff_resolution", {}) | options
     extratags: Any = [(code, *tag, False) for code, tag in tags.items()]
+    if "LUTs" in options["metadata"]:
+        # Fiji takes a lone channel's colours from this tag. The file stays gray, so that other
+        # programs still read the labels and not their colours.
+        table = 257 * options["metadata"]["LUTs"][0].astype(np.uint16)
+        extratags.append((_COLOR_MAP, "H", table.size, table.ravel().tolist(), True))
     tifffile.imwrite(path, data, photometric="minisblack", extratags=extratags, **options)
 
 
