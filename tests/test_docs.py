@@ -24,3 +24,12 @@ def test_examples_run(page, tmp_path, monkeypatch):
     for number, example in enumerate(PAGES[page], 1):
         exec(compile(example, f"{page}, example {number}", "exec"), namespace)
     pyplot.close("all")
+
+
+def test_the_architecture_names_only_files_that_exist():
+    root, folder = Path(__file__).parents[1], ""
+    names = re.findall(r"`([\w/]+\.py)`", (root / "docs/architecture.md").read_text("utf-8"))
+    assert len(names) > 40
+    for name in names:  # A bare name lies in the folder last named.
+        folder = name.rpartition("/")[0] or folder
+        assert (root / "graphseg" / folder / name.rpartition("/")[2]).is_file(), name
