@@ -40,17 +40,14 @@ class DeviceProblem:
         if grid.size >= kernels.UNREACHED:
             raise TooLargeError(f"A GPU cuts up to 2³⁰ nodes, not {grid.size:,}. Use tiles.")
         self.graph, self._costs = grid, _on_device(costs)
-        self._mask = _on_device(
-            np.empty(0, np.uint8) if grid.mask is None else grid.mask.view(np.uint8)
-        )
-        first = [_on_device(values) for values in cost01.blocks]
-        second = first if cost10 is cost01 else [_on_device(values) for values in cost10.blocks]
-        factors = float(cost01.factor), float(cost10.factor)
-        self._blocks = [
-            (2 * block, (first[block], second[block], factors, *_geometry(grid, block)), size)
-            for block, size in enumerate(map(math.prod, grid.block_shapes))
-            if size
-        ]
+        self._mask = _on_device(np.asarray(True if grid.mask is None else grid.mask).view(np.uint8))
+        self._blocks, factors = [], (float(cost01.factor), float(cost10.factor))
+        for block, size in enumerate(map(math.prod, grid.block_shapes)):
+            if size:
+                first = _on_device(cost01.blocks[block])
+                second = first if cost10 is cost01 else _on_device(cost10.blocks[block])
+                arrays = first, second, factors, *_geometry(grid, block)
+                self._blocks.append((2 * block, arrays, size))
         on_nodes, on_edges = _new_sums(), _new_sums()
         _launch(kernels.survey_nodes, self._costs, self._mask, on_nodes)
         for _, block, size in self._blocks:

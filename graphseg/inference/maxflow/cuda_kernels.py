@@ -38,7 +38,8 @@ def _quantised(cost: float, limit: float, scale: float) -> float:
 
 @cuda.jit(device=True)
 def _is_inside(mask: Array, node: int) -> bool:
-    return mask.size == 0 or mask[node] != 0
+    """A mask of one entry serves every node."""
+    return mask[min(node, mask.size - 1)] != 0
 
 
 @cuda.jit(device=True)
