@@ -74,8 +74,8 @@ def map_cell(engine, family):
     return f"{sum(e <= LISTED_TO for e in excess)}/{len(excess)}{worst}"
 
 
-def marginal_error(name, marginals):
-    numbers = iter((data_folder("uai") / f"{name}.uai.MAR").read_text().split()[2:])
+def marginal_error(name, marginals, folder="uai"):
+    numbers = iter((data_folder(folder) / f"{name}.uai.MAR").read_text().split()[2:])
     true = [[float(next(numbers)) for _ in range(int(next(numbers)))] for _ in marginals]
     errors = (
         np.abs(ours[: len(theirs)] - theirs) for ours, theirs in zip(marginals, true, strict=True)

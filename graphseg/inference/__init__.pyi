@@ -2,6 +2,7 @@ from .auto import Auto as Auto
 from .base import BaseEngine as BaseEngine
 from .base import Engine as Engine
 from .base import Solution as Solution
+from .exact.lns import LNS as LNS
 from .exact.pgmpy import Pgmpy as Pgmpy
 from .exact.variable_elimination import Exact as Exact
 from .lp.ilp import ILP as ILP

@@ -24,7 +24,7 @@ _DENSE_ITERATIONS = 10
 _LAYERED_ARCS = 2e6
 
 _ELIMINATION_ENTRIES = 3e8
-_ENTRIES_A_SECOND = 8e6
+_ENTRIES_A_SECOND = 2e7
 _MOST_NODES_TO_ELIMINATE = 5000
 
 # Sampling is the better estimate where it can make many sweeps in about this many steps.

@@ -4,14 +4,17 @@ import math
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..core.errors import TooLargeError
 from .base import Solution
+from .exact.lns import search
+from .exact.variable_elimination import MOST_TO_TRY, eliminate
 from .incumbent import Incumbent
-from .lp.effort import Effort, eliminate
+from .lp.effort import Effort
 from .mcmc.gibbs import Gibbs
 from .message_passing.trws import DualAscent
 from .monitor import Monitor, Stage
@@ -27,11 +30,12 @@ _MOST_STEPS_FOR_COMBILP = 100_000
 _BRIEF_EFFORT = Effort(pairs=15_000, pairs_to_branch=500, pivots=10_000, entries=1e6)
 
 # What one second buys, roughly.
-_ENTRIES_A_SECOND = 6e7
+_ENTRIES_A_SECOND = 3e8
 _PAIRS_A_SECOND = 20_000
 
 _SECONDS_TO_LOAD_SOLVERS = 0.5
 _MOST_LABELS_TO_SWAP = 32
+_PATIENCE = 30
 
 
 class Portfolio:
@@ -39,7 +43,8 @@ class Portfolio:
 
     The answer is credited to ``credit``, the engine that goes first. Later stages start from its
     labels, and mostly polish them. One takes the credit only with better labels of its own: those
-    that it proves optimal, the first that are allowed, or a whole annealed labelling.
+    that it proves optimal, the first that are allowed, an annealed labelling that is better as a
+    whole, or those of `LNS`.
     """
 
     def __init__(self, best: Incumbent, monitor: Monitor, seed: int, credit: str) -> None:
@@ -52,7 +57,10 @@ class Portfolio:
 
     def run(self) -> Solution:
         """Do a fixed amount of work or, under a time limit, as much as there is time for."""
-        if self._monitor.seconds_left == math.inf:
+        network = self._best.network
+        if network.flat.others and network.n_nodes <= MOST_TO_TRY:
+            self._on_factors()
+        elif self._monitor.seconds_left == math.inf:
             self._briefly()
         else:
             self._until_the_limit()
@@ -77,12 +85,51 @@ class Portfolio:
         self._anneal_for(Stage(monitor, 0.1), patience=10)
         if self._sweep_steps <= _MOST_STEPS_FOR_COMBILP:
             self._combilp(0.3, _BRIEF_EFFORT)
-        self._eliminate(0.8, _ENTRIES_A_SECOND * min(monitor.seconds_left / 2, 15))
+        self._eliminate(0.8, _ENTRIES_A_SECOND * min(monitor.seconds_left / 2, 3))
         self._combilp(0.7, Effort(pairs=_PAIRS_A_SECOND * monitor.seconds_left, entries=1e7))
         while not self._is_over:
             self._anneal_for(Stage(monitor, 0.5), patience=30)
             self._ascend(0.5, 200, tolerance=0)
             self._move(0.5)
+
+    def _on_factors(self) -> None:
+        """Lean on elimination: moves of one node or label do little under factors of any order."""
+        monitor, steps = self._monitor, self._best.network.message_steps
+        self._ascend(0.1, int(np.clip(_MESSAGE_STEPS / (10 * steps), 10, 300)), tolerance=2.5e-5)
+        self._eliminate(0.5, _ELIMINATION_ENTRIES)
+        self._move(0.1)
+        self._search(0.08, self._best)
+        self._combilp(0.1, _BRIEF_EFFORT._replace(pairs=2 * _BRIEF_EFFORT.pairs, entries=0))
+        if monitor.seconds_left == math.inf:
+            return
+        self._eliminate(0.9, _ENTRIES_A_SECOND * min(monitor.seconds_left, 30))
+        self._combilp(0.3, Effort(pairs=_PAIRS_A_SECOND * monitor.seconds_left))
+        while not self._is_over:
+            self._search(1, Incumbent(self._best.network, self._restart()))
+            self._search(1, self._best)
+
+    def _restart(self) -> NDArray[np.int32]:
+        """Give labels away from the best: annealed ones, or random ones under hard constraints."""
+        network = self._best.network
+        if network.has_hard_constraints:
+            labels = self._rng.integers(network.source.n_states).astype(np.int32)
+            return network.source.graph.unpack(labels)
+        # Large costs often stand for constraints, and then the nodes' own set the temperature.
+        typical = min(network.scale.typical, network.typical_node_cost or np.inf)
+        sweeps = int(np.clip(_ANNEALING_STEPS / self._sweep_steps, 10, 3000))
+        return self._last_state(self._annealer(typical / 3, 1, sweeps), 0.5)
+
+    def _search(self, share: float, own: Incumbent[Any]) -> None:
+        """Run `LNS` on the incumbent, or on another whose better regions are then taken over."""
+        best, energy = self._best, self._best.energy
+
+        def work() -> None:
+            search(own, Stage(self._monitor, share), self._rng, _PATIENCE)
+            best.offer(own.labels)
+
+        self._stage("lns", work)
+        if best.energy < energy - best.tolerance:
+            self._credit = "lns"
 
     @property
     def _is_over(self) -> bool:
@@ -137,15 +184,7 @@ class Portfolio:
             return False
         network = self._best.network
         scale, crowding = network.scale, math.sqrt(network.n_factors / (2 * network.n_nodes))
-        typical = float(np.clip(min(scale.typical, 100 * scale.small), 1e-10, 1e10))
-        hot = typical * max(crowding, 1) * math.exp(self._rng.uniform(-1.2, 1.2))
-        annealer = Gibbs(
-            init=self._best.unpacked(),
-            seed=int(self._rng.integers(2**31)),
-            temperature=(hot, hot / 3, typical / 20),
-            burn_in=0,
-            sweeps=sweeps,
-        )
+        annealer = self._annealer(min(scale.typical, 100 * scale.small), max(crowding, 1), sweeps)
 
         def work() -> None:
             labels = self._last_state(annealer, share)
@@ -154,6 +193,18 @@ class Portfolio:
             self._offer(labels)
 
         return self._stage(annealer.name, work)
+
+    def _annealer(self, typical: float, heat: float, sweeps: int) -> Gibbs:
+        """Give a sampler that cools from about ``heat`` typical costs to a small part of one."""
+        typical = float(np.clip(typical, 1e-10, 1e10))
+        hot = typical * heat * math.exp(self._rng.uniform(-1.2, 1.2))
+        return Gibbs(
+            init=self._best.unpacked(),
+            seed=int(self._rng.integers(2**31)),
+            temperature=(hot, hot / 3, typical / 20),
+            burn_in=0,
+            sweeps=sweeps,
+        )
 
     def _last_state(self, annealer: Gibbs, share: float) -> NDArray[np.int32]:
         sweeper = annealer.sweeper(self._best.network.source)

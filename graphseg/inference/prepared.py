@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from ..core.jit import lean_inline
 from ..core.parallel import chunks
+from ..network.costs import finite_part
 from ..network.flat import FlatNetwork
 from .rows import row_minima
 
@@ -135,6 +136,12 @@ class PreparedNetwork(ABC):
         A region is a connected set of nodes where the two differ. No factor joins two of them, so
         each is decided alone. Fewer forbidden states count before a lower cost.
         """
+
+    @cached_property
+    def typical_node_cost(self) -> float:
+        """The median of the nodes' largest finite costs other than 0; 0 if there is none."""
+        largest = finite_part(self.flat.costs).max(axis=1, initial=0)
+        return float(np.median(largest[largest > 0])) if largest.any() else 0.0
 
     def batches(self, steps: float) -> list[tuple[int, int]]:
         """Part the nodes into runs that take a moment, if all together take this many steps."""

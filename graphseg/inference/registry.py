@@ -28,6 +28,7 @@ ENGINES = {
     "kernighan-lin": "KernighanLin",
     "mutex-watershed": "MutexWatershed",
     "pgmpy": "Pgmpy",
+    "lns": "LNS",
 }
 
 

@@ -66,16 +66,22 @@ class BucketTree:
         The node costs. The labels that they forbid are left out of all tables.
     plan : Plan
         The order of elimination, for those labels.
+    keeps_messages : bool
+        If not, a large message's memory is used again once it has been read. Then only
+        `eliminate` serves, and `best_labels` where it is `decodable`.
     """
 
-    def __init__(self, factors: Factors, costs: NDArray[np.float64], plan: Plan) -> None:
+    def __init__(
+        self, factors: Factors, costs: NDArray[np.float64], plan: Plan, keeps_messages: bool = True
+    ) -> None:
         self._factors, self._allowed = factors, costs < np.inf
         self._labels = np.argsort(~self._allowed, axis=1, kind="stable")
         self._buckets = buckets = _file(factors, self._allowed.sum(axis=1), plan)
-        check_memory(
-            16 * int(buckets.offsets[-1]), f"Elimination at tree width {plan.width}", "Use 'bp'."
-        )
         n_factors, n_nodes = len(factors.offsets), len(costs)
+        if not keeps_messages:
+            _reuse_memory(buckets.offsets[n_factors + n_nodes :], plan)
+        self._what = f"Elimination at tree width {plan.width}"
+        check_memory(8 * int(buckets.offsets[-1]), self._what, "Use 'bp'.")
         self._of_nodes = slice(*buckets.offsets[[n_factors, n_factors + n_nodes]])
         self._roots = buckets.offsets[n_factors + n_nodes : -1][np.diff(plan.starts) == 1]
         self._work = plan.messages * buckets.sizes[buckets.order]
@@ -112,7 +118,8 @@ class BucketTree:
         self, monitor: Monitor, with_factors: bool = False
     ) -> tuple[NDArray[np.float64], NDArray[np.float64] | None]:
         """After such a sum, give the nodes' marginals and, if asked, all factors' in one array."""
-        found = np.zeros(len(self._tables))
+        check_memory(self._tables.nbytes, self._what, "Use 'bp'.")
+        found = np.full(len(self._tables), 0.0)
         found[self._roots] = 1
         work = partial(_distribute, self._buckets, self._tables, found)
         for first, last in track(self._batches[::-1], "Marginals"):
@@ -162,6 +169,32 @@ def _file(factors: Factors, sizes: Integers, plan: Plan) -> Buckets:
     input_starts = starts_of(np.bincount(bucket_of, minlength=n_nodes))
     inputs = np.argsort(bucket_of, kind="stable")
     return Buckets(sizes, starts, nodes, strides, offsets, input_starts, inputs, order)
+
+
+def decodable(plan: Plan) -> NDArray[np.bool_]:
+    """Mark the nodes whose `BucketTree.best_labels` are right though no large message was kept."""
+    order, right = plan.order, np.ones(len(plan.messages), bool)
+    parents = np.where(
+        np.diff(plan.starts) > 1, plan.members.take(plan.starts[:-1] + 1, mode="clip"), order
+    )
+    right[parents[plan.messages >= _BATCH]] = False
+    for node, parent in zip(order[::-1].tolist(), parents[::-1].tolist(), strict=True):
+        right[node] &= right[parent]
+    return right
+
+
+def _reuse_memory(offsets: Integers, plan: Plan) -> None:
+    """Give new offsets to the messages, and an end. A large one takes the first gap that fits."""
+    sizes, step_of = plan.messages.astype(np.int64), np.argsort(plan.order)
+    large = sizes >= _BATCH
+    offsets[:] = offsets[0] + starts_of(np.where(large, 0, sizes))
+    base, unread = int(offsets[-1]), list[tuple[int, int, int]]()
+    for step in np.flatnonzero(large):
+        start, unread = base, sorted(each for each in unread if each[2] >= step)
+        for taken, end, _ in unread:
+            start = end if taken < start + sizes[step] else start
+        unread.append((start, start + sizes[step], step_of[plan.members[plan.starts[step] + 1]]))
+        offsets[step], offsets[-1] = start, max(offsets[-1], start + sizes[step])
 
 
 @lean_kernel
@@ -257,8 +290,10 @@ def _clique(buckets: Buckets, step: int, axis_of: Integers) -> _Clique:
             for index in range(done, done * shape[axis]):
                 within[row, index] = within[row, index - done] + strides[row, axis]
             done *= shape[axis]
-    start, stop = buckets.offsets[message], buckets.offsets[message + 1]
-    return _Clique(tables, shape[:outer], strides, within, start, (stop - start) // block)
+    n_blocks = 1
+    for axis in range(1, outer):
+        n_blocks *= shape[axis]
+    return _Clique(tables, shape[:outer], strides, within, buckets.offsets[message], n_blocks)
 
 
 @lean_inline
@@ -282,9 +317,22 @@ def _add_up(tables: Row, clique: _Clique, starts: Integers, label: int, costs: R
         if within[-1] == 0:
             for index in range(len(costs)):
                 costs[index] += table[0]
+        elif _is_contiguous(clique, row):
+            for index in range(len(costs)):
+                costs[index] += table[index]
         else:
             for index in range(len(costs)):
                 costs[index] += table[within[index]]
+
+
+@lean_inline
+def _is_contiguous(clique: _Clique, row: Int) -> bool:
+    """Tell whether a block lies in a table in one piece, and in order."""
+    strides = clique.strides[row]
+    for axis in range(len(clique.shape), len(strides) - 1):
+        if strides[axis] <= strides[axis + 1]:
+            return False
+    return strides[-1] == 1 and clique.within[row, -1] == clique.within.shape[1] - 1
 
 
 @kernel
@@ -389,6 +437,9 @@ def _add_to_tables(
         )
         if within[-1] == 0:
             table[0] += total
+        elif _is_contiguous(clique, row):
+            for index in range(len(joint)):
+                table[index] += joint[index]
         else:
             for index in range(len(joint)):
                 table[within[index]] += joint[index]

@@ -1,13 +1,13 @@
 """Choose an order in which to eliminate the nodes, and say what it will cost.
 
 Min-fill suits irregular graphs, and a sweep from one side to the other suits lattices. Min-fill's
-result depends much on how it breaks near ties, so it is tried again at random for as long as that
-takes little time beside the elimination itself (Kask, Gelfand, Otten and Dechter 2011).
+result depends much on how it breaks near ties. So each node's score gets a random factor, and these
+are changed a few at a time and kept if they help, for as long as that takes little time beside the
+elimination itself.
 """
 
 import math
-from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,16 +18,19 @@ from ..adjacency import breadth_first, sort_arcs
 Integers = NDArray[np.int64]
 
 # No step of a plan makes a larger table than this, so that each takes about a second at most.
-_MAX_MESSAGE = 2**25
+MAX_MESSAGE = 2**25
 # An order with a step of more neighbours than this is too far from a plan to be worth improving.
 _MAX_WIDTH = 36
+_PROBE_NODES = 2000
 
-# One try of min-fill takes as long as eliminating this many entries, for each node and edge.
-_ENTRIES_A_TRY = 100
-_MOST_TRIES = 200
+# A plan gets a try of min-fill for this many of its entries, times its nodes and edges. Planning
+# then takes about a fifth of the time.
+_ENTRIES_A_TRY = 1000
+_RESTARTS, _MOST_TRIES = 20, 600
 
 # Fill is only estimated at a node with more neighbours: counting would take quadratic time.
 _HUB = 1000
+_TOO_WIDE = 1e30
 
 
 class Plan(NamedTuple):
@@ -61,50 +64,109 @@ class Plan(NamedTuple):
 
 
 def best_plan(
-    sizes: Integers, edges: NDArray[np.intp], limit: float, last: NDArray[np.bool_] | None = None
+    sizes: Integers,
+    edges: NDArray[np.intp],
+    limit: float,
+    last: NDArray[np.bool_] | None = None,
+    max_message: float = MAX_MESSAGE,
 ) -> Plan | None:
     """Give the cheapest plan found that has at most ``limit`` entries, or ``None``.
 
     Nodes have ``sizes`` states, and ``edges`` join those that share a factor. Nodes of one state
     join nothing, and go at the end. Those marked ``last`` go after all the others.
     """
-    edges = edges[(sizes[edges] > 1).all(axis=1)]
-    graph = sort_arcs(edges.ravel(), len(sizes))[:2]
-    stage = np.where(sizes == 1, 2, 0 if last is None else last)
+    graph, edges = _free_graph(sizes, edges)
+    if (
+        len(sizes) > 2 * _PROBE_NODES
+        and best_plan(*_probe(sizes, edges), limit, None, max_message) is None
+    ):
+        return None
+    last = np.zeros(len(sizes), bool) if last is None else last & (sizes > 1)
     best, cheapest = None, math.inf
-    for tries, order in enumerate(_orders(graph, edges, sizes, stage == 1), 1):
-        if len(order) == len(sizes):
-            order = order[np.argsort(stage[order], kind="stable")]
-            plan = Plan(*_cliques(*graph, sizes, order, best.entries if best else 1e4 * limit))
-            cheapest = min(cheapest, plan.entries)
-            if plan.entries <= limit and plan.messages.max(initial=0) <= _MAX_MESSAGE:
-                best = plan
-        spent = tries * _ENTRIES_A_TRY * (len(sizes) + len(edges))
-        # A tenth of the elimination's time goes to planning it. Each kind of order gets one try.
-        if (best and spent >= best.entries / 10) or (
-            tries >= 5 and (cheapest == math.inf or spent >= limit / 10)
-        ):
+
+    def consider(order: Integers) -> bool:
+        """Keep an order's plan if it is the best so far. Tell whether none has been cheaper."""
+        nonlocal best, cheapest
+        if len(order) < len(sizes):  # Min-fill gave up.
+            return False
+        order = order[np.argsort((last + 2 * (sizes == 1))[order], kind="stable")]
+        plan = Plan(*_cliques(*graph, sizes, order, best.entries if best else 1e4 * limit))
+        if plan.entries <= limit and plan.messages.max(initial=0) <= max_message:
+            best = plan
+        cheapest = min(cheapest, plan.entries)
+        return plan.entries == cheapest < math.inf
+
+    ones, price = np.ones(len(sizes)), _ENTRIES_A_TRY * (len(sizes) + len(edges))
+    consider(_min_fill(graph, sizes, ones, ones, last))
+    if best and price >= best.entries:
+        return best
+    consider(np.arange(len(sizes)))
+    consider(_sweep(graph, edges))
+    rng = np.random.default_rng(0)
+    kept: Any = ones, ones  # The weights of the nodes, and the random factors of their scores.
+    for tries in range(1, _MOST_TRIES):
+        if tries < _RESTARTS:
+            trial: Any = (
+                sizes * 1.0 if tries % 2 else ones,
+                1 + rng.random() * rng.random(len(sizes)),
+            )
+        else:
+            changed = rng.random(len(sizes)) < rng.choice([0.02, 0.1, 0.3])
+            trial = kept[0], kept[1] * np.exp(changed * rng.normal(0, 0.4, len(sizes)))
+        if consider(_min_fill(graph, sizes, *trial, last)):
+            kept = trial
+        # The more tries have been made, the less the rest will gain.
+        hopeless = tries >= 3 and cheapest > limit * max(1e3 / tries, 3)
+        if hopeless or tries * price >= (best.entries if best else limit):
             break
     return best
 
 
-def _orders(
-    graph: tuple[Integers, Integers],
-    edges: NDArray[np.intp],
-    sizes: Integers,
-    last: NDArray[np.bool_],
-) -> Iterator[Integers]:
-    """Give orders to try. Where min-fill gives up, its order is short."""
-    n_nodes, logs = len(sizes), np.log2(sizes)
-    yield _min_fill(*graph, logs, np.ones(n_nodes), np.ones(n_nodes), last)
-    yield np.arange(n_nodes)
+def random_cutset(
+    sizes: Integers, edges: NDArray[np.intp], bits: float, rng: np.random.Generator
+) -> tuple[NDArray[np.bool_], Plan]:
+    """Mark a few nodes to hold, so that no message exceeds ``2**bits``. Also give that plan.
+
+    Holding the nodes of most neighbours frees the most others, but every node must be free at
+    times. So each call weighs degree against chance in a way of its own.
+    """
+    lists, n_nodes = _free_graph(sizes, edges)[0], len(sizes)
+    luck = np.exp(rng.normal(0, rng.uniform(0.3, 2), n_nodes))
+    priority = luck * np.diff(lists[0]) ** rng.choice([0.0, 2.0, 6.0])
+    graph = _Graph.of(*lists, sizes, np.ones(n_nodes))
+    order = _greedy_order(graph, 1 + rng.random(n_nodes), bits, priority)
+    held = np.bincount(order, minlength=n_nodes) == 0
+    order = np.concatenate([order, np.flatnonzero(held)])
+    order, sizes = (
+        order[np.argsort((held | (sizes == 1))[order], kind="stable")],
+        np.where(held, 1, sizes),
+    )
+    return held, Plan(*_cliques(*_free_graph(sizes, edges)[0], sizes, order, math.inf))
+
+
+def _probe(sizes: Integers, edges: NDArray[np.intp]) -> tuple[Integers, NDArray[np.intp]]:
+    """Give the part around the middle node, which shows much sooner that a graph is too wide."""
+    shift = len(sizes) // 2
+    edges, sizes = (edges + shift) % len(sizes), np.roll(sizes, shift)
+    order = breadth_first(*sort_arcs(edges.ravel(), len(sizes))[:2])[0]
+    edges = np.argsort(order)[edges]
+    return sizes[order[:_PROBE_NODES]], edges[edges.max(axis=1) < _PROBE_NODES]
+
+
+def _free_graph(
+    sizes: Integers, edges: NDArray[np.intp]
+) -> tuple[tuple[Integers, Integers], NDArray[np.intp]]:
+    """Give the adjacency lists and the edges among the nodes that have a choice of labels."""
+    free = sizes > 1
+    edges = edges[free[edges[:, 0]] & free[edges[:, 1]]]
+    return sort_arcs(edges.ravel(), len(sizes))[:2], edges
+
+
+def _sweep(graph: tuple[Integers, Integers], edges: NDArray[np.intp]) -> Integers:
+    """Give the reverse of a breadth-first order from a far end of each component."""
     inward = breadth_first(*graph)[0][::-1]
-    from_far_end = sort_arcs(np.argsort(inward)[edges].ravel(), n_nodes)[:2]
-    yield inward[breadth_first(*from_far_end)[0][::-1]]
-    rng = np.random.default_rng(0)
-    for number in range(_MOST_TRIES):
-        weights = np.ones(n_nodes) if number % 2 else sizes.astype(np.float64)
-        yield _min_fill(*graph, logs, weights, 1 + rng.random() * rng.random(n_nodes), last)
+    renumbered = sort_arcs(np.argsort(inward)[edges].ravel(), len(inward))[:2]
+    return inward[breadth_first(*renumbered)[0][::-1]]
 
 
 @kernel
@@ -182,31 +244,46 @@ class _Graph(NamedTuple):
     changed: Integers
     totals: Integers
 
+    @classmethod
+    def of(
+        cls, starts: Integers, neighbours: Integers, sizes: Integers, weights: NDArray[np.float64]
+    ) -> "_Graph":
+        """Give the graph of these adjacency lists, which may repeat a neighbour."""
+        n_nodes = len(sizes)
+        # A full list moves to twice the space. A search ends at half, which no step doubles.
+        lists = np.empty(8 * (len(neighbours) + _MAX_WIDTH * (n_nodes + _MAX_WIDTH)), np.int64)
+        counts, sums = np.zeros((5, n_nodes), np.int64), np.zeros((5, n_nodes))
+        counts[_MARK], sums[_WEIGHT], sums[_OWN_BITS] = -1, weights, np.log2(sizes)
+        graph = cls(lists, counts, sums, np.empty(n_nodes, np.int64), np.zeros(2, np.int64))
+        _add_edges(graph, starts, neighbours, np.argsort(np.diff(starts), kind="stable"))
+        return graph
+
 
 def _min_fill(
-    starts: Integers,
-    neighbours: Integers,
-    bits: NDArray[np.float64],
+    lists: tuple[Integers, Integers],
+    sizes: Integers,
     weights: NDArray[np.float64],
     noise: NDArray[np.float64],
     last: NDArray[np.bool_],
 ) -> Integers:
     """Eliminate whichever node joins the fewest new pairs, until all that are left are too wide."""
-    n_nodes = len(bits)
-    # A full list moves to twice the space. The search ends at half of this, which no step doubles.
-    lists = np.empty(8 * (len(neighbours) + _MAX_WIDTH * (n_nodes + _MAX_WIDTH)), np.int64)
-    counts, sums = np.zeros((5, n_nodes), np.int64), np.zeros((5, n_nodes))
-    counts[_MARK], sums[_WEIGHT], sums[_OWN_BITS] = -1, weights, bits
-    graph = _Graph(lists, counts, sums, np.empty(n_nodes, np.int64), np.zeros(2, np.int64))
-    _add_edges(graph, starts, neighbours, np.argsort(np.diff(starts), kind="stable"))
-    order, done = np.empty(n_nodes, np.int64), 0
-    for waiting in (last, np.zeros_like(last))[: 1 + int(last.any())]:
-        scores, winners = np.full(n_nodes + 1, np.inf), np.full(2 * n_nodes + 2, n_nodes)
-        factors, until = np.where(waiting, np.inf, noise), n_nodes - np.count_nonzero(waiting)
-        done = _eliminate_greedily(graph, factors, scores, winners, order, done)
-        if done < until:
-            break
-    return order[:done]
+    graph, bits = _Graph.of(*lists, sizes, weights), _MAX_WIDTH - 1
+    order = _greedy_order(graph, np.where(last, np.inf, noise), bits)
+    if last.any() and len(order) == np.count_nonzero(~last):
+        return np.concatenate([order, _greedy_order(graph, noise, bits)])
+    return order
+
+
+def _greedy_order(
+    graph: _Graph,
+    noise: NDArray[np.float64],
+    bits: float,
+    priority: NDArray[np.float64] | None = None,
+) -> Integers:
+    n_nodes = len(noise)
+    scores, winners = np.full(n_nodes + 1, np.inf), np.full(2 * n_nodes + 2, n_nodes)
+    order, priority = np.empty(n_nodes, np.int64), noise[:0] if priority is None else priority
+    return order[: _eliminate_greedily(graph, noise, bits + 1e-6, priority, scores, winners, order)]
 
 
 @lean_kernel
@@ -223,72 +300,104 @@ def _add_edges(graph: _Graph, starts: Integers, neighbours: Integers, by_degree:
 def _eliminate_greedily(
     graph: _Graph,
     noise: NDArray[np.float64],
+    bits: float,
+    priority: NDArray[np.float64],
     scores: NDArray[np.float64],
     winners: Integers,
     order: Integers,
-    done: int,
 ) -> int:
-    """Add to ``order`` while some node has a finite score, and give its new length.
+    """Fill in ``order`` by least fill times ``noise``, and give its length.
 
-    ``winners`` is a tournament tree: each place holds the node of least score below it.
+    When every node's message would exceed ``2**bits``, it stops. Given a ``priority``, it instead
+    drops the node that is highest in priority times width. ``winners`` is a
+    tournament tree, in which each place holds the best node below it.
     """
-    counts, sums = graph.counts, graph.sums
+    counts, sums, done = graph.counts, graph.sums, 0
     for node in range(len(order)):
         _touch(graph, node)
     while graph.totals[_USED] < len(graph.lists) // 2:
         for node in graph.changed[: graph.totals[_N_CHANGED]]:
-            fits = sums[_BITS, node] < _MAX_WIDTH - 0.5 and not counts[_GONE, node]
-            score = (max(sums[_FILL, node], 0.0) + (1 + sums[_BITS, node]) / 64) * noise[node]
-            scores[node], counts[_CHANGED, node] = score if fits else np.inf, 0
+            fill = max(sums[_FILL, node], 0.0) + (1 + sums[_BITS, node]) / 64
+            score = (fill if sums[_BITS, node] <= bits else _TOO_WIDE * fill) * noise[node]
+            scores[node], counts[_CHANGED, node] = np.inf if counts[_GONE, node] else score, 0
             place = len(scores) + node
             winners[place] = node
             while place > 1:
                 a, b = winners[place & ~1], winners[place | 1]
                 place >>= 1
                 winners[place] = a if scores[a] <= scores[b] else b
-        graph.totals[_N_CHANGED] = 0
-        if scores[winners[1]] == np.inf:
+        graph.totals[_N_CHANGED], node = 0, winners[1]
+        if scores[node] == np.inf or (sums[_BITS, node] > bits and not len(priority)):
             break
-        order[done], done = winners[1], done + 1
-        _remove(graph, winners[1])
+        if sums[_BITS, node] <= bits:
+            order[done], done = node, done + 1
+            _join_neighbours(graph, node)
+        else:
+            for other in range(len(order)):
+                busier = sums[_BITS, other] * priority[other] > sums[_BITS, node] * priority[node]
+                node = other if busier and not counts[_GONE, other] else node
+        _remove(graph, node)
     return done
 
 
 @lean_inline
-def _remove(graph: _Graph, node: Int) -> None:
-    """Join all of a node's neighbours to one another, and take it out."""
-    counts, sums, near, size = graph.counts, graph.sums, _list(graph, node), np.int64(0)
+def _join_neighbours(graph: _Graph, node: Int) -> None:
+    """Join all of a node's neighbours to one another, those of the shortest lists first."""
+    counts, near, size = graph.counts, _list(graph, node), np.int64(0)
     for other in near:
         if not counts[_GONE, other]:
             size = _insert(near, size, other, counts[_LENGTH])
     counts[_LENGTH, node] = size
-    for place in range(size - 1 if sums[_FILL, node] > 0 else 0):
+    for place in range(size - 1 if graph.sums[_FILL, node] > 0 else 0):
         first = near[place]
         if counts[_LENGTH, first] <= _HUB:
-            for other in _list(graph, first):
-                counts[_MARK, other] = first
+            _mark(graph, first)
             for second in near[place + 1 : size]:
                 if counts[_MARK, second] != first:
                     _join(graph, first, second)
-    for other in near[:size]:
-        beyond = sums[_AROUND, other] - sums[_WEIGHT, node] - sums[_AROUND, node]
-        sums[_FILL, other] -= sums[_WEIGHT, node] * (beyond + sums[_WEIGHT, other])
-        sums[_AROUND, other] -= sums[_WEIGHT, node]
-        sums[_BITS, other] -= sums[_OWN_BITS, node]
-        _touch(graph, other)
+
+
+@lean_inline
+def _remove(graph: _Graph, node: Int) -> None:
+    """Take a node out, and with it the pairs that it failed to make with its neighbours'."""
+    counts, sums = graph.counts, graph.sums
     counts[_GONE, node] = 1
+    _mark(graph, node)
+    for other in _list(graph, node):
+        if not counts[_GONE, other]:
+            common = sums[_AROUND, node] - sums[_WEIGHT, other]
+            if sums[_FILL, node] > 0 and counts[_LENGTH, other] <= _HUB:
+                common = _common(graph, node, other, 0.0)
+            sums[_AROUND, other] -= sums[_WEIGHT, node]
+            sums[_FILL, other] -= sums[_WEIGHT, node] * (sums[_AROUND, other] - common)
+            sums[_BITS, other] -= sums[_OWN_BITS, node]
+            _touch(graph, other)
     _touch(graph, node)
+
+
+@lean_inline
+def _common(graph: _Graph, marked: Int, node: Int, filled: float) -> float:
+    """Give the weight of two nodes' common neighbours, and take ``filled`` from each one's fill."""
+    weight = 0.0
+    for other in _list(graph, node)[:_HUB]:
+        if graph.counts[_MARK, other] == marked and not graph.counts[_GONE, other]:
+            weight += graph.sums[_WEIGHT, other]
+            graph.sums[_FILL, other] -= filled
+            _touch(graph, other)
+    return weight
+
+
+@lean_inline
+def _mark(graph: _Graph, node: Int) -> None:
+    for other in _list(graph, node):
+        graph.counts[_MARK, other] = node
 
 
 @lean_kernel
 def _join(graph: _Graph, first: Int, second: Int) -> None:
     """Add an edge. The neighbours of ``first`` must bear its mark."""
-    counts, sums, common = graph.counts, graph.sums, 0.0
-    for other in _list(graph, second)[:_HUB]:
-        if counts[_MARK, other] == first and not counts[_GONE, other]:
-            sums[_FILL, other] -= sums[_WEIGHT, first] * sums[_WEIGHT, second]
-            common += sums[_WEIGHT, other]
-            _touch(graph, other)
+    counts, sums = graph.counts, graph.sums
+    common = _common(graph, first, second, sums[_WEIGHT, first] * sums[_WEIGHT, second])
     for node, other in (first, second), (second, first):
         sums[_FILL, node] += sums[_WEIGHT, other] * (sums[_AROUND, node] - common)
         sums[_AROUND, node] += sums[_WEIGHT, other]

@@ -18,11 +18,18 @@ from ...network.flat import FlatNetwork
 from ..adjacency import components
 from ..base import TASKS, BaseEngine, Solution
 from ..factor_graph import FactorGraph
+from ..incumbent import Incumbent
 from ..monitor import Monitor, OutOfTime, check_time
-from .bucket_tree import BucketTree
-from .ordering import Plan, best_plan
+from .bucket_tree import BucketTree, decodable
+from .ordering import MAX_MESSAGE, Plan, best_plan
 
 MAX_NODES = 200_000
+# Planning takes a noticeable time on more nodes than this.
+MOST_TO_TRY = 20_000
+
+# `eliminate` keeps its messages if they have at most so many entries, and none has over so many.
+_MOST_TO_KEEP = 2**26
+_LARGEST_TO_PASS = 2**27
 
 # Hard constraints are propagated before planning if the tables have at most this many entries.
 _MOST_TO_PROPAGATE = 10**7
@@ -42,6 +49,7 @@ class Elimination(NamedTuple):
         limit: float,
         costs: NDArray[np.float64] | None = None,
         last: NDArray[np.bool_] | None = None,
+        max_message: float = MAX_MESSAGE,
     ) -> "Elimination | None":
         """Plan for the network's node costs, or for others, as `best_plan` does."""
         costs = network.flat.costs if costs is None else costs
@@ -49,12 +57,12 @@ class Elimination(NamedTuple):
             kept = network.arc_consistent(costs)
             # If no labelling is allowed, any one of them shows it.
             costs = holding(costs, costs.argmin(axis=1)) if kept is None else kept
-        plan = best_plan((costs < np.inf).sum(axis=1), network.neighbours, limit, last)
+        plan = best_plan((costs < np.inf).sum(axis=1), network.neighbours, limit, last, max_message)
         return None if plan is None else cls(network, costs, plan)
 
-    def tree(self) -> BucketTree:
+    def tree(self, keeps_messages: bool = True) -> BucketTree:
         """Give the junction tree. Its energies are the network's, less ``network.constant``."""
-        return BucketTree(self.network.factors, self.costs, self.plan)
+        return BucketTree(self.network.factors, self.costs, self.plan, keeps_messages)
 
 
 def holding(
@@ -210,6 +218,35 @@ class Exact(BaseEngine):
         queried = np.zeros(flat.graph.shape, bool)
         queried.flat[node_numbers(self.query, flat.graph, "query")] = True
         return flat.graph.pack(queried)
+
+
+def eliminate(best: Incumbent[Any], monitor: Monitor, entries: float) -> None:
+    """Make an incumbent optimal, if variable elimination can in this many entries and in time.
+
+    Messages that are too large to keep still give the least energy, and the labels of the last
+    nodes. Those are then held, and the narrower network that is left is solved again.
+    """
+    if not entries or best.network.n_nodes > MOST_TO_TRY:
+        return
+    network = FactorGraph(best.network.flat)
+    costs = network.flat.costs
+    while network.table_sizes.sum() <= entries and not best.is_optimal:
+        if not (elimination := Elimination.of(network, entries, costs, None, _LARGEST_TO_PASS)):
+            return
+        keeps = bool(elimination.plan.messages.sum() <= _MOST_TO_KEEP)
+        tree = elimination.tree(keeps)
+        try:
+            least = tree.eliminate(monitor) + network.constant
+        except OutOfTime:
+            return
+        labels = tree.best_labels()
+        if keeps or least == np.inf:
+            best.offer(labels)
+            best.raise_bound(best.energy)
+        else:
+            best.raise_bound(least - network.scale.rounding(abs(least)))
+            costs = holding(elimination.costs, labels, decodable(elimination.plan))
+        del tree
 
 
 def marginal_map(

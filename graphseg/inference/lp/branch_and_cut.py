@@ -26,6 +26,10 @@ _SOLVER_TOLERANCE = 1e-6
 # Cycles are sought until several rounds in a row close less than this share of the gap.
 _STALLED = 1e-3
 
+# So many relaxations are tried by plain branch and bound, before HiGHS takes over with its cuts.
+_PLAIN_NODES = 60
+_INTEGRAL = 1e-6
+
 
 def branch_and_cut(best: Incumbent, monitor: Monitor, effort: Effort) -> None:
     """Improve an incumbent's labels and bound until they meet, or a limit is reached."""
@@ -33,13 +37,16 @@ def branch_and_cut(best: Incumbent, monitor: Monitor, effort: Effort) -> None:
     choices = np.isfinite(network.flat.costs).sum(axis=1)
     scopes = network.flat.graph.edges, *(g.scopes for g in network.flat.groups_of(FactorTables))
     pairs = sum(choices[each].prod(axis=1).sum() for each in scopes)
-    has_cuts = network.n_labels <= 2 and not network.flat.others
-    if pairs > effort.pairs or (pairs > effort.pairs_to_branch and not has_cuts):
+    can_relax = network.n_labels <= 2 or network.flat.others
+    if pairs > effort.pairs or (pairs > effort.pairs_to_branch and not can_relax):
         return
     program, full_range = Relaxation(network), False
     while not (best.is_optimal or monitor.interruption):
         solver = _Solver(program, best, monitor, full_range)
-        solved = program.flipped is not None and solver.cut_cycles(effort.pivots)
+        if network.flat.others:
+            solved = solver.branch_plainly(effort.pivots)
+        else:
+            solved = program.flipped is not None and solver.cut_cycles(effort.pivots)
         if not (solved or monitor.interruption) and pairs <= effort.pairs_to_branch:
             solved = solver.branch()
         # Beside a far worse start, the costs that matter were below the solver's tolerance.
@@ -103,6 +110,39 @@ class _Solver:
             pivots = 0 if stalls > 5 else pivots - info.simplex_iteration_count
         return False
 
+    def branch_plainly(self, pivots: int) -> bool:
+        """Branch and bound depth first on the bare relaxation. Tell whether that was complete.
+
+        On a factor graph the relaxation is often nearly tight, and HiGHS's cuts are slow to find.
+        """
+        program, highs = self._program, self._highs
+        degrees, fixed = np.diff(program.network.factors.node_starts), list[tuple[int, int]]()
+        for _ in range(_PLAIN_NODES):
+            status = self._run(simplex_iteration_limit=pivots)
+            if status not in (_Status.kOptimal, _Status.kInfeasible):
+                break
+            pivots = max(pivots - highs.getInfo().simplex_iteration_count, 0)
+            if status == _Status.kOptimal:
+                point = np.array(highs.getSolution().col_value)
+                bound = highs.getInfo().objective_function_value
+                if not self._take(point, bound, is_global=not fixed):
+                    marginals = program.pseudo_marginals(point)
+                    node = (degrees * (1 - marginals.max(axis=1))).argmax()
+                    if marginals[node].max() > 1 - _INTEGRAL:  # It pays a cost that was lowered.
+                        break
+                    fixed.append((program.indicators[node, marginals[node].argmax()], 1))
+                    highs.changeColBounds(fixed[-1][0], 1, 1)
+                    continue
+            while fixed and fixed[-1][1] == 0:
+                highs.changeColBounds(fixed.pop()[0], 0, 1)
+            if not fixed:
+                return True
+            fixed[-1] = fixed[-1][0], 0
+            highs.changeColBounds(fixed[-1][0], 0, 0)
+        for column, _ in fixed if status is not None else ():
+            highs.changeColBounds(column, 0, 1)
+        return False
+
     def branch(self) -> bool:
         """Search among the integer points. Tell whether the search was complete."""
         program, highs, count = self._program, self._highs, self._program.n_indicators
@@ -122,8 +162,10 @@ class _Solver:
         self.was_misled = status == _Status.kOptimal and not met
         return status == _Status.kOptimal and met
 
-    def _take(self, point: NDArray[np.float64] | None, bound: float) -> bool:
-        """Keep a point's labels and a bound. Tell whether they meet, as far as HiGHS can tell."""
+    def _take(
+        self, point: NDArray[np.float64] | None, bound: float, is_global: bool = True
+    ) -> bool:
+        """Keep a point's labels and any global bound. Tell whether HiGHS can see no gap."""
         best = self._best
         if point is not None:
             best.offer(self._program.pseudo_marginals(point).argmax(axis=1))
@@ -131,7 +173,8 @@ class _Solver:
             return False
         energy = self._program.constant + self.unit * bound
         rounding = self._program.network.scale.rounding(abs(energy))
-        best.raise_bound(energy - self.unit * _SOLVER_TOLERANCE * (abs(bound) + 1) - rounding)
+        if is_global:
+            best.raise_bound(energy - self.unit * _SOLVER_TOLERANCE * (abs(bound) + 1) - rounding)
         return best.energy <= energy + self.unit * _SOLVER_TOLERANCE + rounding + best.tolerance
 
     def _run(self, **options: float) -> highspy.HighsModelStatus | None:

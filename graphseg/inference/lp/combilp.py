@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from ...network.flat import FlatNetwork
 from ...network.graph import Graph
 from ..adjacency import components
+from ..exact.variable_elimination import eliminate
 from ..incumbent import Incumbent, prepare
 from ..message_passing.factor_messages import FactorMessages
 from ..message_passing.reparametrisation import Reparametrisation
@@ -22,7 +23,7 @@ from ..message_passing.trws import DualAscent
 from ..monitor import Monitor, OutOfTime, Stage
 from ..pairwise import PairwiseNetwork
 from .branch_and_cut import branch_and_cut
-from .effort import Effort, eliminate
+from .effort import Effort
 
 _ITERATIONS_IN_A_REGION = 200
 

@@ -4,17 +4,10 @@ import atexit
 import math
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import suppress
 from threading import Thread
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
-from ..exact.variable_elimination import Elimination
-from ..factor_graph import FactorGraph
-from ..incumbent import Incumbent
-from ..monitor import Monitor, OutOfTime
-
-# Planning an elimination takes a noticeable time on more nodes than this.
-_MOST_NODES = 20_000
+from ..monitor import Monitor
 
 Answer = TypeVar("Answer")
 
@@ -39,20 +32,6 @@ class Effort(NamedTuple):
     pairs_to_branch: float = math.inf
     pivots: int = 2**31 - 1
     entries: float = 0
-
-
-def eliminate(best: Incumbent[Any], monitor: Monitor, entries: float) -> None:
-    """Make an incumbent optimal, if variable elimination can in this many entries and in time."""
-    if not entries or best.network.n_nodes > _MOST_NODES:
-        return
-    network = FactorGraph(best.network.flat)
-    if network.table_sizes.sum() > entries or not (planned := Elimination.of(network, entries)):
-        return
-    tree = planned.tree()
-    with suppress(OutOfTime):
-        tree.eliminate(monitor)
-        best.offer(tree.best_labels())
-        best.raise_bound(best.energy)
 
 
 def wait_for(work: Callable[[], Answer], monitor: Monitor) -> Answer | None:

@@ -1,9 +1,15 @@
 """A proved optimum, by integer linear programming."""
 
 from dataclasses import dataclass
+from typing import cast
+
+import numpy as np
 
 from ...network.flat import FlatNetwork
 from ..base import BaseEngine, Solution
+from ..exact.lns import search
+from ..exact.variable_elimination import MOST_TO_TRY
+from ..factor_graph import FactorGraph
 from ..incumbent import Incumbent, prepare
 from ..message_passing.trws import DualAscent
 from ..monitor import Monitor, Stage
@@ -30,7 +36,6 @@ class ILP(BaseEngine):
 
     Examples
     --------
-    >>> import numpy as np
     >>> import graphseg as gs
     >>> edges = [(0, 1), (1, 2), (2, 0)]  # Three nodes that all want to differ.
     >>> net = gs.MarkovNetwork.from_arrays(np.zeros((3, 2)), np.eye(2), edges=edges)
@@ -57,6 +62,10 @@ class ILP(BaseEngine):
         best = Incumbent(prepare(flat), self.start(flat), rounds_up=True)
         ascent = DualAscent(best)
         ascent.run(Stage(monitor, share=0.5, heard=True), max_iterations=1000, tolerance=2.5e-6)
+        if flat.others and not best.is_optimal and flat.graph.n_nodes <= MOST_TO_TRY:
+            rng, clock = np.random.default_rng(self.seed), Stage(monitor, share=0.2)
+            search(cast(Incumbent[FactorGraph], best), clock, rng, patience=30)
+            best.report(monitor)
         if not (best.is_optimal or monitor.interruption):
             from .combilp import combilp
 

@@ -211,7 +211,7 @@ def _receive(
     lowest = least(out)
     for label in range(len(out)):
         new = lesser(out[label] - lowest, state.ceiling) if out[label] < np.inf else 0.0
-        step: float = state.received[start + label] - new if out[label] < np.inf else 0.0
+        step: Any = state.received[start + label] - new if out[label] < np.inf else 0.0
         state.received[start + label] = new + state.damping * step
         state.changes[direction, node] = greater(abs(step), state.changes[direction, node])
     return lowest
