@@ -130,6 +130,11 @@ def compare(
     **options
         As for `infer`. Each goes to the engines that have it, so ``time_limit`` is for each.
 
+    Returns
+    -------
+    Comparison
+        Each engine's `Result` by name, with a ``table`` and a ``plot`` of them all.
+
     Examples
     --------
     >>> net = MarkovNetwork.from_arrays([[0, 4], [1, 0], [0, 4]])

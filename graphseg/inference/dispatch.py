@@ -27,6 +27,12 @@ def infer(network: Any, engine: str | Engine = "auto", **options: Any) -> Result
         ``task``, ``seed``, ``init``, ``time_limit``, ``threads`` and ``callback`` (see
         `BaseEngine`), and the engine's own options.
 
+    Returns
+    -------
+    Result
+        The ``labels``, their ``energy`` and a ``status``; and, as the engine and the task allow, a
+        ``lower_bound``, ``marginals`` and ``log_partition``.
+
     Examples
     --------
     >>> net = MarkovNetwork.from_arrays([[0, 4], [1, 0], [0, 4]])

@@ -27,6 +27,18 @@ class NodeFeatureTerm(Term):
     ----------
     features : (*shape, F) array_like
         The features ``x`` of each node.
+
+    Examples
+    --------
+    >>> import graphseg as gs
+    >>> net = gs.MarkovNetwork(gs.Graph(1), 2)
+    >>> net.add("x", NodeFeatureTerm([[1, 2]]), weight=[0, 0, 3, 4]).energy([1])
+    -11.0
+
+    References
+    ----------
+    .. [1] B. Taskar, V. Chatalbashev and D. Koller, "Learning associative Markov networks",
+           ICML 2004.
     """
 
     is_unary = is_pairwise = True
@@ -77,6 +89,19 @@ class EdgeFeatureTerm(Term):
     features : arrays
         The features ``x`` of each edge: ``(E, F)`` on a graph, or on a grid one such array for
         each of ``grid.offsets``.
+
+    Examples
+    --------
+    >>> import graphseg as gs
+    >>> net = gs.MarkovNetwork(gs.Graph(2, [(0, 1)]), 2)
+    >>> net = net.add("x", EdgeFeatureTerm([[2]]), weight=[1, 3])
+    >>> net.energy([1, 1]), net.energy([0, 1])
+    (-6.0, 0.0)
+
+    References
+    ----------
+    .. [1] B. Taskar, V. Chatalbashev and D. Koller, "Learning associative Markov networks",
+           ICML 2004.
     """
 
     nonnegative = is_pairwise = True

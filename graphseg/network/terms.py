@@ -153,6 +153,13 @@ class NodeTerm(Term):
     costs : (*shape, K) array_like
         Lower is likelier, and ``+inf`` forbids a label. The array is not copied if it need not be,
         so leave it unchanged while the network is in use.
+
+    Examples
+    --------
+    >>> import graphseg as gs
+    >>> net = gs.MarkovNetwork(gs.Grid((2,)), 2).add("data", NodeTerm([[0, 3], [2, 1]]))
+    >>> net.energy([1, 1])
+    4.0
     """
 
     is_unary = is_pairwise = True
@@ -212,6 +219,13 @@ class Constraint(NodeTerm):
     ----------
     allowed : (*shape, K) array_like of bool
         False forbids a label at a node.
+
+    Examples
+    --------
+    >>> import graphseg as gs
+    >>> net = gs.MarkovNetwork(gs.Grid((2,)), 2).add("rule", Constraint([[1, 0], [1, 1]]))
+    >>> net.energy([0, 1]), net.energy([1, 1])
+    (0.0, inf)
     """
 
     n_weights = 0
@@ -242,6 +256,13 @@ class EdgeTerm(Term):
     strength : float or arrays, optional
         One number; or ``(E,)`` on a graph; or on a grid one array for each of ``grid.offsets``,
         shaped like that offset's overlap. A strength of 0 is no edge at all.
+
+    Examples
+    --------
+    >>> import graphseg as gs
+    >>> net = gs.MarkovNetwork(gs.Grid((3,)), 2).add("smooth", EdgeTerm([[0, 1], [5, 0]], 2))
+    >>> net.energy([0, 1, 0])
+    12.0
     """
 
     nonnegative = is_pairwise = True
