@@ -1,8 +1,8 @@
 """The ready models `texture` and `atlas` on their data sets.
 
-    python -m benchmarks.texture accuracy brodatz|allen   # by the CLI, and against a grid search
-    python -m benchmarks.texture ablation brodatz|allen   # the paper's terms, one by one
-    python -m benchmarks.texture speed brodatz|allen      # seconds for a triple, memory at 2048²
+    python -m benchmarks.texture accuracy brodatz|allen|glta   # and without each term
+    python -m benchmarks.texture ablation brodatz|allen        # the paper's terms, one by one
+    python -m benchmarks.texture speed brodatz|allen           # seconds, and memory at 2048²
 
 The first, third, fifth… triples were used for tuning, so every table reports the others apart.
 """
@@ -11,7 +11,6 @@ import csv
 import sys
 from collections import defaultdict
 from contextlib import redirect_stdout
-from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -25,9 +24,13 @@ from graphseg.cli.app import main as command_line
 from .common import data_folder, mean_and_error, print_header, print_row, timed
 from .survey.memory import command, with_peak
 
-SETS = {"brodatz": ("texture_brodatz", "texture"), "allen": ("mouse_allen_ccf", "atlas")}
-UNFUSED = 'with `Position("register")`, of weight 1'
-POTTS_GRID = {"brodatz": (6, 12, 24, 48), "allen": (0, 0.15, 0.3, 0.6, 1.2, 2.4)}
+SETS = {
+    "brodatz": ("texture_brodatz", "texture"),
+    "allen": ("mouse_allen_ccf", "atlas"),
+    "glta": ("sections_glta", "atlas"),
+}
+# The protocol of these lets the labelled region of the test section serve as its mask.
+MASKED = {"glta"}
 
 
 class Triple(NamedTuple):
@@ -108,34 +111,25 @@ def network_of(grid, terms, image, weights):
 
 
 def accuracy(name, triples):
-    """Score the model, and the recipe's node weights with its own edges or any one Potts weight."""
+    """Score the trained model, its recipe's weights, and the model without each of its terms."""
     rows = defaultdict(list)
     for triple in triples:
         model, image = triple.trained(), gs.read_image(triple.images[2])
-        run_here(triple.segmenting())
-        found = gs.read_labels(triple.model.with_suffix(".png"))
-        rows[f"`{triple.recipe}`"].append(triple.score(found))
-        network, on_nodes = model.network(image), {n: model.weights[n] for n in model.nodes}
+        mask = gs.read_labels(triple.labels[2]) > 0 if name in MASKED else None
+        found = model.run(image, mask=mask)
+        rows[f"`{triple.recipe}`"].append(triple.score(found.labels))
         choices = {"where the learner starts": model.weights}
-        choices |= {f"Potts {w}": {**on_nodes, "potts": w} for w in POTTS_GRID[name]}
-        terms = {**network.terms, "potts": P.Potts()}
-        if name == "allen":
-            terms["plain"] = replace(model.fitted_.potentials["position"], method="register")
-            choices[UNFUSED] = {**model.weights, "position": 0, "plain": 1}
+        choices |= {f"without `{term}`": {term: 0} for term in found.network.terms}
         for title, choice in choices.items():
-            other = network_of(network.graph, terms, image, choice)
+            other = found.network.with_weights(choice)
             rows[title].append(triple.score(solved(other, model.classes_)))
     print_scores(rows)
     right = {title: np.array(scores)[:, 0] for title, scores in rows.items()}
-    learned = right[f"`{triples[0].recipe}`"]
-    gains = learned - max((right[f"Potts {w}"] for w in POTTS_GRID[name]), key=np.mean)
-    print(
-        f"\nTriple by triple, learning gains {mean_and_error(gains, 4)} on the best Potts weight."
+    edges, epitome = (
+        mean_and_error(right[f"`{triples[0].recipe}`"] - right[f"without `{term}`"], 4)
+        for term in ("smooth", "texture")
     )
-    if UNFUSED in right:
-        gains = learned - right[UNFUSED]
-        tuning, other = (mean_and_error(gains[start::2], 4) for start in (0, 1))
-        print(f"Fusing gains {tuning} on the tuning half, and {other} on the other.")
+    print(f"\nTriple by triple, the edges gain {edges}, and the epitome {epitome}.")
 
 
 # The paper's rows, and a few weights for each: the tuning half picks among them.

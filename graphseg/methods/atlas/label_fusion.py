@@ -13,15 +13,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...core.errors import InputError
-from ...core.image import Image
+from ...core.image import Image, bounding_box
 from ...core.jit import float_kernel
 from ...core.parallel import each
-from ...imaging.resample import Floats, pixel_places, resize, sample, shrink, smooth
+from ...imaging.resample import Floats, coverage, pixel_places, resize, sample, shrink, smooth
 from .registration import (
     NEIGHBOURS,
     Comparison,
     Pair,
     by_axis,
+    check_comparable,
     compare,
     gradient_of,
     mismatch,
@@ -95,26 +96,52 @@ class Atlas:
         sides = np.tanh(self.distances[classes], dtype=np.float32)
         return np.concatenate([sides, self.trust * (sides < 0).any(axis=0, keepdims=True)])
 
-    def beside(self, image: Image) -> tuple[Image, Image]:
-        """Give the training image and a new one, ready to be registered.
+    def aligned(self, image: Image, contrast: float) -> tuple[Pair, float]:
+        """Align the training image to a new one by an affine map, and give their mismatch too.
 
-        A mask much like the labelled region is taken for the specimen's outline. Both images are
-        then black outside theirs, so that the outlines are matched too.
+        A mask much like the labelled region is taken for the specimen's outline. The map then fits
+        the outlines alone, and the pair shows them, filled with each image at this ``contrast``.
         """
         own = Image(self.values, channel_axis=-1, spacing=self.spacing, mask=self.mask)
         labelled = self.trust == 1
-        if image.mask is None or image.ndim != own.ndim:
-            return own, image
-        outline = resize(labelled[None], image.shape)[0]
-        if 2 * outline[image.mask].sum() < _SAME_OUTLINE * (outline.sum() + image.mask.sum()):
-            return own, image
-        return (
-            replace(own, data=self.values * labelled[..., None], mask=None),
-            Image(image.values, channel_axis=-1, spacing=image.spacing),
-        )
+        if image.mask is None or not _is_outline(image.mask, labelled, self.mask):
+            fit = register_affine(own, image)
+            return Pair(own, image, fit.affine), fit.mismatch
+        check_comparable(own, image)
+        both = replace(own, mask=labelled), image
+        fit = register_affine(*(_silhouette(one, 0) for one in both), may_be_aligned=False)
+        pair = Pair(*(_silhouette(one, contrast) for one in both), fit.affine)
+        return pair, fit.mismatch
 
 
-def fuse_labels(atlases: Sequence[Atlas], image: Image, nearest: int, fuse: bool) -> Floats:
+def _is_outline(
+    mask: NDArray[np.bool_], labelled: NDArray[np.bool_], field: NDArray[np.bool_] | None
+) -> bool:
+    """Tell whether a mask is like the labelled region, and not a frame or the field of view."""
+    if labelled.ndim != mask.ndim or not (mask.any() and labelled.any()):
+        return False
+
+    def dice(region: NDArray[np.bool_]) -> float:
+        resized = resize(region[None], mask.shape)[0]
+        return float(2 * resized[mask].sum() / (resized.sum() + mask.sum()))
+
+    fill, labelled_fill = (region[bounding_box(region)].mean() for region in (mask, labelled))
+    least = max(_SAME_OUTLINE, 0 if field is None else dice(field) - 0.02)
+    return bool(fill < (1 + labelled_fill) / 2 and dice(labelled) >= least)
+
+
+def _silhouette(image: Image, contrast: float) -> Image:
+    """Give 0 outside the mask, and inside it 1 plus the standardised image times ``contrast``."""
+    values = image.values if contrast else image.values[..., :1]
+    inside = image.inside(values)
+    scores = (values - np.median(inside, axis=0)) / np.maximum(inside.std(axis=0), 1e-6)
+    filled = (1 + contrast * scores.clip(-3, 3)) * coverage(image)[0, ..., None]
+    return Image(filled, channel_axis=-1, spacing=image.spacing)
+
+
+def fuse_labels(
+    atlases: Sequence[Atlas], image: Image, nearest: int, fuse: bool, contrast: float
+) -> Floats:
     """Register the ``nearest`` atlases to an image, and average their ``(K, ...)`` distances.
 
     At each pixel an atlas counts by how well it then matches the image around there. To ``fuse``
@@ -122,10 +149,9 @@ def fuse_labels(atlases: Sequence[Atlas], image: Image, nearest: int, fuse: bool
     covers the image's frame, in fewer pixels if the image is large.
     """
     small = shrink(image, MOST_PIXELS[image.ndim])
-    aligned = each(lambda atlas: (atlas, register_affine(*atlas.beside(small))), atlases)
-    aligned = sorted(aligned, key=lambda one: one[1].mismatch)[:nearest]
-    chosen = [atlas for atlas, _ in aligned]
-    pairs = [Pair(*atlas.beside(small), fit.affine) for atlas, fit in aligned]
+    aligned = each(lambda atlas: (atlas, *atlas.aligned(small, contrast)), atlases)
+    aligned = sorted(aligned, key=lambda one: one[2])[:nearest]
+    chosen, pairs = [one[0] for one in aligned], [one[1] for one in aligned]
     warps = register_group(_with_regions(pairs, chosen) if fuse else pairs, NEIGHBOURS)
     total = np.zeros((1, *small.shape), np.float32)
     distances, votes = np.zeros((2, len(chosen[0].distances), *small.shape), np.float32)

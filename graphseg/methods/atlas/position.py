@@ -39,6 +39,9 @@ class Position(BasePotential):
         How many of the training images are warped: those most like the new one.
     radius : float
         How far ``"share"`` looks, as a share of the image's side.
+    contrast : float
+        Where a mask gives the specimen's outline: how much the image inside it counts in the warp,
+        against 1 for the outline. With 0, the labels are interpolated between the training images.
 
     Notes
     -----
@@ -66,6 +69,7 @@ class Position(BasePotential):
     method: str = "fuse"
     nearest: int = 4
     radius: float = 0.015
+    contrast: float = 0.1
     atlases_: list[Atlas] | None = learned()
     shares_: NDArray[np.float32] | None = learned()
 
@@ -75,6 +79,7 @@ class Position(BasePotential):
         check_choice(self.method, "method", ("fuse", "register", "share"))
         check_count(self.nearest, "nearest")
         check_number(self.radius, "radius", 0, 1)
+        check_number(self.contrast, "contrast", 0, 100)
 
     @property
     def n_labels(self) -> int | None:
@@ -104,7 +109,11 @@ class Position(BasePotential):
         else:
             atlases = needs_fit(self, self.atlases_ or None)
             planes = fuse_labels(
-                atlases, needs_image(self, image), self.nearest, self.method == "fuse"
+                atlases,
+                needs_image(self, image),
+                self.nearest,
+                self.method == "fuse",
+                self.contrast,
             )
         return NodeTerm(with_absent_labels(self, enlarge(planes, shape), n_labels))
 

@@ -144,13 +144,21 @@ def register(moving: ImageLike, fixed: ImageLike) -> Floats:
     )[0]
 
 
-def register_affine(moving: Image, fixed: Image) -> AffineFit:
-    """Find the affine map that lays ``moving`` best on ``fixed``, from several starts."""
+def check_comparable(moving: Image, fixed: Image) -> None:
+    """Refuse two images that cannot be registered."""
     if (moving.ndim, moving.n_channels) != (fixed.ndim, fixed.n_channels):
         raise InputError(
             f"{moving!r} cannot be registered to {fixed!r}: they must have the same number of "
             "axes and of channels."
         )
+
+
+def register_affine(moving: Image, fixed: Image, may_be_aligned: bool = True) -> AffineFit:
+    """Find the affine map that lays ``moving`` best on ``fixed``, from several starts.
+
+    If the frames ``may_be_aligned`` already, they are left so unless a map is clearly better.
+    """
+    check_comparable(moving, fixed)
     source, target = (shrink(image, _THUMBNAIL_PIXELS[fixed.ndim]) for image in (moving, fixed))
     physical = moving.spacing and fixed.spacing
     extents = [np.multiply(i.shape, (physical and i.spacing) or i.steps) for i in (moving, fixed)]
@@ -165,6 +173,8 @@ def register_affine(moving: Image, fixed: Image) -> AffineFit:
             if not shift.any():
                 in_frame.append(path[0])
     plain, best = (min(some, key=lambda one: one.mismatch) for some in (in_frame, fitted))
+    if not may_be_aligned:
+        return best
     moves = _transformed(best.affine - plain.affine, pixel_places(target.shape))
     is_far = np.sqrt(_gradient_weighted_mean(target, np.square(moves)).sum()) > _WARP_REACH
     return best if is_far and best.mismatch < _CLEARLY_BETTER * plain.mismatch else plain
