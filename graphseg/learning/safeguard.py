@@ -22,7 +22,7 @@ from .batches import batched
 from .examples import Example, Labelled, checked_data
 from .objective import LearningCurve
 from .pseudo_likelihood import PseudoLikelihood
-from .subnetworks import interaction_weights, unary_part
+from .subnetworks import interaction_weights, unary_part, weight_slices
 from .validation import Trial, Validation
 
 # The edges' effect on a node's costs, against that of the node terms, to try after 1.
@@ -118,6 +118,10 @@ def _search_smoothing(validation: Validation, weights: NDArray[np.float64]) -> T
     if not on_edges.any():
         return validation.trial(weights)
     shares = np.where(on_edges, np.maximum(weights, 0), 0)
+    for term, own in zip(network.terms.values(), weight_slices(network), strict=True):
+        if not term.nonnegative and (tables := term.linear_tables()):
+            # A table that is yet to be learned is all ones, and without its diagonal it is Potts.
+            shares[own.start + tables.indices.diagonal(axis1=1, axis2=2)] = 0
     unit = _equal_effect(network.with_weights(np.where(on_edges, shares, weights)))
     best = validation.trial(np.where(on_edges, unit * shares, weights))
     for factor in track(_FACTORS if shares.any() else (), "Smoothing"):

@@ -18,7 +18,7 @@ OTHER_TYPES = {
     "GaussianMixture": "graphseg.imaging.mixture.Mixture",
     "IntensityScale": "graphseg.imaging.normalisation.IntensityScale",
     "Estimate": "graphseg.imaging.statistics.Estimate",
-    "texture.Orientation": "graphseg.methods.texture.orientation.Orientation",
+    "texture.Orientation": "graphseg.methods.texture.reorientation.TrainingOrientation",
     "atlas.Atlas": "graphseg.methods.atlas.label_fusion.Atlas",
     "nuclei.Classifier": "graphseg.methods.nuclei.potential.NucleusClassifier",
     "nuclei.Features": "graphseg.methods.nuclei.potential.NucleusFeatures",

@@ -344,3 +344,29 @@ def test_the_weights_of_factors_match_brute_force(rng, learner, loss, atol):
     cp.Problem(cp.Minimize(cp.sum_squares(w) / 2 + sum(losses)), [w[3] >= 0]).solve()
     found = learner.set_params(normalize=False).fit(networks, labels)
     np.testing.assert_allclose(found, w.value, atol=atol)
+
+
+@pytest.mark.parametrize("kind", ["regions", "label costs", "dense"])
+@pytest.mark.parametrize(
+    "learner",
+    [MaxMargin(max_iterations=15), PseudoLikelihood(), gs.MinimumError()],
+    ids=lambda learner: type(learner).__name__,
+)
+def test_terms_over_many_nodes_are_learned_from_partial_labels(rng, kind, learner):
+    places = np.indices((12, 12))
+    truth = places[1] // 6
+
+    def network():
+        costs = 1 - np.eye(3)[truth] + rng.normal(0, 0.6, (12, 12, 3))
+        net = gs.MarkovNetwork(gs.Grid(truth.shape), 3).add("nodes", gs.NodeTerm(costs))
+        if kind == "regions":
+            return net.add(kind, gs.RegionTerm(places[0] // 3 * 4 + places[1] // 3, 3.0))
+        if kind == "dense":
+            return net.add(kind, gs.DenseTerm(np.moveaxis(places, 0, -1) / 1.5))
+        return net.add(kind, gs.LabelCostTerm([0, 0, 30]))
+
+    marks = np.where(places[0] < 11, truth, -1)
+    weights, new = learner.fit([network(), network()], [truth, marks]), network()
+    alone = np.mean(new.terms["nodes"].costs.argmin(axis=-1) == truth)
+    assert weights[0] > 0 and weights[1] >= 0
+    assert np.mean(gs.infer(new.with_weights(weights)).labels == truth) >= alone

@@ -17,6 +17,14 @@ def test_scattered_marks_still_give_useful_smoothing(rng, learner):
     assert "search" in curve.replaced_by
 
 
+def test_marks_without_borders_make_a_table_smooth(rng):
+    net, labels = noisy_discs(rng, 64)
+    net = gs.MarkovNetwork(net.graph, 2).add("good", net.terms["good"])
+    net.add("table", gs.TableFeatureTerm())
+    marks = np.where(rng.random(labels.shape) < 0.04, labels, -1)
+    assert accuracy(learn_weights(gs.PseudoLikelihood(), [net], [marks])[0], net, labels) > 0.94
+
+
 def test_a_loose_bound_does_not_leave_a_models_weights_at_zero(rng):
     """With six classes and weak evidence no label is ever likelier than not: the hinge gives up."""
     labels = rng.integers(6, size=3000)

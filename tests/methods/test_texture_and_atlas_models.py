@@ -66,3 +66,25 @@ def test_registration_beats_the_share_on_a_real_section(real_data):
         return model.fit(images[:2], labels[:2], ignore=0).score(images[2:], labels[2:])
 
     assert accuracy("register") > max(0.94, accuracy("share") + 0.02)
+
+
+@pytest.mark.parametrize(
+    ("recipe", "folder", "names", "masked", "least"),
+    [
+        ("atlas", "sections_glta", ("s044", "s054", "s049"), True, 0.925),
+        ("atlas", "mouse_allen_ccf", ("coronal_124", "coronal_136", "coronal_130"), False, 0.94),
+        (
+            "texture",
+            "texture_brodatz",
+            [f"mosaic_02_{end}" for end in ("train_a", "train_b", "test")],
+            False,
+            0.98,
+        ),
+    ],
+)
+def test_the_ready_models_hold_on_real_images(real_data, recipe, folder, names, masked, least):
+    images = [gs.read_image(real_data / folder / "images" / f"{name}.png") for name in names]
+    *labels, truth = (gs.read_labels(real_data / folder / "labels" / f"{n}.png") for n in names)
+    model = gs.load_model(recipe).set_params(learner=None).fit(images[:2], labels, ignore=0)
+    found = model.predict(images[2], mask=truth > 0 if masked else None)
+    assert np.mean((found == truth)[truth > 0]) > least

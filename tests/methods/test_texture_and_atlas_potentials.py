@@ -153,3 +153,18 @@ def test_thin_marks_on_a_large_image_are_kept():
     marks[301, 100], marks[802, 1000] = 0, 1
     found = costs_of(Position().fit([np.ones(marks.shape)], [marks]), np.ones((50, 50)))
     assert (found[13, 5].argmin(), found[36, 45].argmin()) == (0, 1)
+
+
+def test_a_mask_like_the_labelled_region_is_matched_as_the_outline_and_a_frame_is_not():
+    def specimen(column):
+        y, x = np.indices((60, 60))
+        return np.where(np.hypot(y - 30, x - column) < 27, 1 * (x > column), -1)
+
+    flat, truth = np.ones((60, 60)), specimen(31)
+    position = Position().fit([flat], [specimen(29)])
+
+    def found(mask):
+        return costs_of(position, gs.Image(flat, mask=mask)).argmin(axis=-1)[truth >= 0]
+
+    assert np.mean(found(truth >= 0) == truth[truth >= 0]) > 0.995
+    np.testing.assert_array_equal(found(np.pad(np.ones((58, 58), bool), 1)), found(None))

@@ -27,8 +27,8 @@ from ...potentials.base import BasePotential, Report, needs_image, training_pair
 from ...potentials.classifier import like_training
 from ...potentials.trained import needs_fit, with_absent_labels
 from .epitome import ImageEpitome, check_options, learn_epitome
-from .orientation import Orientation, Symmetry, symmetries
 from .patches import FIRST_LABEL, MISSING, PatchCutter, draw_patches, patch_shape
+from .reorientation import Symmetry, TrainingOrientation, symmetries
 
 _PATCHES_A_CLASS = 6000
 _MOST_DIMENSIONS = 16
@@ -52,7 +52,7 @@ class _TexturePotential(BasePotential):
 
     reorient: bool = field(default=False, kw_only=True)
     exposure_: IntensityScale | None = learned()
-    orientation_: Orientation | None = learned()
+    orientation_: TrainingOrientation | None = learned()
     symmetry_: int | None = learned()
 
     @property
@@ -75,7 +75,7 @@ class _TexturePotential(BasePotential):
         matched = [like_training(image, scale, checked[0].ndim) for image in checked]
         self._learn(matched, known, n_labels)
         self.exposure_, self.symmetry_ = scale, None
-        self.orientation_ = Orientation.of(matched, known) if self.reorient else None
+        self.orientation_ = TrainingOrientation.of(matched, known) if self.reorient else None
         return self
 
     def term(self, graph: Topology, image: Image | None, n_labels: int) -> NodeTerm:

@@ -6,7 +6,7 @@ from scipy.ndimage import gaussian_filter
 
 import graphseg as gs
 from graphseg import potentials as P
-from graphseg.methods.texture.orientation import Orientation, symmetries
+from graphseg.methods.texture.reorientation import TrainingOrientation, symmetries
 
 
 def fabric(seed, shape=(65, 72)):
@@ -47,7 +47,7 @@ def test_turning_or_repeating_an_image_keeps_its_labels(model, seed, symmetry):
 def test_a_turn_that_exchanges_two_classes_is_not_tried(rng):
     noise, labels = rng.normal(size=(48, 48)), (np.indices((48, 48))[1] >= 24).astype(np.int32)
     image = np.choose(labels, [gaussian_filter(noise, 1.5, axes=[axis]) for axis in (0, 1)])
-    orientation = Orientation.of([gs.Image(image)], [labels])
+    orientation = TrainingOrientation.of([gs.Image(image)], [labels])
     assert orientation.allowed.tolist() == [s.order == (0, 1) for s in symmetries(2)]
 
 

@@ -66,7 +66,7 @@ def symmetries(ndim: int) -> list[Symmetry]:
 
 
 @dataclass(frozen=True, eq=False)
-class Orientation:
+class TrainingOrientation:
     """The training images' orientation, as a Gaussian mixture of each class's smallest patches.
 
     Attributes
