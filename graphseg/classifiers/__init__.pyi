@@ -1,3 +1,4 @@
+from .committee import Committee as Committee
 from .forest import Forest as Forest
 from .perceptron import Logistic as Logistic
 from .perceptron import NeuralNetwork as NeuralNetwork

@@ -8,11 +8,18 @@ from numpy.typing import NDArray
 
 from ..core.checks import check_choice
 from ..core.errors import InputError
+from .committee import Committee
 from .forest import Forest
 from .perceptron import Logistic, NeuralNetwork
 from .svm import SVM
 
-NAMES = {"forest": Forest, "network": NeuralNetwork, "logistic": Logistic, "svm": SVM}
+NAMES = {
+    "forest": Forest,
+    "network": NeuralNetwork,
+    "logistic": Logistic,
+    "svm": SVM,
+    "committee": Committee,
+}
 
 
 def new_classifier(choice: Any, seed: int = 0) -> Any:

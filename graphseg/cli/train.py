@@ -92,7 +92,7 @@ def command(
         read = [as_image(i, mask=read_mask(name, i)) for name, i in zip(masks, read, strict=True)]
     if (label_kind or model.label_kind) == "classes":
         arrays, colors = read_classes(labels, read, model)
-        if not ignore and are_sparse_marks(read, arrays):
+        if not (ignore or model.ignore) and are_sparse_marks(read, arrays):
             raise InputError(
                 "The labels look like strokes, with 0 where nothing is marked: pass --ignore 0. If "
                 "0 is a class, ignore a value that does not occur, as with --ignore=-1."

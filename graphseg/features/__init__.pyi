@@ -20,6 +20,7 @@ from ..methods.robust.published import segment_class_again as segment_class_agai
 from ..methods.texture.epitome import ImageEpitome as ImageEpitome
 from ..methods.texture.epitome import learn_epitome as learn_epitome
 from .bank import stack_features as stack_features
+from .multiscale import BandPass as BandPass
 from .multiscale import Coordinates as Coordinates
 from .multiscale import Intensity as Intensity
 from .multiscale import Multiscale as Multiscale

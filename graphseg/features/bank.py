@@ -27,6 +27,7 @@ FeatureChoice: TypeAlias = str | Feature | Sequence[str | Feature]
 NAMES = {
     "intensity": "Intensity",
     "multiscale": "Multiscale",
+    "bandpass": "BandPass",
     "coordinates": "Coordinates",
     "invariants": "Invariants",
     "curvature": "CurvatureFeatures",

@@ -13,16 +13,37 @@ from ..core.image import Image
 from ..core.limits import check_memory
 from ..imaging.filters import TRUNCATE, gaussian
 from ..imaging.hessian import gradient_and_hessian
+from ..imaging.resample import coverage, planes_of
+from ..imaging.resample import smooth as smooth_planes
 
 
 @dataclass(frozen=True)
 class Intensity:
-    """Each channel's own value."""
+    """Each channel's own value.
 
-    reach = 0.0
+    Parameters
+    ----------
+    sigma : float
+        The smoothing beforehand, in pixels of the finest axis.
+    """
+
+    sigma: float = 0.0
+
+    def __post_init__(self) -> None:
+        check_number(self.sigma, "sigma", 0, 1000)
+
+    @property
+    def reach(self) -> float:
+        """How far a pixel's features look."""
+        return TRUNCATE * self.sigma + 1 if self.sigma else 0.0
 
     def __call__(self, image: Image) -> NDArray[np.float32]:
-        return image.values
+        if not self.sigma:
+            return image.values
+        planes = smooth_planes(planes_of(image), self.sigma, image.steps)
+        if image.mask is not None:
+            planes = _per_share(planes, smooth_planes(coverage(image), self.sigma, image.steps))
+        return np.moveaxis(planes, 0, -1)
 
 
 @dataclass(frozen=True)
@@ -101,6 +122,29 @@ class Multiscale:
                 detail = _per_share(gaussian(lost, sigma, image.steps), share)
             yield smooth, detail
             finer, before = smooth, sigma
+
+
+@dataclass(frozen=True)
+class BandPass(Multiscale):
+    """`Multiscale`, with a difference of Gaussians for each smoothed value but the coarsest.
+
+    So only one feature in a channel changes with the level of the light.
+
+    Parameters
+    ----------
+    sigmas : sequence of float
+        The scales in rising order, in pixels of the finest axis.
+    """
+
+    sigmas: Sequence[float] = (0.7, 1.2, 2.0, 3.5, 6.0, 10.0, 16.0)
+
+    def within(self, image: Image, box: tuple[slice, ...]) -> NDArray[np.float32]:
+        values = super().within(image, box)
+        smoothed = np.moveaxis(values, -1, 0)[:: 3 + image.ndim]
+        for index in range(len(smoothed)):
+            if (index + 1) % len(self.sigmas):
+                smoothed[index] -= smoothed[index + 1]
+        return values
 
 
 def _per_share(sums: NDArray[np.float32], share: NDArray[np.float32]) -> NDArray[np.float32]:

@@ -20,6 +20,8 @@ Mask: TypeAlias = NDArray[np.bool_]
 Band: TypeAlias = NDArray[np.float64]
 
 _MOST_LAYERS = 4
+# Marks only graze the padding if no more than this share of either lies in the other.
+_GRAZING = 0.01
 # Noisy padding lies within this many deviations of its mean.
 _BAND_DEVIATIONS = 6
 # In pixels: the run at a corner that shows the padding's value, the least width of a framed
@@ -58,7 +60,8 @@ class Padding:
         ----------
         image : Image
         keep : ndarray of bool, optional
-            Pixels that the user has marked or labelled. If any is in the padding, that is data.
+            Pixels that the user has marked or labelled. They are data, and so is all of the
+            padding unless they only graze it.
         step : sequence of int, optional
             Says that ``image`` holds only every so many pixels of a larger one.
         """
@@ -68,17 +71,19 @@ class Padding:
         if not inside.any():
             return None
         bands, field = _layers(data, inside) if image.ndim > 1 else ([], inside)
+        if image.ndim == 2 and (disc := _field_stop(data, field)) is not None:
+            bands, field = [np.outer([-np.inf, np.inf], np.ones(data.shape[-1]))], field & disc
         for band in _no_data_values(data, field):
             bands, field = [*bands, band], field & ~_within(data, band)
         outside = inside & ~field
-        if not bands or (keep is not None and outside[keep].any()):
+        if not bands or (keep is not None and _is_marked(outside, keep)):
             return None
         strides = tuple(step or (1,) * image.ndim)
         if max(strides) > 1:
             from scipy.ndimage import maximum_filter
 
             outside = maximum_filter(outside, [3 if stride > 1 else 1 for stride in strides])
-        return cls(np.array(bands), outside, strides)
+        return cls(np.array(bands), outside if keep is None else outside & ~keep, strides)
 
     def masked(self, part: Image, origin: Sequence[int] | None = None) -> Image:
         """Give the image, or its part that begins at ``origin``, with the padding masked out."""
@@ -102,6 +107,11 @@ def without_padding(image: Image, keep: Mask | None = None) -> Image:
     """
     padding = Padding.of(image, keep)
     return padding.masked(image) if padding else image
+
+
+def _is_marked(outside: Mask, keep: Mask) -> bool:
+    both = np.count_nonzero(outside & keep)
+    return both > _GRAZING * min(np.count_nonzero(outside), np.count_nonzero(keep))
 
 
 def _layers(data: NDArray[Any], inside: Mask) -> tuple[list[Band], Mask]:
@@ -192,6 +202,44 @@ def _convex_field(content: Mask) -> Mask | None:
         if np.count_nonzero(content) > 0.8 * np.count_nonzero(field):
             return field
     return None
+
+
+def _field_stop(data: NDArray[Any], inside: Mask) -> Mask | None:
+    """Give the disc of a camera's field stop, whose surround is dark but of no one value.
+
+    It is a circle to within a percent, spans most of the image, and shows something.
+    """
+    box = bounding_box(inside)
+    pixels, within = data[box], inside[box]
+    if (side := min(within.shape)) < _NARROWEST_FIELD or not within.all():
+        return None
+    ends = np.r_[: side // 16, -(side // 16) : 0]
+    dark = np.percentile(pixels[np.ix_(ends, ends)].max(axis=-1), 90, method="lower")
+    some = pixels[:: side // 32, :: side // 32].max(axis=-1).astype(float)
+    if not 0 <= dark < (level := np.median(some) / 4):
+        return None
+    content = np.any([plane > level for plane in np.moveaxis(pixels, -1, 0)], axis=0)
+    rows = np.flatnonzero(content.any(axis=1))
+    left, right = content.argmax(axis=1), content.shape[1] - 1 - content[:, ::-1].argmax(axis=1)
+    y, x = np.tile(rows, 2), np.concatenate([left[rows], right[rows]])
+    y, x = (values[(x > 0) & (x < content.shape[1] - 1)] for values in (y, x))
+    near = np.ones(len(x), bool)
+    for tolerance in 0.1, 0.03, 0.01:  # Kåsa's circle fit, without a notch or any lettering.
+        terms = np.column_stack([2 * y, 2 * x, np.ones(len(x))])
+        row, column, rest = np.linalg.lstsq(terms[near], (y**2 + x**2)[near], rcond=None)[0]
+        radius = np.sqrt(max(rest + row**2 + column**2, 0))
+        near = abs(np.hypot(y - row, x - column) - radius) < max(tolerance * radius, 1)
+    if radius < 0.42 * side or near.sum() < max(0.85 * len(near), side / 2):
+        return None
+    y, x = np.indices(content.shape, sparse=True)
+    # The rim is blurred, and goes too.
+    disc = np.hypot(y - row, x - column) < 0.99 * radius
+    variance, noise = _variance_and_noise(pixels, disc)
+    if content[disc].mean() < 0.9 or variance < 2 * noise**2:
+        return None
+    field = np.zeros_like(inside)
+    field[box] = disc
+    return field
 
 
 def _orthogonal_hull(region: Mask) -> Mask:

@@ -70,6 +70,8 @@ class Model:
         What is done to the labels after inference, such as splitting them into objects.
     label_kind : {"classes", "instances"}
         What the labels given to `fit` number, unless it is told otherwise.
+    ignore : sequence of int
+        The label values that mean unknown to `fit`, unless it is told otherwise.
     superpixels : Superpixels, optional
         If given, inference runs on these regions, and their labels are painted back.
     find_padding : bool
@@ -100,6 +102,7 @@ class Model:
     sketch: int | None = None
     objects: Sequence[ObjectStep] = ()
     label_kind: str = "classes"
+    ignore: Sequence[int] = ()
     superpixels: Superpixels | None = None
     find_padding: bool = True
     seed: int = 0
@@ -128,7 +131,7 @@ class Model:
         images, labels : sequences
             Images of any sizes, and for each an array of whole numbers of any value.
         ignore : int or sequence of int, optional
-            The label values that mean unknown.
+            The label values that mean unknown; by default as the model says.
         masks : sequence of array_like of bool, optional
             For each image, the pixels that count.
         label_kind : {"classes", "instances"}, optional
@@ -138,7 +141,7 @@ class Model:
         """
         options: Any = {"masks": masks, "spacing": spacing, "channel_axis": channel_axis}
         kind = label_kind or self.label_kind
-        ignored = ignored_values(ignore)
+        ignored = ignored_values(self.ignore if ignore is None else ignore)
         data = TrainingSet.of(labelled_images(images, labels, ignored, **options), kind)
         potentials, steps = deepcopy(({**self.nodes, **self.edges}, list(self.objects)))
         geometry = Geometry.of(data.images, channel_axis)
@@ -157,7 +160,7 @@ class Model:
         is the default.
         """
         fitted, ignore = self.fitted_, options.pop("ignore", None)
-        ignored = fitted.ignore if ignore is None and fitted else ignored_values(ignore)
+        ignored = ignored_values((fitted or self).ignore if ignore is None else ignore)
         pairs = labelled_images(images, labels, ignored, **options)
         return training.score(self.pipeline(), pairs, (fitted or self).label_kind)
 
@@ -447,6 +450,7 @@ def _check_params(model: Model) -> None:
             raise unknown_name("term in weights:", name, [*model.nodes, *model.edges])
     for step in model.objects:
         as_step(step)
+    ignored_values(model.ignore)
     as_engine(model.engine)
     if not isinstance(model.superpixels, Superpixels | None):
         raise InputError(

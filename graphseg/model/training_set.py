@@ -164,10 +164,10 @@ class TrainingSet:
         """Mask the images' padding. Give ``None`` if some is labelled, and so is to be learned."""
         images = []
         for image, labels in zip(self.images, self.labels, strict=True):
-            if padding := Padding.of(image):
-                if padding.outside[labels >= (1 if self.instances else 0)].any():
-                    return None
+            if padding := Padding.of(image, labels >= (1 if self.instances else 0)):
                 image = padding.masked(image)
+            elif Padding.of(image):
+                return None
             images.append(image)
         return replace(self, images=images).only(list(map(_inside, images)))
 

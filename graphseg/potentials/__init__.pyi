@@ -1,6 +1,8 @@
 from ..methods.atlas.position import Position as Position
 from ..methods.nuclei.necks import Curvature as Curvature
 from ..methods.nuclei.potential import Nuclei as Nuclei
+from ..methods.pixels import PixelClassifier as PixelClassifier
+from ..methods.pixels import RidgeRewards as RidgeRewards
 from ..methods.robust.potential import AdaptivePotts as AdaptivePotts
 from ..methods.robust.potential import Robust as Robust
 from ..methods.robust.published import GrownRegions as GrownRegions

@@ -30,7 +30,8 @@ class Classifier(BasePotential):
     Parameters
     ----------
     classifier : str or classifier
-        ``"forest"``, ``"network"``, ``"logistic"`` or ``"svm"``; one of `graphseg.classifiers`
+        ``"forest"``, ``"network"``, ``"logistic"``, ``"svm"`` or ``"committee"``; one of
+        `graphseg.classifiers`
         with your own settings; or any scikit-learn classifier, which cannot be saved.
     features : str, callable, or a sequence of them
         Names from `graphseg.features`, feature objects, or functions of an `Image` that give

@@ -38,6 +38,14 @@ def test_the_corners_around_a_round_field_of_view_are_not_data(value):
     assert np.array_equal(field_of(np.stack([scan] * 3, axis=1))[:, 1], RADIUS < 62)
 
 
+@pytest.mark.parametrize("rows", [np.s_[:], np.s_[10:-10]], ids=["whole", "cut off"])
+def test_the_dark_noisy_surround_of_a_field_stop_is_not_data(rows):
+    lit = ndimage.gaussian_filter(1.0 * (RADIUS < 60), 0.7)
+    photograph = np.where(Y < 3, 0, 9 + 2 * NOISE + lit * PICTURE).astype(np.uint8)[rows]
+    field = field_of(photograph)
+    assert field[RADIUS[rows] < 58].all() and not field[RADIUS[rows] > 61].any()
+
+
 def test_the_corners_of_a_turned_picture_are_not_data():
     turned = ndimage.rotate(PICTURE, 20, order=0)
     assert np.array_equal(field_of(turned), turned != 0)

@@ -164,6 +164,16 @@ def segment_in_tiles(
 def _fitted(pipeline: Pipeline, found: Survey) -> tuple[FrozenModel, Scene, Labelling]:
     """Fit to the sample, under the whole volume's white unless that is no measurement's."""
     sample = found.sample
+    planted = found.marks is not None and not found.mosaic.is_whole
+    if (
+        planted
+        and pipeline.classes is None
+        and any(map(pipeline.depends_on_geometry, pipeline.potentials))
+    ):
+        raise InputError(
+            "This model learns from what surrounds the scribbles, and the image is too large "
+            "for that in tiles. Train it on a crop (`graphseg train`), and segment with that."
+        )
     if not found.mosaic.is_whole and not found.padding and not ValueRange.of(sample):
         sample = replace(sample, full_scale=found.white or None)
     return FrozenModel.fitted_to(pipeline, sample, found.marks, found.mosaic.gather)
