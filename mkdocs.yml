@@ -25,6 +25,7 @@ nav:
   - Models:
       - models.md
       - robust.md
+      - pixels.md
       - texture.md
       - nuclei.md
       - saved-models.md

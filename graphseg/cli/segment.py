@@ -49,6 +49,7 @@ _COUNT = click.IntRange(min=1)
 @click.option("--summary", metavar="CSV", help="Write a row for each image, and flag outliers.")
 @click.option("--plot", metavar="PNG", help="Draw the image and the outlines of its labels.")
 @click.option("--uncertainty", metavar="FILE", help="Write 1 - each label's probability.")
+@click.option("--maps", metavar="FILE", help="Write each class's probability, a page for each.")
 @click.option("--bias", metavar="FILE", help="Write the estimated bias field.")
 @click.option("--mesh", metavar="VTK", help="Write the objects or classes as meshes for ParaView.")
 @click.option("--record", metavar="JSON", help="Write the recipe, versions and seed of this run.")
@@ -63,8 +64,8 @@ def command(images: tuple[str, ...], channel_files: int, **options: Any) -> None
     """Segment each IMAGE: a file, a folder of slices, channels as A+B, or sample:NAME.
 
     The default model is 'robust', or 'scribbles' with --scribbles, or 'refine' with
-    --probabilities. For several images, -o, --plot, --uncertainty, --bias and --mesh name folders,
-    and --mask, --scribbles and --probabilities are given once for all or once for each.
+    --probabilities. For several images, -o, --plot, --uncertainty, --maps, --bias and --mesh name
+    folders, and --mask, --scribbles and --probabilities are given once, or once for each.
     """
     from .segmenting.batch import run
     from .segmenting.request import Request, joined_channels

@@ -131,3 +131,16 @@ def test_outlines_train_the_classes_of_their_names(truth):
         Path(f"{name}.geojson").write_text(json.dumps(features))
     line = "train recipe.toml --images images/a.png images/c.png --labels a.geojson c.geojson"
     assert "Classes: 1 (bright), 2 (dark)" in run(f"{line} --ignore 0 -o m.gseg").stdout
+
+
+def test_pixels_learns_from_strokes_and_writes_probabilities(tmp_path, monkeypatch, rng):
+    monkeypatch.chdir(tmp_path)
+    truth = 1 + (np.indices((24, 30))[1] > 11)
+    np.save("a.npy", rng.normal(50 * truth, 3))
+    np.save("marks.npy", truth * np.isin(np.indices(truth.shape)[1], (4, 22)))
+    assert run("train pixels --images a.npy --labels marks.npy -o mine.gseg").exit_code == 0
+    assert run("segment a.npy -m mine.gseg -o trained.npy --maps maps.tif").exit_code == 0
+    assert run("segment a.npy -m pixels --scribbles marks.npy -o direct.npy").exit_code == 0
+    maps = [gs.read_image("maps.tif", time=page).data for page in range(2)]
+    for found in np.load("trained.npy"), np.load("direct.npy"), 1 + np.argmax(maps, axis=0):
+        np.testing.assert_array_equal(found, truth)

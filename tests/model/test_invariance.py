@@ -21,6 +21,7 @@ QUICKER = {
     "texture": SMALL_EPITOME,
     "atlas": SMALL_EPITOME | {"forest__max_samples": 400, "network__max_samples": 400},
     "nuclei-published": {},
+    "pixels": {"pixels__sigmas": (1, 2)},
 }
 SHAPE = 66, 88
 seeds = st.integers(0, 2**16)

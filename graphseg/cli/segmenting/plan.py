@@ -210,16 +210,20 @@ def _suffix(request: Request, kind: str, file: ImageFile) -> str:
     own = _OUTPUT_SUFFIXES.get(file.format.name, ".tif")
     return (
         {".nrrd": ".nii.gz", ".mha": ".nii.gz", ".nc": ".tif"}.get(own, own)
-        if request.all_times
+        if _has_frames(request, kind)
         else own
     )
+
+
+def _has_frames(request: Request, kind: str) -> bool:
+    return request.all_times or kind == "maps"
 
 
 def _check_format(request: Request, path: str, kind: str, ndim: int) -> None:
     if kind in _OWN_SUFFIXES:
         check_suffix(path, _OWN_SUFFIXES[kind])
     else:
-        format_to_write(path, ndim, kind != "labels", request.all_times).check_installed()
+        format_to_write(path, ndim, kind != "labels", _has_frames(request, kind)).check_installed()
 
 
 def _inputs(request: Request, tasks: list[Task]) -> list[str | Path]:

@@ -33,7 +33,7 @@ _MOST_HASHED_BYTES = 2**32
 # The options that change no output; and those that change only some.
 _NO_EFFECT = {"images", "model", "output", "table", "summary", "plot", "uncertainty", "bias"}
 _NO_EFFECT |= {"mesh", "record", "suffix", "overwrite", "skip_existing", "scheduler", "threads"}
-_NO_EFFECT |= {"as_json", *COMPANIONS}
+_NO_EFFECT |= {"as_json", "maps", *COMPANIONS}
 _ONLY_FOR = {"regions": ("table",), "world": ("table", "mesh")}
 
 

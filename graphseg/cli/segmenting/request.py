@@ -14,6 +14,7 @@ from ..common import ALL_TIMES, object_filter
 
 # The options that name a further input: once for all the images, or once for each.
 COMPANIONS = ("mask", "scribbles", "probabilities")
+_IMAGE_OUTPUTS = "plot", "uncertainty", "maps", "bias", "mesh"
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,7 @@ class Request:
     summary: str | None
     plot: str | None
     uncertainty: str | None
+    maps: str | None
     bias: str | None
     mesh: str | None
     record: str | None
@@ -64,12 +66,14 @@ class Request:
             raise InputError("--track links the frames of a time series. Add --time all.")
         if self.mesh and self.all_times:
             raise InputError("A mesh holds one frame. Drop --mesh, or pick a frame with --time.")
+        if self.maps and self.all_times:
+            raise InputError("--maps has a page for each class. Pick one frame with --time.")
         if self.model == "refine" and not self.probabilities:
             raise InputError("The model 'refine' needs a classifier's output. Add --probabilities.")
         for name in COMPANIONS:
             if len(getattr(self, name)) not in (0, 1, len(self.images)):
                 raise InputError(f"Give --{name} once, or once for each image.")
-        whole = ("uncertainty", "bias", "mesh", "regions", "plot", "probabilities", *self.filter)
+        whole = (*_IMAGE_OUTPUTS, "regions", "probabilities", *self.filter)
         for name in filter(vars(self).get, whole if self.tiled else ()):
             option = name.replace("_", "-")
             raise InputError(f"--{option} needs the whole image in memory. Drop it, or --tile.")
@@ -96,7 +100,7 @@ class Request:
     @property
     def image_outputs(self) -> dict[str, str]:
         """The outputs that were asked for and of which each image has its own, by kind."""
-        paths = {name: getattr(self, name) for name in ("plot", "uncertainty", "bias", "mesh")}
+        paths = {name: getattr(self, name) for name in _IMAGE_OUTPUTS}
         return {k: path for k, path in {"labels": self.output, **paths}.items() if path is not None}
 
     @property

@@ -187,6 +187,7 @@ def _frame(
     makers: dict[str, Callable[[], NDArray[Any]]] = {
         "labels": lambda: labels.astype(label_dtype(int(labels.min()), int(labels.max()))),
         "uncertainty": lambda: _uncertainty(found),
+        "maps": lambda: np.moveaxis(found.probabilities, -1, 0),
         "bias": lambda: found.arrays["bias"],
     }
     facts = {
