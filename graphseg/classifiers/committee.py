@@ -53,9 +53,9 @@ class Committee(ArrayClassifier):
         check_positive(self.effective_samples, "effective_samples")
 
     def _train(self, samples: NDArray[np.float32], columns: NDArray[np.intp]) -> None:
-        self.members_ = [Logistic(self.effective_samples / len(samples))]
+        self.members_ = [Logistic(C=self.effective_samples / len(samples))]
         if self.n_trees:
-            self.members_.append(Forest(self.n_trees, seed=self.seed))
+            self.members_.append(Forest(n_trees=self.n_trees, seed=self.seed))
         for member in self.members_:
             member.fit(samples, columns)
 

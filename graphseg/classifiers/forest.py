@@ -25,6 +25,16 @@ class Forest(ArrayClassifier):
         The most questions that a tree asks.
     seed : int
         Fixes the random choices.
+
+    Examples
+    --------
+    >>> fitted = Forest(n_trees=5).fit([[0], [1], [2], [7], [8], [9]], [1, 1, 1, 2, 2, 2])
+    >>> fitted.predict_proba([[0.5], [8.5]]).argmax(axis=1).tolist()
+    [0, 1]
+
+    References
+    ----------
+    .. [1] L. Breiman, "Random forests", 2001.
     """
 
     n_trees: int = 40

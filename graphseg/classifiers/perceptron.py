@@ -68,6 +68,12 @@ class Logistic(Perceptron):
     ----------
     C : float
         Larger values follow the training samples more closely.
+
+    Examples
+    --------
+    >>> fitted = Logistic().fit([[0], [1], [2], [7], [8], [9]], [1, 1, 1, 2, 2, 2])
+    >>> fitted.predict_proba([[0.5], [8.5]]).argmax(axis=1).tolist()
+    [0, 1]
     """
 
     C: float = 1.0
@@ -100,6 +106,16 @@ class NeuralNetwork(Perceptron):
         The penalty on large weights.
     seed : int
         Fixes the random choices.
+
+    Examples
+    --------
+    >>> fitted = NeuralNetwork((16,), 200).fit([[0], [1], [2], [7], [8], [9]], [1, 1, 1, 2, 2, 2])
+    >>> fitted.predict_proba([[0.5], [8.5]]).argmax(axis=1).tolist()
+    [0, 1]
+
+    References
+    ----------
+    .. [1] D. Kingma and J. Ba, "Adam: a method for stochastic optimization", 2015.
     """
 
     hidden: Sequence[int] = (48, 24)

@@ -25,6 +25,16 @@ class SVM(ArrayClassifier):
         Larger values follow the training samples more closely.
     gamma : float
         The kernel is ``exp(−gamma · d)``, where ``d`` is the features' mean squared difference.
+
+    Examples
+    --------
+    >>> fitted = SVM().fit([[0], [1], [2], [7], [8], [9]], [1, 1, 1, 2, 2, 2])
+    >>> fitted.predict_proba([[0.5], [8.5]]).argmax(axis=1).tolist()
+    [0, 1]
+
+    References
+    ----------
+    .. [1] C. Cortes and V. Vapnik, "Support-vector networks", 1995.
     """
 
     C: float = 10.0

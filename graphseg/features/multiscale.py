@@ -67,6 +67,15 @@ class Multiscale:
     ----------
     sigmas : sequence of float
         The scales in rising order, in pixels of the finest axis.
+
+    Examples
+    --------
+    >>> Multiscale((1, 2))(Image(np.eye(8))).shape
+    (8, 8, 10)
+
+    References
+    ----------
+    .. [1] T. Lindeberg, "Feature detection with automatic scale selection", 1998.
     """
 
     sigmas: Sequence[float] = (0.7, 1.6, 3.5, 8.0)
@@ -134,6 +143,11 @@ class BandPass(Multiscale):
     ----------
     sigmas : sequence of float
         The scales in rising order, in pixels of the finest axis.
+
+    Examples
+    --------
+    >>> BandPass((1, 2))(Image(np.ones((8, 8))))[4, 4, ::5].round(3).tolist() == [0, 1]
+    True
     """
 
     sigmas: Sequence[float] = (0.7, 1.2, 2.0, 3.5, 6.0, 10.0, 16.0)

@@ -111,7 +111,7 @@ def without_padding(image: Image, keep: Mask | None = None) -> Image:
 
 def _is_marked(outside: Mask, keep: Mask) -> bool:
     both = np.count_nonzero(outside & keep)
-    return both > _GRAZING * min(np.count_nonzero(outside), np.count_nonzero(keep))
+    return bool(both > _GRAZING * min(np.count_nonzero(outside), np.count_nonzero(keep)))
 
 
 def _layers(data: NDArray[Any], inside: Mask) -> tuple[list[Band], Mask]:

@@ -88,7 +88,7 @@ class PixelClassifier(BasePotential):
     @property
     def n_labels(self) -> int | None:
         """The number of classes, once it is fitted."""
-        return self.classifier_ and self.classifier_.n_labels
+        return self.classifier_.n_labels if self.classifier_ else None
 
     def fit(self, images: Sequence[ImageLike], labels: Sequence[ArrayLike]) -> Self:
         """Train on marks ``0..K−1``; −1 is unmarked."""
@@ -217,7 +217,7 @@ class RidgeRewards(BasePotential):
     @property
     def n_labels(self) -> int | None:
         """The number of classes, once it is fitted."""
-        return self.classifier_ and self.classifier_.n_labels
+        return self.classifier_.n_labels if self.classifier_ else None
 
     def fit(self, images: Sequence[ImageLike], labels: Sequence[ArrayLike]) -> Self:
         """Learn from marks ``0..K−1`` what each class looks like, and how thin it is."""
@@ -284,7 +284,7 @@ class RidgeRewards(BasePotential):
         evidence = np.zeros((len(directions), *grid.shape), np.float32)
         for found, along in zip(evidence, directions, strict=True):
             steps = range(-self.length, self.length + 1)
-            lines = sum(shifted(padded, step * along, wide) for step in steps) / len(steps)
+            lines: Any = sum(shifted(padded, step * along, wide) for step in steps) / len(steps)
             for across in self.length * directions[directions @ along == 0]:
                 flanks = np.maximum(*(shifted(lines, way, grid.shape) for way in (across, -across)))
                 np.maximum(found, shifted(lines, 0 * along, grid.shape) - flanks, out=found)

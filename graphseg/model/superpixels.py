@@ -32,6 +32,17 @@ class Superpixels:
         region's width. Raise it for squarer regions, or on a noisy image.
     sigma : float
         The smoothing beforehand, in pixels.
+
+    Examples
+    --------
+    >>> image = np.kron([[1, 3], [7, 9]], np.ones((8, 8)))
+    >>> Superpixels(n_segments=4).regions(image)[::8, ::8].tolist()
+    [[0, 1], [2, 3]]
+
+    References
+    ----------
+    .. [1] R. Achanta et al., "SLIC superpixels compared to state-of-the-art superpixel methods",
+       2012.
     """
 
     n_segments: int = 2000

@@ -21,12 +21,12 @@ from .color_gmm import ColorGMM as ColorGMM
 from .contrast_potts import ContrastPotts as ContrastPotts
 from .dense_crf import DenseCRF as DenseCRF
 from .geodesic import Geodesic as Geodesic
-from .ordinal import Ordinal as Ordinal
-from .potts import Ising as Ising
-from .potts import Potts as Potts
 from .probabilities import Probabilities as Probabilities
 from .region_potts import LabelCost as LabelCost
 from .region_potts import RegionPotts as RegionPotts
 from .scribbles import Scribbles as Scribbles
+from .smoothness import Ising as Ising
+from .smoothness import Ordinal as Ordinal
+from .smoothness import Potts as Potts
 from .star_convexity import StarConvexity as StarConvexity
 from .tempered import TemperedProbabilities as TemperedProbabilities

@@ -37,6 +37,16 @@ class AMN(BasePotential):
     ----------
     features : str, callable, a sequence of them, or None
         As for `Classifier`. `fit` standardises them. With ``None`` each label has just a bias.
+
+    Examples
+    --------
+    >>> from graphseg import Grid, MarkovNetwork
+    >>> len(MarkovNetwork(Grid((4,)), 3).add("nodes", AMN(), [1, 2, 8, 9]).weights)
+    6
+
+    References
+    ----------
+    .. [1] B. Taskar, V. Chatalbashev and D. Koller, "Learning associative Markov networks", 2004.
     """
 
     features: FeatureChoice | None = "intensity"
@@ -111,6 +121,16 @@ class AMNEdges(BasePotential):
         The scales of the contrast. With none, the edges do not look at the image.
     features : str, callable, or a sequence of them, optional
         What ``d`` is the difference of, as for `Classifier`; the colours by default.
+
+    Examples
+    --------
+    >>> from graphseg import Grid, MarkovNetwork
+    >>> MarkovNetwork(Grid((3,)), 2).add("edges", AMNEdges(scales=())).energy([0, 0, 1])
+    -1.0
+
+    References
+    ----------
+    .. [1] B. Taskar, V. Chatalbashev and D. Koller, "Learning associative Markov networks", 2004.
     """
 
     scales: Sequence[float] = (1.0,)

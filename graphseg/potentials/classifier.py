@@ -45,6 +45,12 @@ class Classifier(BasePotential):
         Keeps one overconfident pixel from outvoting every other term.
     seed : int
         Picks the training pixels, and seeds a classifier that has no seed of its own.
+
+    Examples
+    --------
+    >>> fitted = Classifier("logistic", "intensity").fit([[[1, 2, 8, 9]]], [[[0, 0, 1, 1]]])
+    >>> fitted.probabilities([[2, 9]]).argmax(axis=-1).tolist()
+    [[0, 1]]
     """
 
     classifier: Any = "forest"

@@ -37,6 +37,13 @@ class Probabilities(BasePotential):
         amount of smoothing.
     radius : float, optional
         How many pixels around a pixel a function looks. Without it, one cannot run in tiles.
+
+    Examples
+    --------
+    >>> from graphseg import Grid
+    >>> term = Probabilities([[0.5, 0.5], [1.0, 0.0]]).term(Grid((2,)), None, 2)
+    >>> term.costs[:, 1].round(2).tolist()
+    [0.69, 13.82]
     """
 
     source: ArrayLike | Callable[[NDArray[Any]], ArrayLike] | None = field(default=None, repr=False)

@@ -52,7 +52,7 @@ def test_it_says_what_it_lacks(monkeypatch):
     image, marks = lines(0)
     with pytest.raises(gs.InputError, match="fit the model, give it scribbles"):
         gs.segment(image, "pixels")
-    monkeypatch.setattr("graphseg.model.tiles.survey.SAMPLE_PIXELS", 40**2)
+    monkeypatch.setattr("graphseg.model.tiles.sampling.SAMPLE_PIXELS", 40**2)
     with pytest.raises(gs.InputError, match="Train it on a crop"):
         gs.segment(image, "pixels", scribbles=marks, tile=32)
 

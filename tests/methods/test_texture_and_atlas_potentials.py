@@ -6,7 +6,7 @@ import graphseg as gs
 from graphseg.core.errors import InputError, NotFittedError
 from graphseg.methods.atlas.position import Position
 from graphseg.methods.texture.potentials import Epitome, PatchGMM, TextureEnergy
-from graphseg.potentials.potts import Potts
+from graphseg.potentials.smoothness import Potts
 
 MAKERS = {
     "epitome": lambda: Epitome(size=12, patch=4, rounds=3, n_patches=1000),

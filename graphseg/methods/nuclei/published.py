@@ -11,7 +11,7 @@ from ...network.network import MarkovNetwork
 from ...network.terms import NodeTerm
 from ...objects.labelling import Labelling, with_instances
 from ...objects.step import BaseStep
-from ...potentials.potts import Potts
+from ...potentials.smoothness import Potts
 from .necks import neck_cuts
 
 

@@ -1,5 +1,5 @@
 """Segment what is larger than memory, a tile at a time, on threads or on a Dask cluster.
 
-A run surveys the volume, fits the model once to a sample, solves each tile, mends the seams and
+A run samples the volume, fits the model once to that, solves each tile, mends the seams and
 joins the objects. `run.segment_in_tiles` holds that order.
 """

@@ -37,9 +37,9 @@ from .joining import (
     renumber_tile,
     summed_class_table,
 )
+from .sampling import Sample, draw_sample
 from .solving import Job, is_cut, mend_seams, solve_tile
 from .source import Source
-from .survey import Survey, survey
 from .workers import Workers, Workspace, connect
 
 DEFAULT_SIDES = {1: 2**22, 2: 2048, 3: 128}
@@ -128,11 +128,11 @@ def segment_in_tiles(
         check_memory(4 * outline.data.size, f"Writing {output} in one piece", remedy)
     threads = np.clip(free_memory() // (_BYTES_A_PIXEL * size(tiling.box(0))), 1, available())
     with connect(scheduler, source.paths) as workers, _writing(output), limit_threads(int(threads)):
-        found = survey(source, tiling, pipeline, workers)
+        found = draw_sample(source, tiling, pipeline, workers)
         frozen, scene, example = _fitted(pipeline, found)
         grid = tiling, outline.spacing, outline.unit, outline.metadata.get("affine")
-        settings = pipeline, grid, found.sample.rgb, found.sample.full_scale
-        token = tokenize(__version__, found.fingerprint, found.sample.data.dtype.str, settings)
+        settings = pipeline, grid, found.image.rgb, found.image.full_scale
+        token = tokenize(__version__, found.fingerprint, found.image.data.dtype.str, settings)
         workspace = Workspace.beside(Path(output), token)
         one_fit = workspace.record_fit(example.labels, example.network.energy(example.labels))
         arrays = _arrays(workspace, outline, tiling, example)
@@ -161,9 +161,9 @@ def segment_in_tiles(
     )
 
 
-def _fitted(pipeline: Pipeline, found: Survey) -> tuple[FrozenModel, Scene, Labelling]:
+def _fitted(pipeline: Pipeline, found: Sample) -> tuple[FrozenModel, Scene, Labelling]:
     """Fit to the sample, under the whole volume's white unless that is no measurement's."""
-    sample = found.sample
+    sample = found.image
     planted = found.marks is not None and not found.mosaic.is_whole
     if (
         planted
@@ -243,7 +243,7 @@ def _notes(frozen: FrozenModel, scene: Scene) -> list[str]:
     return [*frozen.pipeline.notes, *(note for r in scene.reports() for note in r.notes)]
 
 
-def _tiles_note(n_tiles: int, resumed: int, unproved: int | None, found: Survey) -> str:
+def _tiles_note(n_tiles: int, resumed: int, unproved: int | None, found: Sample) -> str:
     tiles = f"{n_tiles:,} tile{'s' * (n_tiles > 1)}" + f" ({resumed:,} resumed)" * bool(resumed)
     if unproved == 0:
         fit = "" if found.mosaic.is_whole else ", for the model as it was fitted to a sample"

@@ -15,7 +15,7 @@ from graphseg.core.blocks import Tiling
 from graphseg.core.parallel import limit_threads
 from graphseg.io.imagefile import ImageFile, Selection
 from graphseg.methods.atlas.position import Position
-from graphseg.model.tiles import run, solving, survey
+from graphseg.model.tiles import run, sampling, solving
 from graphseg.model.tiles.source import Source
 from graphseg.model.tiles.workers import Workers
 from graphseg.objects.class_table import class_table
@@ -154,7 +154,7 @@ def test_a_trained_model_reads_every_tile_on_one_scale():
 
 
 def test_statistics_come_from_a_sample_that_spans_the_volume(tiled, monkeypatch):
-    monkeypatch.setattr(survey, "SAMPLE_PIXELS", 64**2)
+    monkeypatch.setattr(sampling, "SAMPLE_PIXELS", 64**2)
     data = np.random.default_rng(0).normal(10, 0.5, (150, 150))
     data[110:, 100:] += 5
     first, second = (tiled(mixture(2), data, tile=side)[1] for side in (50, 80))
@@ -164,8 +164,8 @@ def test_statistics_come_from_a_sample_that_spans_the_volume(tiled, monkeypatch)
 
 @pytest.mark.parametrize("shape", [(1024,) * 3, (300, 900, 4000), (10**5, 10**5)])
 def test_a_model_that_finds_objects_is_shown_whole_ones(shape):
-    needs = survey._needs(cut_model(objects=[Components()]).pipeline(), shape)
-    mosaic = survey.Mosaic.of(Tiling(shape, shape, (1.0,) * len(shape)), *needs)
+    needs = sampling._needs(cut_model(objects=[Components()]).pipeline(), shape)
+    mosaic = sampling.Mosaic.of(Tiling(shape, shape, (1.0,) * len(shape)), *needs)
     assert min(mosaic.slots) > 1 and min(mosaic.blocks.sides) >= 79
     ends = [span.stop for span in mosaic.blocks.box(mosaic.chosen[-1])]
     assert (np.divide(ends, shape) > 0.75).all()
@@ -173,7 +173,7 @@ def test_a_model_that_finds_objects_is_shown_whole_ones(shape):
 
 @pytest.mark.parametrize("sample_pixels", [64**2, 2**22])
 def test_scribbles_teach_every_tile_and_are_kept(monkeypatch, sample_pixels):
-    monkeypatch.setattr(survey, "SAMPLE_PIXELS", sample_pixels)
+    monkeypatch.setattr(sampling, "SAMPLE_PIXELS", sample_pixels)
     data, marks = blobs((90, 90), noise=0.02), np.zeros((90, 90), np.uint8)
     expected = np.where(data > 3.5, 9, 4)
     marks[0] = expected[0]
@@ -293,20 +293,20 @@ def test_nothing_is_proved_for_a_potential_that_understates_its_reach(tiled):
 @pytest.mark.parametrize("level", [4, 30, 60], ids=["darkest", "between", "brightest"])
 @pytest.mark.parametrize("at", [(31, 33), (180, 7), (391, 392)])
 def test_the_sample_holds_a_rare_class_wherever_it_lies(monkeypatch, rng, level, at):
-    monkeypatch.setattr(survey, "SAMPLE_PIXELS", 4 * 104**2)
+    monkeypatch.setattr(sampling, "SAMPLE_PIXELS", 4 * 104**2)
     data = rng.normal(20, 0.5, (400, 400))
     data[:, 240:330] += 20
     data[at[0] : at[0] + 8, at[1] : at[1] + 8] = level
     source = Source.of_arrays(data, None, None)[0]
     tiling = Tiling(data.shape, (150, 150), (1.0, 1.0))
-    sample = survey.survey(source, tiling, mixture(3).pipeline(), Workers()).sample
+    sample = sampling.draw_sample(source, tiling, mixture(3).pipeline(), Workers()).image
     assert sample.data.size < data.size / 10
     assert np.count_nonzero(sample.data == level) >= 16
 
 
 @pytest.mark.parametrize("box", [np.s_[52:60], np.s_[100:140, 3:30], np.s_[195:, :]])
 def test_the_sample_holds_a_mask_wherever_it_lies(monkeypatch, rng, box):
-    monkeypatch.setattr(survey, "SAMPLE_PIXELS", 4 * 64**2)
+    monkeypatch.setattr(sampling, "SAMPLE_PIXELS", 4 * 64**2)
     truth, mask = 1 + (np.indices((200, 200))[1] >= 20), np.zeros((200, 200), bool)
     mask[box] = True
     found = mixture(2).predict(rng.normal(100 * truth, 5), mask=mask, tile=100)
@@ -315,7 +315,7 @@ def test_the_sample_holds_a_mask_wherever_it_lies(monkeypatch, rng, box):
 
 @pytest.mark.parametrize("sample_pixels", [64**2, 2**22])
 def test_a_frame_and_hot_pixels_do_not_take_a_class(monkeypatch, sample_pixels):
-    monkeypatch.setattr(survey, "SAMPLE_PIXELS", sample_pixels)
+    monkeypatch.setattr(sampling, "SAMPLE_PIXELS", sample_pixels)
     data, model = 100 + 20 * blobs((120, 120), noise=0.1), mixture(2)
     data[50, 61] = data[7, 90] = 60_000
     data = np.pad(data, 9)
@@ -324,7 +324,7 @@ def test_a_frame_and_hot_pixels_do_not_take_a_class(monkeypatch, sample_pixels):
 
 
 def test_given_probabilities_are_sampled_with_the_image(monkeypatch):
-    monkeypatch.setattr(survey, "SAMPLE_PIXELS", 40**2)
+    monkeypatch.setattr(sampling, "SAMPLE_PIXELS", 40**2)
     data = blobs((60, 70))
     model = gs.Model({"p": P.Probabilities(1 / (1 + np.exp(7 - 2 * data)))}, {"smooth": P.Potts()})
     np.testing.assert_array_equal(model.predict(data, tile=32), model.predict(data))

@@ -37,10 +37,10 @@ _NOVELTY = 0.1
 _MOST_DESCRIPTIONS = 2**20
 
 
-class Survey(NamedTuple):
+class Sample(NamedTuple):
     """The sample and its scribbles, the volume's padding and white, and a digest of all of it."""
 
-    sample: Image
+    image: Image
     marks: NDArray[np.int64] | None
     mosaic: "Mosaic"
     padding: Padding | None
@@ -139,13 +139,13 @@ class _Findings(NamedTuple):
     examples: _Examples | None
 
 
-def survey(source: Source, tiling: Tiling, pipeline: Pipeline, workers: Workers) -> Survey:
+def draw_sample(source: Source, tiling: Tiling, pipeline: Pipeline, workers: Workers) -> Sample:
     """Read every pixel once, in tiles that hold whole blocks."""
     mosaic = Mosaic.of(tiling, *_needs(pipeline, tiling.shape))
     block = np.array(mosaic.blocks.sides)
     tiling = replace(tiling, sides=tuple((np.maximum(tiling.sides // block, 1) * block).tolist()))
     strides = _overview_strides(tiling.shape)
-    found = workers.map(_survey_tile, (source, tiling, mosaic, strides), tiling.tiles, "Reading")
+    found = workers.map(_scan_tile, (source, tiling, mosaic, strides), tiling.tiles, "Reading")
     if not mosaic.is_whole:
         mosaic = _improved(mosaic, _Blocks(*_joined([f.blocks for f in found])))
     parts = {number: part for findings in found for number, part in findings.parts.items()}
@@ -164,7 +164,7 @@ def survey(source: Source, tiling: Tiling, pipeline: Pipeline, workers: Workers)
         sample, marks = _with_examples(sample, examples, mosaic.is_whole)
     white = max(findings.white for findings in found)
     digest = hashlib.sha256(b"".join(findings.digest for findings in found)).hexdigest()
-    return Survey(sample, marks, mosaic, padding, white, digest)
+    return Sample(sample, marks, mosaic, padding, white, digest)
 
 
 def _needs(pipeline: Pipeline, shape: tuple[int, ...]) -> tuple[int, int]:
@@ -196,7 +196,7 @@ def _read_block(shared: tuple[Source, Tiling], block: int) -> Image:
     return shared[0].read(shared[1].box(block))
 
 
-def _survey_tile(shared: tuple[Source, Tiling, Mosaic, tuple[int, ...]], tile: int) -> _Findings:
+def _scan_tile(shared: tuple[Source, Tiling, Mosaic, tuple[int, ...]], tile: int) -> _Findings:
     source, tiling, mosaic, strides = shared
     box = tiling.box(tile)
     image = source.read(box)
