@@ -9,12 +9,14 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ..core.blocks import Box, Tiling, box_of, relative, whole_box
+from ..core.blocks import Box, Tiling, box_of, relative, sides, whole_box
 from ..core.cache import caching
 from ..core.errors import InputError
 from ..core.image import Image, bounding_box
 from ..imaging.normalisation import ValueRange
 from ..imaging.padding import without_padding
+from ..network.flat import FlatNetwork
+from ..network.grid import Grid
 from ..objects.labelling import Labelling
 from ..objects.step import step_as_given
 from ..potentials.adapter import as_given
@@ -123,8 +125,8 @@ class FrozenModel:
         part = self.scene(_part(image, window), None, window, image.shape)
         if not part.grid.n_nodes:
             return 0.0
-        expected = _local_costs(replace(whole, potentials=kept), labels, box)
-        found = _local_costs(part, labels[window], relative(box, window))
+        expected = _local_costs(replace(whole, potentials=kept), labels, box, window)
+        found = _local_costs(part, labels[window], relative(box, window), whole_box(sides(window)))
         if not np.array_equal(finite := np.isfinite(expected), np.isfinite(found)):
             return math.inf
         scale = abs(expected[finite]).max(initial=1e-30)
@@ -197,9 +199,19 @@ def _probe(image: Image) -> Box:
     return box_of(at, np.minimum(np.add(at, _PROBE_SIDE), image.shape))
 
 
-def _local_costs(scene: Scene, labels: NDArray[np.int32], box: Box) -> NDArray[np.float64]:
-    """Give what each label would cost at a box's pixels, beyond the best, if the rest stayed."""
-    network, inside = scene.lean_network(), np.zeros(labels.shape, bool)
+def _local_costs(
+    scene: Scene, labels: NDArray[np.int32], box: Box, window: Box
+) -> NDArray[np.float64]:
+    """Give what each label would cost at a box's pixels, beyond the best, if the rest stayed.
+
+    The window holds the box and its neighbours.
+    """
+    flat, grid, inside = scene.lean_network().flatten(), scene.grid, np.zeros(labels.shape, bool)
     inside[box] = True
-    rows = network.flatten().conditional_costs(labels)[network.graph.pack(inside)]
+    if not flat.others:
+        mask = None if grid.mask is None else grid.mask[window]
+        grid = Grid(sides(window), None, grid.spacing, mask, offsets=grid.offsets)
+        flat = FlatNetwork(grid, flat.costs[window].copy(), flat.pairs.cropped(grid, window))
+        labels, inside = labels[window], inside[window]
+    rows = flat.conditional_costs(labels)[grid.pack(inside)]
     return rows - rows.min(axis=1, keepdims=True)
