@@ -43,6 +43,16 @@ def relative(box: Box, outer: Box) -> Box:
     )
 
 
+def is_chunked(array: object) -> bool:
+    """Tell a Dask or Zarr array, without importing either library."""
+    return array_library(array) in ("dask", "zarr")
+
+
+def array_library(array: object) -> str:
+    """Name the package that an array's class comes from."""
+    return type(array).__module__.partition(".")[0]
+
+
 @dataclass(frozen=True)
 class Tiling:
     """Tiles of one shape over an image, numbered in C order. ``steps`` are `Image.steps`.

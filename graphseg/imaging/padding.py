@@ -193,7 +193,7 @@ def _convex_field(content: Mask) -> Mask | None:
     box = bounding_box(content)
     for plane in combinations(range(content.ndim), 2):
         others = tuple(axis for axis in range(content.ndim) if axis not in plane)
-        outline = _orthogonal_hull(content[box].any(axis=others))
+        outline = _orthogonal_hull(np.asarray(content[box].any(axis=others)))
         least = max(_NARROWEST_FIELD, min(content.shape[axis] for axis in plane) / 2)
         if min(outline.shape) < least or outline.mean() > 0.98 or not _is_convex(outline):
             continue

@@ -213,5 +213,9 @@ def _local_costs(
         grid = Grid(sides(window), None, grid.spacing, mask, offsets=grid.offsets)
         flat = FlatNetwork(grid, flat.costs[window].copy(), flat.pairs.cropped(grid, window))
         labels, inside = labels[window], inside[window]
-    rows = flat.conditional_costs(labels)[grid.pack(inside)]
-    return rows - rows.min(axis=1, keepdims=True)
+    return beyond_best(flat.conditional_costs(labels)[grid.pack(inside)])
+
+
+def beyond_best(costs: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Give ``(n, K)`` costs less each row's least, where that is finite."""
+    return costs - np.nan_to_num(costs.min(axis=1, keepdims=True), posinf=0)

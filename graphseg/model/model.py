@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from ..core.blocks import is_chunked
 from ..core.cache import caching
 from ..core.checks import as_integer_array, as_real_array, check_count
 from ..core.display import markup
@@ -37,7 +38,6 @@ from .scene import Scene
 from .segmentation import Segmentation
 from .storage import write_model
 from .superpixels import Superpixels
-from .tiles.source import is_chunked, outline_of
 from .training_set import TrainingSet, ignored_values, labelled_images
 
 
@@ -179,6 +179,7 @@ class Model:
         **options
             ``mask``, ``spacing`` and ``channel_axis``, as for `run`, for all of the images.
         """
+        images = [images] if isinstance(images, Image | np.ndarray) else images
         if not (checked := [self._whole(image, **options) for image in images]):
             raise InputError("Give one or more images to calibrate the model on.")
         pipeline = replace(self.pipeline(), calibration=None)
@@ -364,7 +365,7 @@ class Model:
         """Give an image in memory. A Dask or Zarr array is read only once it is known to fit."""
         channel_axis = self._channel_axis(image, channel_axis)
         if is_chunked(image):
-            self.pipeline().check_fits(outline_of(image, channel_axis))
+            self.pipeline().check_fits(_outline_of(image, channel_axis))
             logging.getLogger("graphseg").warning(
                 "The whole array is being read into memory. Model.predict would work in tiles."
             )
@@ -375,7 +376,7 @@ class Model:
         known = self.fitted_ and self.fitted_.geometry
         if given is not None or not known or isinstance(image, Image):
             return given
-        shape = np.shape(image)
+        shape = np.shape(as_real_array(image, "The image") if isinstance(image, list) else image)
         axes = [] if known.channel_axis is None else [known.channel_axis, -1]
         fits = (a for a in axes if len(shape) == known.ndim + 1 and shape[a] == known.n_channels)
         return next(fits, None)
@@ -386,7 +387,7 @@ class Model:
         if isinstance(given, list | tuple):
             if all(isinstance(one, Image) or getattr(one, "ndim", 0) > 1 for one in given):
                 return True
-        elif not isinstance(given, np.ndarray) or "tile" in options:
+        elif not isinstance(given, np.ndarray) or given.ndim < 3 or "tile" in options:
             return False
         if not known or known.ndim < 2 or np.size(options.get("spacing", 1)) > known.ndim:
             return False
@@ -412,6 +413,13 @@ class Model:
             for index, image in enumerate(track(given, "Images"))
         ]
         return stack(answers) if isinstance(given, np.ndarray) else answers
+
+
+def _outline_of(array: Any, channel_axis: int | None) -> Image:
+    """Give an image like a Dask or Zarr array, without reading it. An unknown side counts as 1."""
+    shape = np.nan_to_num(array.shape, nan=1).astype(int)
+    blank = np.broadcast_to(np.zeros((), array.dtype), shape)
+    return as_image(Image(blank, channel_axis=channel_axis))
 
 
 def _one_each(arrays: Any, images: Any, name: str) -> Sequence[Any]:

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from ..core.blocks import Box, Tiling, whole_box
 from ..core.errors import InputError
 from ..core.image import Image, ImageLike, as_image
-from ..model.frozen import FrozenModel
+from ..model.frozen import FrozenModel, beyond_best
 from ..model.loading import load_model
 from ..model.model import Model
 from ..network.potential import Potential
@@ -56,7 +56,9 @@ def check_potential(
     >>> check_potential(P.ContrastPotts(), [np.random.default_rng(0).random((20, 20))])
     """
     own = as_potential(potential, "What is checked")
-    given = [images] if isinstance(images, Image) else list(images)
+    given = [images] if isinstance(images, Image | np.ndarray) else list(images)
+    if isinstance(labels, np.ndarray):
+        labels = [labels]
     shapes = [None] * len(given) if labels is None else list(map(np.shape, labels))
     checked = [as_image(image, shape=shape) for image, shape in zip(given, shapes, strict=True)]
     n_labels = n_labels or (None if own.finds_n_labels else own.n_labels or 2)
@@ -106,7 +108,7 @@ class _Trial:
         labels = np.where(True if image.mask is None else image.mask, labels, -1)
         network = network.with_weights(rng.uniform(0.5, 1.5, len(network.weights)))
         rows = network.flatten().conditional_costs(labels)
-        return network.graph.unpack(rows - rows.min(axis=1, keepdims=True), fill=0)
+        return network.graph.unpack(beyond_best(rows), fill=0)
 
     def require(self, holds: bool, check: str, fault: str) -> None:
         if not holds:

@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ...core.blocks import Box, corner
+from ...core.blocks import Box, array_library, corner, is_chunked
 from ...core.checks import check_shape
 from ...core.errors import InputError
 from ...core.image import Image, as_image
@@ -97,22 +97,6 @@ def _boxes_of(file: ImageFile, convert: Callable[..., Any]) -> Callable[[Box], N
     return lambda box: convert(file, file.samples(box))
 
 
-def is_chunked(array: object) -> bool:
-    """Tell a Dask or Zarr array, without importing either library."""
-    return _library(array) in ("dask", "zarr")
-
-
-def _library(array: object) -> str:
-    return type(array).__module__.partition(".")[0]
-
-
-def outline_of(array: Any, channel_axis: int | None) -> Image:
-    """Give an image like a Dask or Zarr array, without reading it. An unknown side counts as 1."""
-    shape = np.nan_to_num(array.shape, nan=1).astype(int)
-    blank = np.broadcast_to(np.zeros((), array.dtype), shape)
-    return as_image(Image(blank, channel_axis=channel_axis))
-
-
 def _boxes(array: Any, grid: Image, what: str) -> Callable[[Box], NDArray[Any]] | None:
     if array is None:
         return None
@@ -124,14 +108,14 @@ def _boxes(array: Any, grid: Image, what: str) -> Callable[[Box], NDArray[Any]] 
 def _reader(array: Any) -> Callable[[Any], NDArray[Any]]:
     if not is_chunked(array):
         return partial(_read, array)
-    is_dask = _library(array) == "dask"
+    is_dask = array_library(array) == "dask"
     array, chunks = (_without_futures(array), array.chunksize) if is_dask else (array, array.chunks)
     return ChunkCache(partial(_read, array), array.shape, chunks, array.dtype.itemsize)
 
 
 def _read(array: Any, box: Box) -> NDArray[Any]:
     part = array[box]
-    return part.compute(scheduler="synchronous") if _library(part) == "dask" else part
+    return part.compute(scheduler="synchronous") if array_library(part) == "dask" else part
 
 
 def _without_futures(array: Any) -> Any:
