@@ -27,6 +27,27 @@ class Learner(Protocol):
         ...
 
 
+@runtime_checkable
+class RecordingLearner(Learner, Protocol):
+    """A learner that keeps the record of its last fit. A model fits a copy, and takes that."""
+
+    curve_: LearningCurve | None
+
+
+@runtime_checkable
+class SafeguardedLearner(RecordingLearner, Protocol):
+    """A learner whose weights a model may set aside; see `ConvexLearner` for the members."""
+
+    safeguard: bool
+
+    @property
+    def hinge_is_loose(self) -> bool: ...
+
+    def learn(self, data: Sequence[Labelled]) -> NDArray[np.float64]: ...
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]: ...
+
+
 @dataclass(kw_only=True)
 class BaseLearner(ABC):
     """What all of graphseg's learners share. A subclass writes `learn`.
@@ -121,7 +142,7 @@ class ConvexLearner(BaseLearner):
         """Give the best weights, in the objective's units, and the record of the search."""
 
     @property
-    def is_loose(self) -> bool:
+    def hinge_is_loose(self) -> bool:
         """Whether the last fit's loss was so poor a bound on its errors as to say little."""
         return False
 

@@ -1,15 +1,14 @@
 """Training data: networks with their true labels, cut down to the nodes that learners use."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import product
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from ..core.blocks import Tiling
 from ..core.errors import InputError
 from ..core.labels import count_labels
 from ..network.costs import finite_part
@@ -124,18 +123,11 @@ def sample_regions(
 
 
 def _tiles(network: MarkovNetwork, most: int) -> list[Any]:
-    """Cut a grid into boxes of about ``most`` nodes at most, each nearly a cube."""
+    """Cut a grid into boxes of ``most`` nodes at most, each nearly a cube."""
     graph = network.graph
     if not (isinstance(graph, Grid) and is_pairwise(network)):
         return [...]
-    shape, cuts = graph.shape, np.ones(graph.ndim, int)
-    while cuts.prod() * max(most, 1) < math.prod(shape):
-        cuts[np.argmax(np.multiply(shape, graph.spacing) / cuts * (cuts < shape))] += 1
-    sides = [
-        [slice(length * i // n, length * (i + 1) // n) for i in range(n)]
-        for length, n in zip(shape, cuts.tolist(), strict=True)
-    ]
-    return list(product(*sides))
+    return list(Tiling.with_at_most(most, graph.shape, graph.spacing))
 
 
 class LocalFeatures(NamedTuple):

@@ -17,9 +17,9 @@ from ..core.jit import float_kernel, inline
 from ..core.limits import check_memory
 from ..core.parallel import each
 from ..core.progress import track
-from .forests import Floats, Forest, LinearCosts, viterbi
 from .objective import LearningCurve, Objective
 from .oracles import LossAugmentedOracle
+from .tree_inference import Floats, Forest, LinearCosts, viterbi
 
 # Trees share a block where the blocks' mixtures would otherwise hold more numbers than this.
 _MOST_VALUES = 2**25

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,21 +14,28 @@ from ..core.parallel import each
 from ..core.progress import track
 from ..inference.base import Engine
 from ..inference.dispatch import as_engine, infer, infer_with_hints
-from ..inference.mcmc.sampler import Sampler
 from ..inference.result import Result
 from ..network.network import MarkovNetwork
 from .base import ConvexLearner
 from .examples import Labelled
-from .forests import as_forest, might_be_forest
 from .objective import LearningCurve, Objective
 from .pseudo_likelihood import PseudoLikelihood
 from .subnetworks import weight_slices
+from .tree_inference import as_forest, might_be_forest
 
 _SWEEPS = 10
 _EXACT_NODES, _EXACT_ENTRIES = 100, 1e5
 _CURVATURE_VALUES = 2**22
 # For central differences of ``ln Z``, relative to the weight.
 _STEP = 1e-4
+
+
+@runtime_checkable
+class MarkovChainEngine(Engine, Protocol):
+    """An engine that runs a chain from ``init``, and shows each sweep to its ``callback``."""
+
+    sweeps: int
+    burn_in: int
 
 
 @dataclass(kw_only=True)
@@ -80,7 +87,11 @@ class MaxLikelihood(ConvexLearner):
         networks = [network for network, _ in data]
         if self.engine is None and might_be_forest(networks):
             return super().batches(data)
-        return super().batches(data) if isinstance(self._engine_for(networks), Sampler) else data
+        return (
+            super().batches(data)
+            if isinstance(self._engine_for(networks), MarkovChainEngine)
+            else data
+        )
 
     def solve(self, objective: Objective) -> tuple[NDArray[np.float64], LearningCurve]:
         # Given the boundary, the other nodes do not depend on the unlabelled ones beyond it.
@@ -95,7 +106,7 @@ class MaxLikelihood(ConvexLearner):
         start, _ = PseudoLikelihood().solve(objective)
         networks = [example.network for example in examples]
         engine = self._engine_for(networks)
-        if isinstance(engine, Sampler):
+        if isinstance(engine, MarkovChainEngine):
             rngs = np.random.default_rng(self.seed).spawn(len(networks))
             states = [example.labels for example in objective.examples]
             chains = [_Chain(engine, *own) for own in zip(networks, states, rngs, strict=True)]
@@ -126,8 +137,8 @@ class MaxLikelihood(ConvexLearner):
             tiny = all(n.graph.n_nodes <= _EXACT_NODES and exact.supports(n) for n in set(networks))
             choice = exact if tiny else "gibbs"
         engine = as_engine(choice)
-        if isinstance(engine, Sampler) and isinstance(choice, str):
-            return replace(engine, sweeps=_SWEEPS, burn_in=0)
+        if isinstance(engine, MarkovChainEngine) and isinstance(choice, str):
+            return as_engine(engine, sweeps=_SWEEPS, burn_in=0)
         return engine
 
     def _stochastic_newton(
@@ -190,7 +201,7 @@ def _newton_step(
 class _Chain:
     """One network's Markov chain, which goes on under each new set of weights."""
 
-    engine: Sampler
+    engine: MarkovChainEngine
     network: MarkovNetwork
     state: NDArray[np.int32]
     rng: np.random.Generator

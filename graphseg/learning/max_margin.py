@@ -1,4 +1,8 @@
-"""Max-margin learning: the structured SVM, and the choice among its solvers."""
+"""Max-margin learning: the structured SVM, and the choice among its solvers.
+
+`ConvexLearner.learn` in base.py prepares the examples, and oracles.py does loss-augmented
+inference. The solvers are in cutting_planes.py, frank_wolfe.py and exact_qp.py.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -13,19 +17,19 @@ from .base import ConvexLearner
 from .batches import batched
 from .cutting_planes import MAX_GROUPS, cutting_planes
 from .examples import Labelled, class_weights
-from .forests import as_forest, might_be_forest
-from .frank_wolfe import Blocks, EngineBlocks, ForestBlocks, frank_wolfe
+from .frank_wolfe import EngineBlocks, ForestBlocks, frank_wolfe
 from .objective import LearningCurve, Objective
 from .oracles import LossAugmentedOracle, MapOracle
 from .pseudo_likelihood import PseudoLikelihood
 from .subnetworks import interaction_weights, unary_part
+from .tree_inference import as_forest, might_be_forest
 
 # With no weights at all, the objective is 1.
 _LOOSE = 0.3
 # Given weights that sway a node's costs by more than this are no place to start from.
 _SANE_START = 1000
-# Frank-Wolfe is the faster solver from these numbers of blocks, and of weights on trees or not.
-_MANY_BLOCKS, _MANY_ON_TREES, _MANY_WEIGHTS = 16, 50, 1000
+# Frank-Wolfe is the faster solver from these numbers of networks, and of weights on trees or not.
+_MANY_NETWORKS, _MANY_ON_TREES, _MANY_WEIGHTS = 16, 50, 1000
 # More blocks take fewer passes of Frank-Wolfe, but each is a call to the engine.
 _ENGINE_BLOCKS = 32
 
@@ -96,24 +100,32 @@ class MaxMargin(ConvexLearner):
             as_engine(self.engine)
 
     @property
-    def is_loose(self) -> bool:
+    def hinge_is_loose(self) -> bool:
         # Where the terms cannot separate the labels, the hinge may be lowest with no weights.
         return self.curve_ is not None and bool(self.curve_.objective[-1] > _LOOSE)
+
+    def learn(self, data: Sequence[Labelled]) -> NDArray[np.float64]:
+        if self.method != "auto":
+            return super().learn(data)
+        chosen = replace(self, method=self._faster_method(data))
+        weights, self.curve_ = chosen.learn(data), chosen.curve_
+        return weights
+
+    def _faster_method(self, data: Sequence[Labelled]) -> str:
+        networks = [network for network, _ in data]
+        if len(networks) < _MANY_NETWORKS:
+            return "cutting-planes"
+        on_trees = self.engine is None and might_be_forest(networks)
+        many = _MANY_ON_TREES if on_trees else _MANY_WEIGHTS
+        return "frank-wolfe" if len(networks[0].weights) >= many else "cutting-planes"
 
     def batches(self, data: Sequence[Labelled]) -> Sequence[Labelled]:
         if self.engine is not None:
             return data
-        n_weights = len(data[0].network.weights)
-        on_trees = might_be_forest([network for network, _ in data])
-        if self._takes_frank_wolfe(n_weights, len(data), on_trees):
-            return batched(data, 1 if on_trees else _ENGINE_BLOCKS)
+        if self.method == "frank-wolfe":
+            return batched(data, 1 if might_be_forest([n for n, _ in data]) else _ENGINE_BLOCKS)
         # Each group adds a plane at every step, and many weights need many planes.
-        return batched(data, min(1 + n_weights // 4, MAX_GROUPS))
-
-    def _takes_frank_wolfe(self, n_weights: int, n_blocks: int, on_trees: bool) -> bool:
-        many = n_weights >= (_MANY_ON_TREES if on_trees else _MANY_WEIGHTS)
-        is_faster = many and n_blocks >= _MANY_BLOCKS
-        return self.method == "frank-wolfe" or (self.method == "auto" and is_faster)
+        return batched(data, min(1 + len(data[0].network.weights) // 4, MAX_GROUPS))
 
     def solve(self, objective: Objective) -> tuple[NDArray[np.float64], LearningCurve]:
         truths = [example.truth for example in objective.examples]
@@ -127,12 +139,10 @@ class MaxMargin(ConvexLearner):
             LossAugmentedOracle(e.network, e.labels, by_class, MapOracle(self.engine, self.seed))
             for e in examples
         ]
-        blocks: Blocks = EngineBlocks(oracles)
-        n_weights = len(objective.units)
-        might = self.engine is None and self._takes_frank_wolfe(n_weights, _MANY_BLOCKS, True)
-        if forest := might and as_forest(examples):
-            blocks = ForestBlocks(forest, by_class, n_weights)
-        if self._takes_frank_wolfe(n_weights, len(blocks), bool(forest)):
+        if self.method == "frank-wolfe":
+            forest = as_forest(examples) if self.engine is None else None
+            n_weights = len(objective.units)
+            blocks = ForestBlocks(forest, by_class, n_weights) if forest else EngineBlocks(oracles)
             return frank_wolfe(objective, blocks, self.tolerance, self.max_iterations, self.seed)
         tolerance = 1e-3 if self.tolerance is None else self.tolerance
         return cutting_planes(objective, oracles, _start(objective), tolerance, self.max_iterations)

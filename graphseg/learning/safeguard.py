@@ -10,14 +10,13 @@ from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cache
-from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..core.progress import track
 from ..network.network import MarkovNetwork
-from .base import ConvexLearner, Learner
+from .base import Learner, RecordingLearner, SafeguardedLearner
 from .batches import batched
 from .examples import Example, Labelled, checked_data
 from .objective import LearningCurve
@@ -31,22 +30,37 @@ _FACTORS = (0.5, 2, 0.25, 4, 0, 8, 16, 32)
 _BORDER_SHARE = 0.05
 
 
-@runtime_checkable
-class _Recording(Protocol):
-    curve_: Any
-
-
 def learn_weights(
     learner: Learner, networks: Sequence[MarkovNetwork], labels: Sequence[ArrayLike]
 ) -> tuple[ArrayLike, LearningCurve | None]:
     """Give a model's weights, and the learner's curve if it keeps one. The learner is unchanged.
 
-    If the weights are not the learner's own, a line is logged, and ``curve.replaced_by`` says so.
+    Parameters
+    ----------
+    learner : Learner
+        If it has ``safeguard=True``, other weights may replace its own.
+    networks, labels
+        As for a learner's ``fit``.
+
+    Returns
+    -------
+    weights : array_like
+    curve : LearningCurve or None
+        If the weights are not the learner's own, ``replaced_by`` says so, and a line is logged.
+
+    Examples
+    --------
+    Two marks show no border between their classes:
+
+    >>> import graphseg as gs
+    >>> net = gs.MarkovNetwork.from_arrays([[0, 1], [0, 1], [1, 0], [1, 0]])
+    >>> learn_weights(gs.MaxMargin(C=10), [net], [[0, -1, -1, 1]])[1].replaced_by
+    "a search for the edges' strength"
     """
-    if not isinstance(learner, _Recording):
+    if not isinstance(learner, RecordingLearner):
         return learner.fit(networks, labels), None
     twin = copy(learner)
-    if not (isinstance(twin, ConvexLearner) and twin.safeguard):
+    if not (isinstance(twin, SafeguardedLearner) and twin.safeguard):
         return twin.fit(networks, labels), twin.curve_
     twin.curve_ = None
     weights, source, reason = _safeguarded(twin, checked_data(networks, labels))
@@ -58,7 +72,7 @@ def learn_weights(
 
 
 def _safeguarded(
-    learner: ConvexLearner, data: Sequence[Labelled]
+    learner: SafeguardedLearner, data: Sequence[Labelled]
 ) -> tuple[NDArray[np.float64], str, str]:
     """Give the weights; and, unless they are the learner's own, their source and the reason."""
     params = learner.get_params()
@@ -67,14 +81,14 @@ def _safeguarded(
 
     @cache
     def validation() -> Validation:
-        return Validation(batched(data), logistic.balanced, learner.max_nodes, learner.seed)
+        return Validation(batched(data), logistic.balanced, logistic.max_nodes, logistic.seed)
 
     if _shows_borders(data):
         weights, source, reason = learner.learn(data), "", ""
     else:
         weights = _in_two_steps(learner, data, validation()).weights
         source, reason = "a search for the edges' strength", "the labels show no border of a class"
-    if learner.is_loose:
+    if learner.hinge_is_loose:
         first = data[0].network
         given = np.where(first.nonnegative, first.weights.clip(0), first.weights)
         others = {
@@ -88,7 +102,7 @@ def _safeguarded(
 
 
 def _in_two_steps(
-    learner: ConvexLearner, data: Sequence[Labelled], validation: Validation
+    learner: SafeguardedLearner, data: Sequence[Labelled], validation: Validation
 ) -> Trial:
     """Learn the node weights with no edges, and then search for the strength of the edges."""
     weights = data[0].network.weights.copy()

@@ -194,6 +194,11 @@ class TableEdges(AMNEdges):
     per_offset : bool
         Give each direction of the grid its own weights.
 
+    References
+    ----------
+    .. [1] A. C. Müller and S. Behnke, "PyStruct: learning structured prediction in Python",
+           JMLR 15, 2014.
+
     Examples
     --------
     >>> import graphseg as gs

@@ -16,8 +16,8 @@ from ..core.errors import InputError
 from ..core.parallel import each
 from ..inference.base import Engine
 from ..inference.dispatch import infer_with_hints
-from ..learning.forests import forward_backward, viterbi
 from ..learning.max_likelihood import marginals_of
+from ..learning.tree_inference import forward_backward, viterbi
 from ..network.grid import Grid
 from .crf import CRF
 from .field import Field, as_floats, at_nodes, node_costs

@@ -108,9 +108,9 @@ class Atlas:
             fit = register_affine(own, image)
             return Pair(own, image, fit.affine), fit.mismatch
         check_comparable(own, image)
-        both = replace(own, mask=labelled), image
-        fit = register_affine(*(_silhouette(one, 0) for one in both), may_be_aligned=False)
-        pair = Pair(*(_silhouette(one, contrast) for one in both), fit.affine)
+        own = replace(own, mask=labelled)
+        fit = register_affine(_silhouette(own, 0), _silhouette(image, 0), may_be_aligned=False)
+        pair = Pair(_silhouette(own, contrast), _silhouette(image, contrast), fit.affine)
         return pair, fit.mismatch
 
 

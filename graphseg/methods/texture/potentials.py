@@ -51,7 +51,7 @@ class _TexturePotential(BasePotential):
     """
 
     reorient: bool = field(default=False, kw_only=True)
-    exposure_: IntensityScale | None = learned()
+    intensity_scale_: IntensityScale | None = learned()
     orientation_: TrainingOrientation | None = learned()
     symmetry_: int | None = learned()
 
@@ -74,14 +74,17 @@ class _TexturePotential(BasePotential):
         scale = IntensityScale.of(checked)
         matched = [like_training(image, scale, checked[0].ndim) for image in checked]
         self._learn(matched, known, n_labels)
-        self.exposure_, self.symmetry_ = scale, None
+        self.intensity_scale_, self.symmetry_ = scale, None
         self.orientation_ = TrainingOrientation.of(matched, known) if self.reorient else None
         return self
 
     def term(self, graph: Topology, image: Image | None, n_labels: int) -> NodeTerm:
-        needs_fit(self, self.exposure_)
+        needs_fit(self, self.intensity_scale_)
         image = needs_image(self, image)
-        matched, symmetry = like_training(image, self.exposure_, self._ndim), self._symmetry(image)
+        matched, symmetry = (
+            like_training(image, self.intensity_scale_, self._ndim),
+            self._symmetry(image),
+        )
         costs = symmetry.undo(self._costs(symmetry.turned(matched), symmetry))
         return NodeTerm(with_absent_labels(self, np.ascontiguousarray(costs), n_labels))
 
@@ -102,7 +105,9 @@ class _TexturePotential(BasePotential):
         # The potentials of one model learn the same orientation, and so share the answer.
         key = "orientation", *(mixture.means.tobytes() for mixture in orientation.mixtures)
         return cached(
-            image, key, lambda: orientation.find(like_training(image, self.exposure_, self._ndim))
+            image,
+            key,
+            lambda: orientation.find(like_training(image, self.intensity_scale_, self._ndim)),
         )
 
 
@@ -233,6 +238,11 @@ class PatchGMM(_TexturePotential):
     reorient : bool
         As for `Epitome`.
 
+    References
+    ----------
+    .. [1] M. Varma and A. Zisserman, "A statistical approach to material classification using
+           image patch exemplars", IEEE TPAMI 31(11), 2009.
+
     Examples
     --------
     >>> from graphseg import Grid
@@ -295,9 +305,9 @@ class PatchGMM(_TexturePotential):
 
     def check_fitted_state(self) -> None:
         """Refuse learned values that contradict one another, as a damaged file's may."""
-        if self.exposure_ is None:
+        if self.intensity_scale_ is None:
             return
-        size = math.prod(self.window_) * self.exposure_.n_channels
+        size = math.prod(self.window_) * self.intensity_scale_.n_channels
         if (
             not needs_fit(self, self.centre_).shape
             == needs_fit(self, self.axes_).shape[1:]

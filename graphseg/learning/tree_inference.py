@@ -144,7 +144,7 @@ def _edge_costs(example: Example) -> LinearCosts | None:
         if not term.is_unary:
             if (tables := term.linear_tables()) is None:
                 return None
-            index, scale = (array.reshape(-1, n_states) for array in tables[1:])
+            index, scale = tables.indices.reshape(-1, n_states), tables.scale.reshape(-1, n_states)
             parts.append(LinearCosts(tables.features, own.start + index, scale))
     return _side_by_side(parts, network.graph.n_edges, n_states)
 

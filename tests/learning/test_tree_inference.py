@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 import graphseg as gs
 from graphseg.learning.examples import Example
-from graphseg.learning.forests import as_forest, viterbi
+from graphseg.learning.tree_inference import as_forest, viterbi
 
 from .test_learners import RING, mixed_network
 
