@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from ..core.checks import as_integer_array, as_real_array, check_count
 from ..core.errors import InputError, NotFittedError
 from ..core.limits import MAX_LABELS
-from ..core.parallel import each, one_blas_thread
+from ..core.parallel import chunks, each, one_blas_thread
 from ..core.state import learned
 
 # Small enough that a chunk's intermediate values stay in the processor's cache.
@@ -78,13 +78,13 @@ class ArrayClassifier(ABC):
             )
         probabilities = np.ones((len(rows), len(self.classes_)), np.float32)
 
-        def predict_chunk(start: int) -> None:
-            planes = np.array(rows[start : start + _CHUNK].T, np.float32, order="C")
-            probabilities[start : start + _CHUNK] = self._predict(planes)
+        def predict_chunk(part: slice) -> None:
+            planes = np.array(rows[part].T, np.float32, order="C")
+            probabilities[part] = self._predict(planes)
 
         if len(self.classes_) > 1:
             with one_blas_thread():
-                each(predict_chunk, range(0, len(rows), _CHUNK))
+                each(predict_chunk, chunks(len(rows), _CHUNK))
         return probabilities
 
     def check_fitted_state(self) -> None:

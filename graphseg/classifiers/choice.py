@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from ..core.checks import check_choice
 from ..core.errors import InputError
+from .base import ArrayClassifier
 from .committee import Committee
 from .forest import Forest
 from .perceptron import Logistic, NeuralNetwork
@@ -43,6 +44,11 @@ def new_classifier(choice: Any, seed: int = 0) -> Any:
         if name.endswith("random_state") and value is None
     ]
     return clone(choice).set_params(**dict.fromkeys(unseeded, seed))
+
+
+def enough_samples(classifier: Any) -> int:
+    """Give the number of samples beyond which a classifier gains little."""
+    return classifier.enough_samples if isinstance(classifier, ArrayClassifier) else 10_000
 
 
 def probabilities_of(classifier: Any, samples: NDArray[np.float32]) -> NDArray[np.floating]:

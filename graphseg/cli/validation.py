@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..core.blocks import checkerboard
 from ..core.errors import InputError
 from ..core.image import Image
 from ..metrics import class_scores, instance_scores
@@ -27,7 +28,8 @@ def held_out_scores(
         held: list[Any] = [np.bool_(i % _EVERY == 1) for i in range(len(images))]
         where = f"{sum(held)} of the {len(images)} images"
     else:
-        held, where = [_blocks(images[0].shape)], "a quarter of the image"
+        folds = checkerboard(images[0].shape, [n / _EVERY for n in images[0].shape], _EVERY)
+        held, where = [folds == 1], "a quarter of the image"
     shown = [i for i, part in enumerate(held) if not part.all()]
     hidden = [
         np.ma.masked_array(labels[i], np.broadcast_to(held[i], labels[i].shape)) for i in shown
@@ -62,12 +64,6 @@ def held_out_scores(
         ),
         "baseline": baseline,
     }
-
-
-def _blocks(shape: tuple[int, ...]) -> NDArray[np.bool_]:
-    """Mark diagonals of blocks, so that every part of the image has some."""
-    cells = (_EVERY * at // n for at, n in zip(np.indices(shape, sparse=True), shape, strict=True))
-    return np.asarray(sum(cells) % _EVERY == 1)
 
 
 def _objects(labels: NDArray[Any]) -> NDArray[Any]:

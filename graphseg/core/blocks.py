@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Self, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 Box: TypeAlias = tuple[slice, ...]
 
@@ -41,6 +42,20 @@ def relative(box: Box, outer: Box) -> Box:
     return tuple(
         slice(a.start - b.start, a.stop - b.start) for a, b in zip(box, outer, strict=True)
     )
+
+
+def checkerboard(shape: Sequence[int], block: Sequence[float], n_folds: int) -> NDArray[np.uint8]:
+    """Give each pixel a fold for cross-validation, so that like folds lie on diagonals of blocks.
+
+    Examples
+    --------
+    >>> checkerboard((2, 6), (1, 2), 3).tolist()
+    [[0, 0, 1, 1, 2, 2], [1, 1, 2, 2, 0, 0]]
+    """
+    folds = np.zeros(shape, np.uint8)
+    for places, side in zip(np.indices(shape, sparse=True), block, strict=True):
+        folds += (places // side % n_folds).astype(np.uint8)
+    return folds % np.uint8(n_folds)
 
 
 def is_chunked(array: object) -> bool:

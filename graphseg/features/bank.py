@@ -79,9 +79,19 @@ def reach_of(choice: FeatureChoice | None) -> float:
 def stack_features(
     choice: FeatureChoice, image: Image, *, keep: bool = False
 ) -> NDArray[np.float32]:
-    """Give the chosen features of a whole image side by side, as ``(*shape, F)``.
+    """Give the chosen features of a whole image side by side.
 
-    With ``keep``, they are kept for the rest of a model's run, so that its folds share them.
+    Parameters
+    ----------
+    choice : str, callable, or a sequence of them
+        Names, feature objects, or functions of an `Image`.
+    image : Image
+    keep : bool
+        Keep them for the rest of a model's run, so that its folds share them.
+
+    Returns
+    -------
+    features : (*shape, F) ndarray of float32
 
     Examples
     --------

@@ -25,6 +25,11 @@ class Intensity:
     ----------
     sigma : float
         The smoothing beforehand, in pixels of the finest axis.
+
+    Examples
+    --------
+    >>> Intensity()(Image([1, 4])).tolist()
+    [[0.25], [1.0]]
     """
 
     sigma: float = 0.0
@@ -48,7 +53,13 @@ class Intensity:
 
 @dataclass(frozen=True)
 class Coordinates:
-    """A pixel's place along each axis, from 0 to 1 across the image."""
+    """A pixel's place along each axis, from 0 to 1 across the image.
+
+    Examples
+    --------
+    >>> Coordinates()(Image([5, 7])).tolist()
+    [[0.25], [0.75]]
+    """
 
     def __call__(self, image: Image) -> NDArray[np.float32]:
         places = [(np.arange(size, dtype=np.float32) + 0.5) / size for size in image.shape]

@@ -112,7 +112,9 @@ class FrozenModel:
         return Scene(image, pipeline.grid(image), potentials, pipeline.weights, self.classes, marks)
 
     @caching()
-    def seam_error(self, whole: Scene, labels: NDArray[np.int32], box: Box | None = None) -> float:
+    def tiling_error(
+        self, whole: Scene, labels: NDArray[np.int32], box: Box | None = None
+    ) -> float:
         """Compare the costs of a box of the sample, made alone, with those made in the whole.
 
         Give the largest difference as a share of their range, and 0 where it is only rounding.

@@ -13,6 +13,9 @@ from typing import Any
 from ..core.errors import GraphsegError, InputError, TooLargeError, unknown_name
 from ..core.image import ImageLike
 from ..inference.dispatch import as_engine
+from ..learning.base import Learner
+from ..network.potential import Potential
+from ..objects.labelling import ObjectStep
 from .model import Model, parameter_names
 from .storage import is_saved_model, read_model
 from .superpixels import Superpixels
@@ -37,6 +40,10 @@ def load_model(source: str | os.PathLike[str], *, classes: Iterable[type] = ()) 
     source : str or path
     classes : sequence of dataclasses
         Those of your own that a saved model holds. A file alone can make only graphseg's.
+
+    Returns
+    -------
+    Model
 
     Examples
     --------
@@ -71,6 +78,16 @@ def segment(
     **options
         Those of `Model.predict`, such as ``scribbles``, ``mask``, ``spacing`` and
         ``channel_axis``; and parameters of the model, such as ``n_classes`` and ``engine``.
+
+    Returns
+    -------
+    labels : ndarray
+        Each pixel's class, or its object if the model finds objects; 0 outside the mask.
+
+    Examples
+    --------
+    >>> segment([[10, 12, 90, 95]], "mixture", n_classes=2).tolist()
+    [[1, 1, 2, 2]]
     """
     if not isinstance(model, Model):
         model = load_model(model or default_model(options.get("scribbles") is not None))
@@ -79,11 +96,11 @@ def segment(
     return (copy(model).set_params(**changes) if changes else model).predict(image, **options)
 
 
-# For each kind of part: the package whose classes a recipe may name, and the method they have.
-_KINDS = {
-    "potential": ("graphseg.potentials", "term"),
-    "learner": ("graphseg.learning", "fit"),
-    "object step": ("graphseg.objects", "apply"),
+# For each kind of part: the package whose classes a recipe may name, and the protocol they keep.
+_KINDS: dict[str, tuple[str, Any]] = {
+    "potential": ("graphseg.potentials", Potential),
+    "learner": ("graphseg.learning", Learner),
+    "object step": ("graphseg.objects", ObjectStep),
 }
 
 
@@ -137,10 +154,14 @@ def part_classes(kind: str) -> dict[str, Any]:
 
 
 def _part_class(kind: str, name: object) -> Any:
-    module, method = _KINDS[kind]
+    module, protocol = _KINDS[kind]
     package = import_module(module)
     found = getattr(package, str(name)) if name in package.__all__ else None
-    return found if is_dataclass(found) and hasattr(found, method) else None
+    return (
+        found
+        if isinstance(found, type) and is_dataclass(found) and issubclass(found, protocol)
+        else None
+    )
 
 
 def _build(kind: str, entry: Any, place: str) -> Any:
@@ -158,7 +179,7 @@ def _made(chosen: Any, table: dict[str, Any], place: str) -> Any:
     known = parameter_names(chosen)
     for key in table:
         if key not in known:
-            weight = ["weight"] if hasattr(chosen, "term") else []
+            weight = ["weight"] if issubclass(chosen, Potential) else []
             raise unknown_name(f"key in [{place}]:", key, known + weight)
     return chosen(**table)
 

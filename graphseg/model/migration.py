@@ -46,7 +46,7 @@ def from_version_1(entry: Any) -> Any:
         case {"class": str(path), "fields": dict(fields)}:
             parts = path.split(".")
             name = _PRIVATE_TYPES.get(path, f"{parts[0]}.{parts[-1]}")
-            renamed = _RENAMED_FIELDS.get(name, {})
+            renamed = {"exposure_": "intensity_scale_"} | _RENAMED_FIELDS.get(name, {})
             kept = {
                 new: from_version_1(value)
                 for old, value in fields.items()

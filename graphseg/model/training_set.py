@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from ..core.blocks import checkerboard
 from ..core.checks import as_integer_array, check_choice, from_tensors
 from ..core.errors import InputError, TooLargeError
 from ..core.image import Image, as_image
@@ -257,7 +258,7 @@ def _checkerboards(data: TrainingSet) -> list[NDArray[np.uint8]]:
     best: list[NDArray[np.uint8]] = []
     fairest = -1.0
     while not best or side >= _SMALLEST_BLOCK:
-        boards = [_checkerboard(image, side) for image in data.images]
+        boards = [checkerboard(i.shape, [side / step for step in i.steps], 2) for i in data.images]
         share = data.only([board == 0 for board in boards]).counts.sum(axis=0) / totals
         fairness = np.minimum(np.minimum(share, 1 - share), _FAIR_SHARE)
         # Finer blocks leak more, so they must be clearly fairer to be chosen.
@@ -267,10 +268,3 @@ def _checkerboards(data: TrainingSet) -> list[NDArray[np.uint8]]:
             break
         side /= 2
     return best
-
-
-def _checkerboard(image: Image, side: float) -> NDArray[np.uint8]:
-    board = np.zeros(image.shape, np.uint8)
-    for places, step in zip(np.indices(image.shape, sparse=True), image.steps, strict=True):
-        board ^= (places * step // side % 2).astype(np.uint8)
-    return board

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -45,6 +45,7 @@ class Labelling:
     notes: tuple[str, ...] = ()
 
 
+@runtime_checkable
 class ObjectStep(Protocol):
     """A step that a model takes after inference."""
 

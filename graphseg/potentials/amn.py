@@ -52,7 +52,7 @@ class AMN(BasePotential):
     features: FeatureChoice | None = "intensity"
     mean_: NDArray[np.float32] | None = learned()
     deviation_: NDArray[np.float32] = learned()
-    exposure_: IntensityScale | None = learned()
+    intensity_scale_: IntensityScale | None = learned()
     ndim_: int = learned()
 
     # It learns nothing from the labels, and its weights mean the same only under one fit.
@@ -67,7 +67,7 @@ class AMN(BasePotential):
         """Learn the features' means and deviations, and nothing of the labels."""
         checked, _, _ = training_pairs(images, labels)
         if self.features is not None:
-            self.exposure_, self.ndim_ = IntensityScale.of(checked), checked[0].ndim
+            self.intensity_scale_, self.ndim_ = IntensityScale.of(checked), checked[0].ndim
             rng, samples = np.random.default_rng(0), []
             for image in checked:
                 rows = image.inside(self._stack(self.features, image, keep=True))
@@ -105,7 +105,9 @@ class AMN(BasePotential):
     def _stack(
         self, choice: FeatureChoice, image: Image, keep: bool = False
     ) -> NDArray[np.float32]:
-        return stack_features(choice, like_training(image, self.exposure_, self.ndim_), keep=keep)
+        return stack_features(
+            choice, like_training(image, self.intensity_scale_, self.ndim_), keep=keep
+        )
 
 
 @dataclass

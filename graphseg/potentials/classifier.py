@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..classifiers.base import ArrayClassifier
-from ..classifiers.choice import new_classifier, probabilities_of
+from ..classifiers.choice import enough_samples, new_classifier, probabilities_of
 from ..core.checks import check_count, check_positive
 from ..core.errors import InputError
 from ..core.image import Image, ImageLike, as_image
@@ -61,7 +61,7 @@ class Classifier(BasePotential):
     seed: int = 0
     classifier_: Any = learned()
     priors_: NDArray[np.float32] | None = learned()
-    exposure_: IntensityScale | None = learned()
+    intensity_scale_: IntensityScale | None = learned()
     ndim_: int = learned()
 
     def __post_init__(self) -> None:
@@ -80,8 +80,8 @@ class Classifier(BasePotential):
         """Train a copy of the classifier on labels ``0..K−1``; −1 is unknown."""
         checked, known, n_labels = training_pairs(images, labels)
         classifier = new_classifier(self.classifier, self.seed)
-        self.exposure_, self.ndim_ = IntensityScale.of(checked), checked[0].ndim
-        most = self.max_samples or getattr(classifier, "enough_samples", 10_000)
+        self.intensity_scale_, self.ndim_ = IntensityScale.of(checked), checked[0].ndim
+        most = self.max_samples or enough_samples(classifier)
         picked = stratified_sample(known, most, np.random.default_rng(self.seed))
         samples, classes = [], []
         for image, array, places in zip(checked, known, picked, strict=True):
@@ -141,16 +141,16 @@ class Classifier(BasePotential):
             raise InputError("The classes of its Classifier contradict one another.")
 
     def _like(self, image: Image) -> Image:
-        return like_training(image, self.exposure_, self.ndim_)
+        return like_training(image, self.intensity_scale_, self.ndim_)
 
 
-def like_training(image: Image, exposure: IntensityScale | None, ndim: int) -> Image:
+def like_training(image: Image, scale: IntensityScale | None, ndim: int) -> Image:
     """Put an image on the training images' scale, if its features can be compared with theirs."""
-    if exposure is None:
+    if scale is None:
         return image
     if image.ndim != ndim:
         raise InputError(
             f"The features were learned from {ndim}D images, but {image!r} is {image.ndim}D. "
             "Train on images with as many axes, or name a channel axis with channel_axis."
         )
-    return exposure.match(image)
+    return scale.match(image)

@@ -72,7 +72,7 @@ class ColorGMM(BasePotential):
     mixtures_: Sequence[Mixture | None] = learned(())
     centre_: NDArray[np.float32] | None = learned()
     spread_: float = learned(1.0)
-    exposure_: IntensityScale | None = learned()
+    intensity_scale_: IntensityScale | None = learned()
     clustered_: bool = learned(False)
     seed_: int = learned(0)
 
@@ -92,8 +92,8 @@ class ColorGMM(BasePotential):
     def fit(self, images: Sequence[ImageLike], labels: Sequence[ArrayLike]) -> Self:
         """Learn each class's colours from labels ``0..K−1``; −1 is unknown."""
         checked, known, n_labels = training_pairs(images, labels)
-        self.exposure_ = IntensityScale.of(checked)
-        planes = [color_planes(self.exposure_.match(image)) for image in checked]
+        self.intensity_scale_ = IntensityScale.of(checked)
+        planes = [color_planes(self.intensity_scale_.match(image)) for image in checked]
         by_class = [
             np.hstack([_sample(p, a == label) for p, a in zip(planes, known, strict=True)])
             for label in range(n_labels)
@@ -104,7 +104,7 @@ class ColorGMM(BasePotential):
 
     def prepare(self, image: Image, hints: Hints) -> Self:
         """Unless it was trained, give a copy that has learned from this image."""
-        if self.exposure_ is not None:
+        if self.intensity_scale_ is not None:
             return self
         if hints.n_labels is None:
             raise InputError(
@@ -128,7 +128,7 @@ class ColorGMM(BasePotential):
 
     def update(self, image: Image, labels: NDArray[np.int32]) -> Self:
         """Give a copy refitted to the current labels. Trained mixtures stay as they are."""
-        if self.exposure_ is not None:
+        if self.intensity_scale_ is not None:
             return self
         planes, components = color_planes(image), 1 if self.clustered_ else self.components
         most = _PIXELS_A_GAUSSIAN if self.clustered_ else _PIXELS_A_CLASS
@@ -155,7 +155,9 @@ class ColorGMM(BasePotential):
         if not self.mixtures_:
             return self.prepare(image, Hints(n_labels)).term(graph, image, n_labels)
         check_enough_labels(self, len(self.mixtures_), n_labels)
-        planes = color_planes(self.exposure_.match(image) if self.exposure_ else image)
+        planes = color_planes(
+            self.intensity_scale_.match(image) if self.intensity_scale_ else image
+        )
         costs = np.full((*image.shape, n_labels), self.clip or _ABSENT, np.float32)
         present = {label: mixture for label, mixture in enumerate(self.mixtures_) if mixture}
         if present:

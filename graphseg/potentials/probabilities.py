@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from ..core.checks import as_real_array, check_number, first_place
 from ..core.errors import InputError
 from ..core.image import Image
-from ..core.parallel import each
+from ..core.parallel import chunks, each
 from ..core.state import learned, with_state
 from ..network.costs import zero_outside
 from ..network.terms import NodeTerm
@@ -102,17 +102,16 @@ class Probabilities(BasePotential):
             )
         (_check_logits if self.logits else _check_probabilities)(scores)
         rows, costs = scores.reshape(-1, scores.shape[-1]), np.empty((*graph.shape, n_labels))
-        step = _CHUNK_VALUES // n_labels + 1
 
-        def fill(start: int) -> None:
+        def fill(part: slice) -> None:
             # Class by class, since NumPy is slow to sum along a short last axis.
-            planes = np.array(rows[start : start + step].T, np.float64, order="C")
+            planes = np.array(rows[part].T, np.float64, order="C")
             shares = _softmax(planes) if self.logits else _shares(planes)
             with np.errstate(divide="ignore"):
                 logs = np.log(np.maximum(shares, self.floor))
-            np.negative(logs.T, out=costs.reshape(-1, n_labels)[start : start + step])
+            np.negative(logs.T, out=costs.reshape(-1, n_labels)[part])
 
-        each(fill, range(0, len(rows), step))
+        each(fill, chunks(len(rows), _CHUNK_VALUES // n_labels + 1))
         return NodeTerm(costs)
 
     def _scores(self, image: Image | None, shape: tuple[int, ...]) -> NDArray[Any]:

@@ -184,7 +184,7 @@ def _check_tiles(trial: _Trial) -> None:
     # Odd sides start the tiles off any coarse grid.
     for box in Tiling(image.shape, tuple(n // 3 | 1 for n in image.shape), image.steps):
         trial.require(
-            frozen.seam_error(scene, labelling.labels, box) <= trial.tolerance,
+            frozen.tiling_error(scene, labelling.labels, box) <= trial.tolerance,
             "tiles",
             "a tile gets other costs than it has in the whole. Its reach is too short, or its "
             "term estimates something that frozen does not fix.",

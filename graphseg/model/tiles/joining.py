@@ -1,7 +1,7 @@
 """From the draft to the output: the user's class values, or objects joined across the tiles.
 
-Each tile finds objects in itself and a margin, and numbers these pieces on its own. Two tiles both
-see the two layers at their common face, and pieces that cover each other there are one object.
+Each tile finds objects in itself and a margin, and numbers these fragments on its own. Two tiles
+both see the two layers at their common face, and fragments that cover each other there are merged.
 In the tables, an object or a class has one row, whatever tiles it spans.
 """
 
@@ -25,8 +25,8 @@ FINISHING = "finishing"
 
 
 def finish_tile(arrays: tuple[Job, Any, Any], tile: int) -> Entry:
-    """Take a tile through the object steps. Write its class values, and its pieces if any."""
-    job, class_values, pieces = arrays
+    """Take a tile through the object steps. Write its class values, and its fragments if any."""
+    job, class_values, fragments = arrays
     box, classes = job.tiling.box(tile), job.frozen.classes
     window = (
         job.around(job.tiling.grow(box, job.frozen.object_reach))
@@ -37,17 +37,17 @@ def finish_tile(arrays: tuple[Job, Any, Any], tile: int) -> Entry:
     labels = labels[relative(box, window)]
     class_values[box] = np.append(classes, classes.dtype.type(0)).take(labels)
     entry: Entry = {"counts": count_labels([labels], len(classes))[0]}
-    if pieces is not None:
-        pieces[box] = instances[relative(box, window)]
+    if fragments is not None:
+        fragments[box] = instances[relative(box, window)]
         entry |= _extents(instances[relative(box, window)], box, int(instances.max()))
         entry |= {name: instances[relative(band, window)] for name, band in _bands(job, tile)}
     return entry
 
 
 def number_objects(job: Job) -> tuple[list[NDArray[np.int32]], NDArray[np.int64]]:
-    """Join the pieces.
+    """Join the fragments.
 
-    Give for each tile the object, from 1, of each of its pieces; and each object's bounding box,
+    Give for each tile the object, from 1, of each of its fragments; and each object's bounding box,
     as ``(n, 2, ndim)`` starts and stops.
     """
     from scipy.sparse import coo_array
@@ -55,8 +55,8 @@ def number_objects(job: Job) -> tuple[list[NDArray[np.int32]], NDArray[np.int64]
 
     extents = [job.workspace.entry(FINISHING, tile)["extents"] for tile in job.tiling.tiles]
     firsts = np.cumsum([0, *map(len, extents)])
-    links = np.hstack([_links_of(job, tile, firsts) for tile in job.tiling.tiles])
-    graph = coo_array((np.ones(links.shape[1]), tuple(links)), shape=(firsts[-1],) * 2)
+    merges = np.hstack([_merges_of(job, tile, firsts) for tile in job.tiling.tiles])
+    graph = coo_array((np.ones(merges.shape[1]), tuple(merges)), shape=(firsts[-1],) * 2)
     groups = connected_components(graph, directed=False)[1]
     boxes = np.concatenate(extents)
     real = boxes[:, 1].all(axis=1)  # The others lie in a margin only, or are the background.
@@ -72,9 +72,9 @@ def number_objects(job: Job) -> tuple[list[NDArray[np.int32]], NDArray[np.int64]
 
 def renumber_tile(arrays: tuple[Job, Any, list[NDArray[np.int32]]], tile: int) -> Entry:
     """Write a tile's objects under their final numbers."""
-    job, pieces, numbers = arrays
+    job, fragments, numbers = arrays
     box = job.tiling.box(tile)
-    job.output[box] = numbers[tile][pieces[box]]
+    job.output[box] = numbers[tile][fragments[box]]
     return {}
 
 
@@ -90,13 +90,13 @@ def _apply_steps(job: Job, window: Box) -> tuple[NDArray[np.int32], NDArray[np.i
     return labelling.labels, nothing if labelling.instances is None else labelling.instances
 
 
-def _extents(pieces: NDArray[np.int32], box: Box, highest: int) -> Entry:
+def _extents(fragments: NDArray[np.int32], box: Box, highest: int) -> Entry:
     from scipy.ndimage import find_objects
 
     extents = np.zeros((highest + 1, 2, len(box)), np.int64)
-    for piece, spans in enumerate(find_objects(pieces), 1):
+    for fragment, spans in enumerate(find_objects(fragments), 1):
         if spans:
-            extents[piece] = np.transpose([(s.start, s.stop) for s in spans]) + corner(box)
+            extents[fragment] = np.transpose([(s.start, s.stop) for s in spans]) + corner(box)
     return {"extents": extents}
 
 
@@ -114,9 +114,9 @@ def _bands(job: Job, tile: int) -> list[tuple[str, Box]]:
     return bands
 
 
-def _links_of(job: Job, tile: int, firsts: NDArray[np.int64]) -> NDArray[np.int64]:
-    """Give the ``(2, n)`` pairs of pieces that a tile shares with those after it."""
-    links, entry = [np.zeros((2, 0), np.int64)], job.workspace.entry(FINISHING, tile)
+def _merges_of(job: Job, tile: int, firsts: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Give the ``(2, n)`` pairs of fragments that a tile shares with those after it."""
+    merges, entry = [np.zeros((2, 0), np.int64)], job.workspace.entry(FINISHING, tile)
     for axis in range(len(job.tiling.shape)):
         if (after := job.tiling.neighbour(tile, axis)) is not None:
             ours = entry[f"after{axis}"]
@@ -124,12 +124,16 @@ def _links_of(job: Job, tile: int, firsts: NDArray[np.int64]) -> NDArray[np.int6
             a, b, shared = overlaps(ours, theirs)
             smaller = np.minimum(np.bincount(ours.ravel())[a], np.bincount(theirs.ravel())[b])
             same = (2 * shared > smaller) & _crosses(a, ours, axis) & _crosses(b, theirs, axis)
-            links.append(np.stack([a[same] + firsts[tile], b[same] + firsts[after]]))
-    return np.hstack(links)
+            merges.append(np.stack([a[same] + firsts[tile], b[same] + firsts[after]]))
+    return np.hstack(merges)
 
 
-def _crosses(pieces: NDArray[np.int64], band: NDArray[np.int32], axis: int) -> NDArray[np.bool_]:
-    return (pieces > 0) & np.isin(pieces, band.take(0, axis)) & np.isin(pieces, band.take(1, axis))
+def _crosses(fragments: NDArray[np.int64], band: NDArray[np.int32], axis: int) -> NDArray[np.bool_]:
+    return (
+        (fragments > 0)
+        & np.isin(fragments, band.take(0, axis))
+        & np.isin(fragments, band.take(1, axis))
+    )
 
 
 def object_table(job: Job, class_values: Any, extents: NDArray[np.int64], workers: Workers) -> Any:

@@ -125,7 +125,7 @@ def segment_in_tiles(
     tiling = _tiling(outline, tile)
     if named_format(output) is not ZARR:
         remedy = "Name an output that ends in .ome.zarr."
-        check_memory(4 * outline.data.size, f"Writing {output} in one piece", remedy)
+        check_memory(4 * outline.data.size, f"Writing {output} in one fragment", remedy)
     threads = np.clip(free_memory() // (_BYTES_A_PIXEL * size(tiling.box(0))), 1, available())
     with connect(scheduler, source.paths) as workers, _writing(output), limit_threads(int(threads)):
         found = draw_sample(source, tiling, pipeline, workers)
@@ -139,7 +139,7 @@ def segment_in_tiles(
         source = replace(source, padding=found.padding)
         job = Job(source, tiling, frozen, workspace, arrays["draft"], arrays["labels"], True)
         if is_cut(job):
-            job = replace(job, is_exact=not frozen.seam_error(scene, example.labels))
+            job = replace(job, is_exact=not frozen.tiling_error(scene, example.labels))
         resumed = workspace.run("solving", solve_tile, job, tiling.tiles, workers)
         unproved = [int(workspace.entry("solving", tile)["unproved"]) for tile in tiling.tiles]
         mend_seams(job, unproved, workers)
@@ -205,7 +205,7 @@ def _arrays(
         "labels": class_type,
     }
     if example.instances is not None:
-        types |= {"labels": np.uint32, "classes": class_type, "pieces": np.int32}
+        types |= {"labels": np.uint32, "classes": class_type, "fragments": np.int32}
     return {
         name: workspace.array(name, outline, kind, tiling.sides) for name, kind in types.items()
     }
@@ -219,10 +219,10 @@ def _finish_classes(job: Job, example: Labelling, workers: Workers, with_table: 
 def _finish_objects(
     job: Job, arrays: dict[str, Any], workers: Workers, with_table: bool
 ) -> tuple[int, Any]:
-    tiles, class_values, pieces = job.tiling.tiles, arrays["classes"], arrays["pieces"]
-    job.workspace.run(FINISHING, finish_tile, (job, class_values, pieces), tiles, workers)
+    tiles, class_values, fragments = job.tiling.tiles, arrays["classes"], arrays["fragments"]
+    job.workspace.run(FINISHING, finish_tile, (job, class_values, fragments), tiles, workers)
     numbers, extents = number_objects(job)
-    job.workspace.run("numbering", renumber_tile, (job, pieces, numbers), tiles, workers)
+    job.workspace.run("numbering", renumber_tile, (job, fragments, numbers), tiles, workers)
     return len(extents), object_table(job, class_values, extents, workers) if with_table else None
 
 
