@@ -59,6 +59,11 @@ class Auto(BaseEngine):
     >>> net = gs.MarkovNetwork.from_arrays([[0, 4], [1, 0], [0, 4]])
     >>> Auto().run(net).engine, Auto(task="mar").run(net).engine
     ('graphcut', 'bp')
+
+    References
+    ----------
+    .. [1] J. Kappes and others, "A comparative study of modern inference techniques for structured
+           discrete energy minimization problems", IJCV 115(2), 2015.
     """
 
     name = "auto"

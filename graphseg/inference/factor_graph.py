@@ -193,6 +193,9 @@ class FactorGraph(PreparedNetwork):
         tables = zip(self._scopes, self._shapes, strict=True)
         return self.sweep_steps + sum(s.size * s.shape[1] * math.prod(shape) for s, shape in tables)
 
+    def as_factor_graph(self) -> "FactorGraph":
+        return self
+
     def fuse(self, best: NDArray[np.int32], other: NDArray[np.int32]) -> bool:
         seen = np.zeros(self.n_nodes, bool), np.zeros(self.n_factors, bool)
         region = np.empty(self.n_nodes, np.int64)

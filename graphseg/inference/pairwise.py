@@ -12,6 +12,7 @@ from ..network.edge_costs import EdgeCosts
 from ..network.flat import FlatNetwork
 from ..network.graph import Graph
 from .adjacency import GENERAL, Adjacency, adjacency_of, arc_cost, breadth_first
+from .factor_graph import FactorGraph
 from .prepared import SAMPLE_SIZE, CostScale, PreparedNetwork, add_change
 
 
@@ -74,6 +75,12 @@ class PairwiseNetwork(PreparedNetwork):
     @property
     def message_steps(self) -> float:
         return self.sweep_steps * (self.n_labels / 4 if self.adjacency.form == GENERAL else 1)
+
+    def as_pairwise(self) -> "PairwiseNetwork":
+        return self
+
+    def as_factor_graph(self) -> FactorGraph:
+        return FactorGraph(self.flat)
 
     def steps(self, every_pair: bool) -> int:
         """Give the steps of a sweep in which each arc visits all labels, or all pairs of them."""

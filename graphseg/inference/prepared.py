@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +14,10 @@ from ..core.parallel import chunks
 from ..network.costs import finite_part
 from ..network.flat import FlatNetwork
 from .rows import row_minima
+
+if TYPE_CHECKING:
+    from .factor_graph import FactorGraph
+    from .pairwise import PairwiseNetwork
 
 # Python runs between batches of this much work, and so can notice Ctrl-C and the time limit.
 _BATCH = 4_000_000
@@ -142,6 +147,14 @@ class PreparedNetwork(ABC):
         """The median of the nodes' largest finite costs other than 0; 0 if there is none."""
         largest = finite_part(self.flat.costs).max(axis=1, initial=0)
         return float(np.median(largest[largest > 0])) if largest.any() else 0.0
+
+    def as_pairwise(self) -> "PairwiseNetwork | None":
+        """Give the network with its adjacency lists, if it is held so. Those are the quicker."""
+        return None
+
+    @abstractmethod
+    def as_factor_graph(self) -> "FactorGraph":
+        """Give the same ``flat`` energy as a factor graph."""
 
     def batches(self, steps: float) -> list[tuple[int, int]]:
         """Part the nodes into runs that take a moment, if all together take this many steps."""

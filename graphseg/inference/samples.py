@@ -71,6 +71,10 @@ def draw_samples(
     >>> ising = MarkovNetwork.from_arrays(np.zeros((32, 32, 2)), strength=0.8)
     >>> draw_samples(ising, 5).shape
     (5, 32, 32)
+
+    References
+    ----------
+    .. [1] D. Koller and N. Friedman, "Probabilistic Graphical Models", MIT Press, 2009, chapter 12.
     """
     network = as_network(network)
     check_count(n_samples, "The number of samples")

@@ -15,6 +15,7 @@ from ..base import BaseEngine, Solution
 from ..factor_graph import FactorGraph
 from ..incumbent import Incumbent
 from ..monitor import Monitor, OutOfTime
+from ..prepared import PreparedNetwork
 from ..result import Status
 from .bucket_tree import BucketTree
 from .ordering import random_cutset
@@ -81,10 +82,10 @@ class LNS(BaseEngine):
 
 
 def search(
-    best: Incumbent[FactorGraph], monitor: Monitor, rng: np.random.Generator, patience: int
+    best: Incumbent[PreparedNetwork], monitor: Monitor, rng: np.random.Generator, patience: int
 ) -> Status:
     """Improve an incumbent by `LNS`, and say why that ended."""
-    network, failures = best.network, 0
+    network, failures = best.network.as_factor_graph(), 0
     if (costs := network.arc_consistent(network.flat.costs)) is None:
         best.raise_bound(np.inf)
         return "optimal"

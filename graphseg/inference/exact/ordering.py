@@ -113,7 +113,7 @@ def best_plan(
         else:
             changed = rng.random(len(sizes)) < rng.choice([0.02, 0.1, 0.3])
             trial = kept[0], kept[1] * np.exp(changed * rng.normal(0, 0.4, len(sizes)))
-        if consider(_min_fill(graph, sizes, *trial, last)):
+        if consider(_min_fill(graph, sizes, trial[0], trial[1], last)):
             kept = trial
         # The more tries have been made, the less the rest will gain.
         hopeless = tries >= 3 and cheapest > limit * max(1e3 / tries, 3)

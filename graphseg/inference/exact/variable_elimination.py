@@ -228,7 +228,7 @@ def eliminate(best: Incumbent[Any], monitor: Monitor, entries: float) -> None:
     """
     if not entries or best.network.n_nodes > MOST_TO_TRY:
         return
-    network = FactorGraph(best.network.flat)
+    network = best.network.as_factor_graph()
     costs = network.flat.costs
     while network.table_sizes.sum() <= entries and not best.is_optimal:
         if not (elimination := Elimination.of(network, entries, costs, None, _LARGEST_TO_PASS)):
@@ -236,7 +236,7 @@ def eliminate(best: Incumbent[Any], monitor: Monitor, entries: float) -> None:
         keeps = bool(elimination.plan.messages.sum() <= _MOST_TO_KEEP)
         tree = elimination.tree(keeps)
         try:
-            least = tree.eliminate(monitor) + network.constant
+            least = tree.eliminate(monitor)
         except OutOfTime:
             return
         labels = tree.best_labels()

@@ -17,7 +17,6 @@ from ...network.graph import Graph
 from ..adjacency import components
 from ..exact.variable_elimination import eliminate
 from ..incumbent import Incumbent, prepare
-from ..message_passing.factor_messages import FactorMessages
 from ..message_passing.reparametrisation import Reparametrisation
 from ..message_passing.trws import DualAscent
 from ..monitor import Monitor, OutOfTime, Stage
@@ -49,8 +48,8 @@ def combilp(ascent: DualAscent, monitor: Monitor, effort: Effort) -> None:
 
     A region that needs more than ``effort`` is passed over.
     """
-    if isinstance(ascent.messages, FactorMessages):  # Only labels are pruned there, not regions.
-        _solve_whole(ascent.best, *ascent.messages.reduced_costs(), monitor, effort)
+    if dual := ascent.messages.reduced_costs():  # On a factor graph, labels are all that is pruned.
+        _solve_whole(ascent.best, *dual, monitor, effort)
         ascent.best.report(monitor)
         return
     with suppress(OutOfTime):

@@ -1,7 +1,6 @@
 """A proved optimum, by integer linear programming."""
 
 from dataclasses import dataclass
-from typing import cast
 
 import numpy as np
 
@@ -9,7 +8,6 @@ from ...network.flat import FlatNetwork
 from ..base import BaseEngine, Solution
 from ..exact.lns import search
 from ..exact.variable_elimination import MOST_TO_TRY
-from ..factor_graph import FactorGraph
 from ..incumbent import Incumbent, prepare
 from ..message_passing.trws import DualAscent
 from ..monitor import Monitor, Stage
@@ -26,7 +24,12 @@ class ILP(BaseEngine):
     The program is that of `LP`, with every ``μ_i(y_i)`` either 0 or 1. TRW-S goes first. HiGHS then
     branches on just the regions and labels where a duality gap remains (CombiLP), with cycle
     inequalities if there are two labels. A partition is solved by cycle inequalities alone.
-    It has no options of its own.
+
+
+    Parameters
+    ----------
+    time_limit : float, optional
+        Seconds after which the search ends. This and the others are the options of `BaseEngine`.
 
     Returns
     -------
@@ -64,7 +67,7 @@ class ILP(BaseEngine):
         ascent.run(Stage(monitor, share=0.5, heard=True), max_iterations=1000, tolerance=2.5e-6)
         if flat.others and not best.is_optimal and flat.graph.n_nodes <= MOST_TO_TRY:
             rng, clock = np.random.default_rng(self.seed), Stage(monitor, share=0.2)
-            search(cast(Incumbent[FactorGraph], best), clock, rng, patience=30)
+            search(best, clock, rng, patience=30)
             best.report(monitor)
         if not (best.is_optimal or monitor.interruption):
             from .combilp import combilp

@@ -47,12 +47,12 @@ class Relaxation:
         # Rows, columns and a coefficient; the first rows make each node's indicators add up to 1.
         self._entries = [(allowed.nonzero()[0], np.arange(self.n_indicators), 1.0)]
         self.compact = True
-        if not isinstance(network, PairwiseNetwork):
+        if not (pairwise := network.as_pairwise()):
             edge_costs, n_rows = self._factor_polytope()
             self.compact = False
-        elif (savings := _savings(network)) is not None:
+        elif (savings := _savings(pairwise)) is not None:
             edge_costs, n_rows = self._associative(savings)
-        elif _is_plainly_binary(network):
+        elif _is_plainly_binary(pairwise):
             edge_costs, n_rows = self._binary()
         else:
             edge_costs, n_rows = self._local_polytope()
@@ -180,9 +180,9 @@ class Relaxation:
 
 def _undominated(network: PreparedNetwork) -> NDArray[np.bool_]:
     """Leave out each label that costs more than all of its node's edges could repay."""
-    if network.has_hard_constraints or not isinstance(network, PairwiseNetwork):
+    if network.has_hard_constraints or not (pairwise := network.as_pairwise()):
         return network.flat.costs < np.inf
-    return network.flat.costs <= 2 * network.incident_costs()[:, None]
+    return network.flat.costs <= 2 * pairwise.incident_costs()[:, None]
 
 
 def _savings(network: PairwiseNetwork) -> NDArray[np.float64] | None:

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from ...core.jit import float_kernel, inline, lean_kernel
 from ...core.limits import check_memory
-from ...core.parallel import each, spans
+from ...core.parallel import chunks, each, spans
 from ...network.costs import highest, lowest, zero_outside
 from ...network.flat import FlatNetwork
 from ...network.grid import Grid
@@ -153,7 +153,9 @@ class CheckerboardSweeper(Sweeper):
         by_nodes(lambda part: _lay_out_costs(packed[part], self.places[part], costs), len(packed))
         laid_out = _lay_out(rewards, grid, places, n_places)
         largest_reward, reach = 2 * sum(map(_largest, rewards)), math.ceil(margin / BLOCK)
-        self._board = Checkerboard(costs, *laid_out, largest_reward, shifts, starts, length, reach)
+        self._checkerboard = Checkerboard(
+            costs, *laid_out, largest_reward, shifts, starts, length, reach
+        )
         self._n_blocks = math.ceil(length / BLOCK)
         self.blank = np.full(n_places, OUTSIDE, np.uint8)
         self.work = n_places * flat.n_labels * len(steps) // 16
@@ -166,12 +168,12 @@ class CheckerboardSweeper(Sweeper):
         def run(sweeps: slice, trapezoid: Trapezoid) -> None:
             rows = states[sweeps.start :], keys[sweeps], betas[sweeps], changes[sweeps]
             workspace, agree = workspace_for(self.flat.n_labels)
-            _colour_sweeps(self._board, workspace, agree, *rows, trapezoid)
+            _colour_sweeps(self._checkerboard, workspace, agree, *rows, trapezoid)
 
         depth, slabs, seams = self._trapezoids(len(keys))
-        for first in range(0, len(keys), depth):
+        for sweeps in chunks(len(keys), depth):
             for trapezoids in (slabs, seams):
-                each(partial(run, slice(first, first + depth)), trapezoids)
+                each(partial(run, sweeps), trapezoids)
         return changes.sum(axis=1)
 
     def _trapezoids(self, n_sweeps: int) -> tuple[int, list[Trapezoid], list[Trapezoid]]:
@@ -180,8 +182,8 @@ class CheckerboardSweeper(Sweeper):
         Each takes a slab that narrows as it goes, so as never to need its neighbour's labels. The
         seams left beside the slabs are shared out afterwards. Also give how many sweeps fit.
         """
-        reach, end = self._board.reach, self._n_blocks
-        narrowing = 2 * reach * len(self._board.starts)
+        reach, end = self._checkerboard.reach, self._n_blocks
+        narrowing = 2 * reach * len(self._checkerboard.starts)
         parts = spans(end, max(2 * narrowing, _WORTH_A_THREAD // (BLOCK * self.flat.n_labels)))
         if len(parts) == 1:
             return n_sweeps, [Trapezoid(0, end, 0, 0)], []
@@ -230,7 +232,7 @@ def workspace_for(n_labels: int) -> tuple[Workspace, Labels]:
 
 @lean_kernel
 def _colour_sweeps(
-    board: Checkerboard,
+    checkerboard: Checkerboard,
     workspace: Workspace,
     agree: Labels,
     states: Labels,
@@ -244,20 +246,24 @@ def _colour_sweeps(
     The energy that each sweep adds in each block goes to ``changes``. Each step follows just
     behind the one before, and so finds its costs still in the cache.
     """
-    n_colours, n_labels = len(board.starts), len(board.costs)
+    n_colours, n_labels = len(checkerboard.starts), len(checkerboard.costs)
     n_steps = len(keys) * n_colours
     for front in range(
-        trapezoid.first, trapezoid.last + n_steps * (board.reach + trapezoid.right), _STRIDE
+        trapezoid.first, trapezoid.last + n_steps * (checkerboard.reach + trapezoid.right), _STRIDE
     ):
         for step in range(n_steps):
-            sweep, colour, start = step // n_colours, step % n_colours, front - step * board.reach
+            sweep, colour, start = (
+                step // n_colours,
+                step % n_colours,
+                front - step * checkerboard.reach,
+            )
             stop = min(start + _STRIDE, trapezoid.last + step * trapezoid.right)
             rows, rate = states[sweep : sweep + 2], float32(betas[sweep] * LOG2_E)
             for block in range(max(start, trapezoid.first + step * trapezoid.left), stop):
-                first = board.starts[colour] + block * BLOCK
-                size = min(BLOCK, board.length - block * BLOCK)
-                _local_costs(board, workspace.field, agree, rows, colour, first, size)
-                if n_labels > 2 and betas[sweep] * LOG2_E * board.largest_reward > _HEADROOM:
+                first = checkerboard.starts[colour] + block * BLOCK
+                size = min(BLOCK, checkerboard.length - block * BLOCK)
+                _local_costs(checkerboard, workspace.field, agree, rows, colour, first, size)
+                if n_labels > 2 and betas[sweep] * LOG2_E * checkerboard.largest_reward > _HEADROOM:
                     _subtract_minima(workspace.field, workspace.thresholds[:size])
                 old, new = rows[0, first : first + size], rows[1, first : first + size]
                 changes[sweep, block] += _draw_block(
@@ -267,7 +273,7 @@ def _colour_sweeps(
 
 @inline
 def _local_costs(
-    board: Checkerboard,
+    checkerboard: Checkerboard,
     field: Floats,
     agree: Labels,
     rows: Labels,
@@ -276,21 +282,21 @@ def _local_costs(
     size: int,
 ) -> None:
     """Find what each label costs at each node of a block, given the neighbours' labels."""
-    shifts, each_edge = board.shifts[colour], len(board.rewards) > 0
+    shifts, each_edge = checkerboard.shifts[colour], len(checkerboard.rewards) > 0
 
     def at(place: int) -> Labels:
         """A neighbour of an earlier colour already has its new label."""
-        return rows[int(place < board.starts[colour]), place:]
+        return rows[int(place < checkerboard.starts[colour]), place:]
 
     for offset in range(0, 0 if each_edge else len(shifts), 2):
         one, two = shifts[offset], shifts[min(offset + 1, len(shifts) - 1)]
         sides = at(first + one[0]), at(first + one[1]), at(first + two[0]), at(first + two[1])
         _count(agree, size, sides, offset > 0, offset + 1 < len(shifts))
-    _subtract_counts(field, size, board.costs, Index(first), agree, board.reward)
-    for offset in range(len(board.rewards)):
+    _subtract_counts(field, size, checkerboard.costs, Index(first), agree, checkerboard.reward)
+    for offset in range(len(checkerboard.rewards)):
         front, back = first + shifts[offset, 0], first + shifts[offset, 1]
         for label in range(len(agree)):
-            rewards = board.rewards[offset, min(label, board.rewards.shape[1] - 1)]
+            rewards = checkerboard.rewards[offset, min(label, checkerboard.rewards.shape[1] - 1)]
             forward, backward = rewards[first:], rewards[back:]
             _subtract_rewards(
                 field[label, :size], at(front), forward, at(back), backward, uint8(label)
@@ -334,14 +340,14 @@ def _only_if(condition: bool, value: np.float32) -> np.float32:
 
 
 @lean_kernel
-def _lay_out_costs(costs: NDArray[Any], places: NDArray[np.intp], board_costs: Floats) -> None:
+def _lay_out_costs(costs: NDArray[Any], places: NDArray[np.intp], laid_out: Floats) -> None:
     """Move ``(n_nodes, K)`` costs to their places. Past `NEVER`, a cost makes no difference."""
     for node in range(len(costs)):
         lowest, place = costs[node, 0], Index(places[node])
         for label in range(costs.shape[1]):
             lowest = lesser(costs[node, label], lowest)
         for label in range(costs.shape[1]):
-            board_costs[label, place] = lesser(np.float64(costs[node, label]) - lowest, NEVER)
+            laid_out[label, place] = lesser(np.float64(costs[node, label]) - lowest, NEVER)
 
 
 @lean_kernel

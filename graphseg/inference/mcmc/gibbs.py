@@ -24,7 +24,10 @@ class Gibbs(Sampler):
 
     The draw is from ``P(y_i | rest) ∝ exp(−[θ_i(y_i) + Σ_j θ_ij(y_i, y_j)] / T)``.
 
-    Its parameters are those of `Sampler`.
+    Parameters
+    ----------
+    sweeps, burn_in, temperature, chains, edge_marginals
+        As in `Sampler`.
 
     Returns
     -------

@@ -22,7 +22,10 @@ class Metropolis(Sampler):
 
     A proposal is accepted with probability ``min(1, exp(−ΔE / T))``.
 
-    Its parameters are those of `Sampler`.
+    Parameters
+    ----------
+    sweeps, burn_in, temperature, chains, edge_marginals
+        As in `Sampler`.
 
     Returns
     -------

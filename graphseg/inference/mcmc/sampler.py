@@ -97,8 +97,8 @@ class Sampler(BaseEngine):
         sweeper = self.sweeper(flat)
         chains = self.start_chains(sweeper)
         # The marginals are the point of the task "mar", and of running several chains.
-        judged = self.task == "mar" or (self.chains > 1 and not self._anneals)
-        length = max(1, self.sweeps // N_BATCHES) if judged else MAX_SWEEPS
+        needs_diagnostics = self.task == "mar" or (self.chains > 1 and not self._anneals)
+        length = max(1, self.sweeps // N_BATCHES) if needs_diagnostics else MAX_SWEEPS
         counts = [BatchMeans(sweeper, self.edge_marginals, length) for _ in chains]
         for _ in self.kept_batches(sweeper, chains, monitor):
             each(lambda pair: pair[0].add(pair[1].states), zip(counts, chains, strict=True))
@@ -119,8 +119,8 @@ class Sampler(BaseEngine):
         status: Status = "not_converged" if found.r_hat == np.inf else "finished"
         if kept < self.sweeps:
             status = monitor.interruption or "time_limit"
-        elif judged:
-            found, status = self._judge(found, sweeper, marginals, monitor)
+        elif needs_diagnostics:
+            found, status = self._diagnose(found, sweeper, marginals, monitor)
         best = min(chains, key=lambda chain: chain.best_energy)
         details = {
             "sweeps": kept,
@@ -136,7 +136,7 @@ class Sampler(BaseEngine):
             details={**details, "r_hat": found.r_hat, "standard_error": found.standard_error},
         )
 
-    def _judge(
+    def _diagnose(
         self, found: Diagnosis, sweeper: Sweeper, marginals: NDArray[np.float64], monitor: Monitor
     ) -> tuple[Diagnosis, Status]:
         """Call a run finished only if every check supports its marginals."""

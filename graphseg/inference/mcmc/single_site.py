@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...core.jit import lean_inline
+from ...core.parallel import chunks
 from ...network.flat import FlatNetwork
 from ..adjacency import Adjacency, adjacency_of, arc_cost, arcs_of
 from ..factor_graph import Factors, blocks_of, entry, factors_of, row_start, slots_of
@@ -33,11 +34,15 @@ class SingleSiteSweeper(GraphSweeper):
         n_nodes, changes = len(self.blank), np.zeros(len(keys))
         batch, scratch = Batch(states, keys, betas, changes), np.empty((2, self.flat.n_labels))
         # A sweep is cut up only if it exceeds a batch, and then it comes alone.
-        step = max(1, n_nodes * BATCH_WORK // max(self.work, 1))
-        for first in range(0, n_nodes, step):
-            last = min(first + step, n_nodes)
+        for part in chunks(n_nodes, n_nodes * BATCH_WORK // max(self.work, 1)):
             self._kernel(
-                self.packed.costs, self._adjacency, self._factors, batch, first, last, scratch
+                self.packed.costs,
+                self._adjacency,
+                self._factors,
+                batch,
+                part.start,
+                part.stop,
+                scratch,
             )
         return changes
 

@@ -1,4 +1,7 @@
-"""The Swendsen-Wang sampler: bond agreeing neighbours at random, and relabel each cluster."""
+"""The Swendsen-Wang sampler: bond agreeing neighbours at random, and relabel each cluster.
+
+It is Gibbs sampling on the joint distribution of labels and bonds of Edwards and Sokal (1988).
+"""
 
 import math
 from dataclasses import dataclass
@@ -13,6 +16,7 @@ from ...network.flat import FlatNetwork
 from ...network.tally import sum_by_bin
 from ..adjacency import strength_and_tables
 from ..rows import Index, Row
+from ..union_find import find_root
 from .counter_rng import draw, uniform
 from .sampler import Sampler
 from .sweeper import Batch, GraphSweeper, Labels, Sweeper, off_diagonal
@@ -28,7 +32,10 @@ class SwendsenWang(Sampler):
     ``1 − exp(−r / T)``. Each cluster of bonded nodes then draws one label from its summed costs. It
     mixes far faster than Gibbs where the edges are strong and the node costs are weak.
 
-    Its parameters are those of `Sampler`.
+    Parameters
+    ----------
+    sweeps, burn_in, temperature, chains, edge_marginals
+        As in `Sampler`.
 
     Returns
     -------
@@ -62,7 +69,7 @@ class SwendsenWang(Sampler):
         return _ClusterSweeper(flat)
 
 
-class _Parts(NamedTuple):
+class _Decomposition(NamedTuple):
     """Tables as ``first[a] + second[b] − rewards[a]·[a = b]``, and whether each is just that."""
 
     first: NDArray[np.float64]
@@ -71,7 +78,7 @@ class _Parts(NamedTuple):
     fits: NDArray[np.bool_]
 
 
-def _parts(whole: NDArray[Any]) -> _Parts:
+def _decompose(whole: NDArray[Any]) -> _Decomposition:
     """Take ``(..., K, K)`` tables apart. One that ties its ends fits: they will be merged."""
     tables, n_labels = finite_part(whole).astype(np.float64, copy=False), whole.shape[-1]
     own = np.arange(n_labels)
@@ -83,15 +90,15 @@ def _parts(whole: NDArray[Any]) -> _Parts:
     else:
         apart = tables[..., own, j] + tables[..., i, own] - tables[..., i, j]
     rewards = apart - tables[..., own, own]
-    slack = _ROUNDING * np.abs(tables).max(axis=(-2, -1))[..., None]
-    rewards[np.abs(rewards) <= slack] = 0
+    tolerance = _ROUNDING * np.abs(tables).max(axis=(-2, -1))[..., None]
+    rewards[np.abs(rewards) <= tolerance] = 0
     plain = tables + rewards[..., None] * np.eye(n_labels)
     first, second = plain[..., :, 0], plain[..., 0, :] - plain[..., :1, 0]
     error = np.abs(first[..., :, None] + second[..., None, :] - plain).max(axis=-1)
-    fits = (error <= slack).all(axis=-1) & np.isfinite(whole).all(axis=(-2, -1))
+    fits = (error <= tolerance).all(axis=-1) & np.isfinite(whole).all(axis=(-2, -1))
     tied = np.isinf(off_diagonal(whole)).all(axis=-1)
     rewards[tied] = 0
-    return _Parts(first, second, rewards, fits | tied)
+    return _Decomposition(first, second, rewards, fits | tied)
 
 
 def _is_associative(flat: FlatNetwork, block: int) -> bool:
@@ -99,14 +106,14 @@ def _is_associative(flat: FlatNetwork, block: int) -> bool:
     if held := pairs.as_rewards():
         return bool((zero_outside(held.rewards[block], inside) >= 0).all())
     if not (shared := pairs.as_shared()):
-        parts = _parts(zero_outside(pairs.as_tables().tables[block], inside))
+        parts = _decompose(zero_outside(pairs.as_tables().tables[block], inside))
         return bool(parts.fits.all() and (parts.rewards >= 0).all())
     strength = shared.strength[block]
     strength = zero_outside(strength, inside) if strength.ndim else strength
     extremes = np.array([strength.min(initial=0), strength.max(initial=0)], np.float64)
     if has_infinity(strength):
         extremes = np.append(extremes, 1.0)
-    parts = _parts(times(extremes[:, None, None], shared.table))
+    parts = _decompose(times(extremes[:, None, None], shared.table))
     return bool(parts.fits.all() and (parts.rewards >= 0).all())
 
 
@@ -120,7 +127,7 @@ class _ClusterSweeper(GraphSweeper):
             rewards = held.rewards[0]
         else:
             strength, tables = strength_and_tables(self.packed)
-            first, second, rewards, _ = _parts(tables)
+            first, second, rewards, _ = _decompose(tables)
             for ends, share in zip(edges.T, (first, second), strict=True):
                 if share.any():
                     costs += sum_by_bin(strength[:, None] * share, ends, len(costs))
@@ -163,16 +170,21 @@ def _cluster_sweeps(bonds: Bonds, batch: Batch, roots: NDArray[np.uint64], field
             roots[node] = node
             for label in range(n_labels):
                 field[node, label] = beta * bonds.costs[node, label]
-        _bind(bonds, old, batch.keys[sweep], beta, roots, field)
+        _sample_bonds(bonds, old, batch.keys[sweep], beta, roots, field)
         _relabel(roots, field, batch.keys[sweep], old, new)
         batch.changes[sweep] = _change(bonds, old, new)
 
 
 @lean_inline
-def _bind(
+def _sample_bonds(
     bonds: Bonds, labels: Labels, key: np.uint64, beta: float, roots: NDArray[np.uint64], field: Row
 ) -> None:
-    """As ``exp(reward) = 1 + expm1(reward)``, an edge is free, or a bond of the second weight."""
+    """Draw the bonds given the labels, and join their ends.
+
+    An edge whose ends agree on ``k`` weighs ``exp(r_k) = 1 + (exp(r_k) − 1)``: 1 without a bond,
+    and the rest with one. Where the rewards differ by label, a bond's weight so depends on the
+    label that its cluster takes, and goes into the cluster's ``field``.
+    """
     by_label, reward, free = bonds.rewards.shape[1] > 1, 0.0, 1.0
     for edge in range(len(bonds.edges)):
         a, b = Index(bonds.edges[edge, 0]), Index(bonds.edges[edge, 1])
@@ -208,17 +220,9 @@ def _log_expm1(x: float) -> float:
 
 
 @lean_inline
-def _root(roots: NDArray[np.uint64], node: np.uint64) -> np.uint64:
-    while roots[node] != node:
-        roots[node] = roots[roots[node]]
-        node = roots[node]
-    return node
-
-
-@lean_inline
 def _join(roots: NDArray[np.uint64], a: np.uint64, b: np.uint64) -> None:
     """Merge two clusters. A cluster's root is always its first node."""
-    first, second = _root(roots, a), _root(roots, b)
+    first, second = find_root(roots, a), find_root(roots, b)
     roots[max(first, second)] = min(first, second)
 
 

@@ -155,10 +155,10 @@ class Potentials(NamedTuple):
     table_of: NDArray[np.intp]
 
 
-def sum_messages(network: PreparedNetwork, damping: float) -> Messages:
+def sum_messages(prepared: PreparedNetwork, damping: float) -> Messages:
     """Give sum-product messages: probabilities if they fit, and else costs, which are slower."""
-    if not isinstance(network, PairwiseNetwork):
-        return messages_for(network, soft=True, damping=damping)
+    if not (network := prepared.as_pairwise()):
+        return messages_for(prepared, soft=True, damping=damping)
     fits = (
         not network.has_hard_constraints
         and network.incident_costs().max(initial=0) <= _MOST_AT_A_NODE

@@ -11,7 +11,7 @@ the belief among the factors that have a node ahead, which on edges is just TRW-
 
 import math
 from functools import cached_property
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,7 +21,6 @@ from ...core.limits import check_memory
 from ...network.costs import finite_part
 from ..factor_graph import FactorGraph, Factors, Integers, slots_of, starts_of, table_of
 from ..monitor import Monitor
-from ..pairwise import PairwiseNetwork
 from ..prepared import PreparedNetwork
 from ..rows import Index, Row, greater, least, lesser, probabilities, row_minima, soft_min
 from .messages import BACKWARD, EdgeMessages, Messages, message_ceiling
@@ -116,7 +115,6 @@ class FactorMessages(Messages):
         return self.network.unpack_marginals(probabilities(beliefs), tables)
 
     def reduced_costs(self) -> tuple[NDArray[np.float64], float]:
-        """Give a lower bound, and before it how far above that each label puts any labelling."""
         state, network = self._state, self.network
         excess, minima = np.empty(len(state.sent)), np.empty(network.n_factors)
         _min_marginals(network.factors, state, excess, minima, *self._scratch)
@@ -148,9 +146,9 @@ class FactorMessages(Messages):
 
 def messages_for(network: PreparedNetwork, **options: Any) -> Messages:
     """Give the messages that suit a network's form, with the options of `Messages`."""
-    if isinstance(network, PairwiseNetwork):
-        return EdgeMessages(network, **options)
-    return FactorMessages(cast(FactorGraph, network), **options)
+    if pairwise := network.as_pairwise():
+        return EdgeMessages(pairwise, **options)
+    return FactorMessages(network.as_factor_graph(), **options)
 
 
 @lean_kernel

@@ -17,7 +17,6 @@ from ...network.flat import FlatNetwork
 from ..adjacency import AGREEMENT, Adjacency, arc_cost, reward_row
 from ..base import TASKS, Solution
 from ..factor_graph import (
-    FactorGraph,
     Factors,
     activate_neighbours,
     label_at,
@@ -184,11 +183,12 @@ class _Factorised:
         self.active = np.ones(network.n_nodes, bool)
         self._constant = network.constant
         adjacency, factors, steps, longest = None, None, network.message_steps, network.n_labels
-        if isinstance(network, FactorGraph):
-            factors, longest = network.factors, network.table_sizes.max(initial=longest)
+        if pairwise := network.as_pairwise():
+            adjacency = pairwise.adjacency
+            steps = pairwise.steps(every_pair=adjacency.form > AGREEMENT)
         else:
-            adjacency = cast(PairwiseNetwork, network).adjacency
-            steps = network.sweep_steps * (network.n_labels if adjacency.form > AGREEMENT else 1)
+            graph = network.as_factor_graph()
+            factors, longest = graph.factors, graph.table_sizes.max(initial=longest)
         self._arrays, self._batches = (costs, adjacency, factors, beliefs), network.batches(steps)
         self._scratch = np.empty((3, longest))
 

@@ -128,6 +128,13 @@ class Messages(ABC):
     def size(self) -> float:
         """The sum of all messages: rounding grows with it."""
 
+    def reduced_costs(self) -> tuple[NDArray[np.float64], float] | None:
+        """Give how far each label puts any labelling above a lower bound, and that bound.
+
+        Messages on edges give ``None``: their `Reparametrisation` tells more.
+        """
+        return None
+
     @property
     def skipped(self) -> float:
         """The most by which `total` is off because the last backward sweep skipped nodes."""
@@ -297,6 +304,8 @@ def _sweep(
         floor = _belief(adjacency, state, node, n_labels, belief)
         if floor == np.inf:
             return False
+        # Each message takes γ of the belief, and the node keeps the rest. The least cost of that
+        # rest, ``kept * floor``, joins the messages' own constants in the bound.
         gamma, kept, constant, moved = state.gamma[node], 1.0, 0.0, 0.0
         for arc in arcs_of(adjacency, node):
             neighbour, slot = Index(adjacency.neighbours[arc]), Index(adjacency.arcs[arc])

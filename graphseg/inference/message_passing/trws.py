@@ -1,4 +1,9 @@
-"""Sequential tree-reweighted message passing (TRW-S). Its sweeps are those of `messages`."""
+"""Sequential tree-reweighted message passing (TRW-S): its iterations, its bound, and when it stops.
+
+The message updates are in `messages` for edges, and in `factor_messages` for factors of any order.
+An `Incumbent` keeps the best labels and bound. The moves start from a few iterations of their own,
+in 16-bit integers: `moves.trws_warm_start`.
+"""
 
 from dataclasses import dataclass
 
@@ -20,6 +25,8 @@ _WINDOW, _HORIZON = 10, 25
 _LONGEST_WAIT = 12
 # Up to this many edges times labels, an iteration takes under a millisecond.
 _SMALL = 50_000
+# There the tolerance is relative to this many gaps, if that is less than the bound.
+_GAP_WEIGHT = 1e4
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -138,5 +145,5 @@ class DualAscent:
         size, gap = max(abs(best.bound), network.scale.small), best.energy - best.bound
         gain = self._recent_gain(_WINDOW) * _HORIZON / _WINDOW
         if network.n_factors * network.n_labels <= _SMALL:  # A narrow gap is worth closing.
-            return gain <= tolerance * min(size, 1e4 * gap)
+            return gain <= tolerance * min(size, _GAP_WEIGHT * gap)
         return min(gain, gap) <= tolerance * size

@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...core.errors import TooLargeError
-from ...core.jit import kernel, lean_inline
+from ...core.jit import kernel
 from ...core.limits import check_memory
 from ...network.flat import FlatNetwork
 from ..adjacency import sort_arcs
+from ..union_find import find_root
 
 Labels = NDArray[np.int32]
 
@@ -78,15 +79,6 @@ class Multicut:
             self.costs[cut],
             self.constant,
         )
-
-
-@lean_inline
-def find_root(parents: Labels, node: int) -> int:
-    """Give a node's root in a union-find forest, and halve the path to it."""
-    while parents[node] != node:
-        parents[node] = parents[parents[node]]
-        node = parents[node]
-    return node
 
 
 @kernel

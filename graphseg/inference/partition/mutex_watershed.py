@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from ...core.jit import lean_kernel
 from ...core.parallel import chunks
+from ..union_find import find_root
 from .base import PartitionEngine
 from .contraction import (
     NONE,
@@ -19,7 +20,7 @@ from .contraction import (
     roots,
     start_merge,
 )
-from .multicut import Labels, Multicut, find_root
+from .multicut import Labels, Multicut
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
