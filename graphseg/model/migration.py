@@ -31,8 +31,6 @@ _RENAMED_FIELDS: dict[str, dict[str, str | None]] = {
         "n_seen": "n_modes",
     },
     "robust.StudentMixture": {"strays": "outlier_share"},
-    "potentials.Epitome": {"exposure_": "intensity_scale_"},
-    "potentials.PatchGMM": {"exposure_": "intensity_scale_"},
     "potentials.Geodesic": {"terrain_": None, "colors_": None},
     "potentials.Nuclei": {"survey_": "parameters_"},
 }
