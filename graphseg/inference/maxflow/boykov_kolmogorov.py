@@ -1,12 +1,15 @@
-"""The Boykov-Kolmogorov maximum flow (2004), on a grid or a general graph.
+"""The Boykov-Kolmogorov maximum flow, on a grid or a general graph. Start reading at `search`.
 
 Source trees grow from the nodes with excess, and sink trees from those with a deficit. The search
 repeats three stages: *growth* until two trees of opposite sides touch, *augmentation* of the path
 from root to root, and *adoption* of the orphans whose arcs to their parents are now saturated. In
 the end the source trees hold the nodes of label 1.
 
-This search starts from every node. `moves.dynamic_maxflow` is its one-sided relative, for cuts in
-which few nodes take part.
+`residual_graph` builds the graph and drives this search, which starts from every node.
+`moves.dynamic_maxflow` is its one-sided relative, for cuts in which few nodes take part.
+
+Y. Boykov and V. Kolmogorov, "An experimental comparison of min-cut/max-flow algorithms for energy
+minimization in vision", IEEE TPAMI 26(9), 2004.
 """
 
 from typing import Any, NamedTuple
@@ -84,7 +87,7 @@ class SearchTrees(NamedTuple):
     orphans: NDArray[np.uint32]
 
 
-TREE_BYTES = 19
+TREE_BYTES = 19  # A node's entries in all of `SearchTrees`, on a grid.
 State = NDArray[np.int64]
 
 
@@ -171,6 +174,7 @@ def _mark_growing(
 
 @lean_inline
 def orphan(trees: SearchTrees, state: State, node: Int) -> None:
+    """Mark a node as having lost its parent, and list it for adoption."""
     trees.parent[node] = ORPHAN
     trees.orphans[uintp(state[FIRST] + state[N_ORPHANS])] = node
     state[N_ORPHANS] += 1
@@ -178,6 +182,7 @@ def orphan(trees: SearchTrees, state: State, node: Int) -> None:
 
 @lean_inline
 def activate(trees: SearchTrees, state: State, node: Int) -> None:
+    """Queue a node for growth, unless it is queued already."""
     if not trees.is_active[node]:
         trees.is_active[node] = True
         _enqueue(trees, state, node)

@@ -42,16 +42,16 @@ class DeviceProblem:
         self.graph, self._costs = grid, _on_device(costs)
         self._mask = _on_device(np.asarray(True if grid.mask is None else grid.mask).view(np.uint8))
         self._blocks, factors = [], (float(cost01.factor), float(cost10.factor))
-        for block, size in enumerate(map(math.prod, grid.block_shapes)):
+        for index, size in enumerate(map(math.prod, grid.block_shapes)):
             if size:
-                first = _on_device(cost01.blocks[block])
-                second = first if cost10 is cost01 else _on_device(cost10.blocks[block])
-                arrays = first, second, factors, *_geometry(grid, block)
-                self._blocks.append((2 * block, arrays, size))
+                first = _on_device(cost01.blocks[index])
+                second = first if cost10 is cost01 else _on_device(cost10.blocks[index])
+                arrays = first, second, factors, *_geometry(grid, index)
+                self._blocks.append((2 * index, arrays, size))
         on_nodes, on_edges = _new_sums(), _new_sums()
-        _launch(kernels.survey_nodes, self._costs, self._mask, on_nodes)
+        _launch(kernels.cost_statistics, self._costs, self._mask, on_nodes)
         for _, block, size in self._blocks:
-            _launch(kernels.survey_edges, block, size, self._mask, on_edges)
+            _launch(kernels.capacity_statistics, block, size, self._mask, on_edges)
         nodes, edges = on_nodes.copy_to_host().sum(axis=1), on_edges.copy_to_host()
         self.constant, self._largest = float(nodes[0]), float(edges[2].max())
         self._total = float(nodes[1] + edges[0].sum())

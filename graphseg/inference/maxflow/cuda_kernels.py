@@ -66,7 +66,7 @@ def _add_sums(sums: Array, first: float, second: float) -> None:
 
 
 @cuda.jit
-def survey_nodes(costs: Array, mask: Array, sums: Array) -> None:
+def cost_statistics(costs: Array, mask: Array, sums: Array) -> None:
     """Sum the nodes' least costs, and their finite differences. NaN and −inf spoil the first."""
     least, total = 0.0, 0.0
     for node in _own(costs.size // 2):
@@ -78,7 +78,7 @@ def survey_nodes(costs: Array, mask: Array, sums: Array) -> None:
 
 
 @cuda.jit
-def survey_edges(block: Any, n_edges: int, mask: Array, sums: Array) -> None:
+def capacity_statistics(block: Any, n_edges: int, mask: Array, sums: Array) -> None:
     """Sum a block's finite capacities, count those that are NaN or negative, find the largest."""
     total, bad, largest = 0.0, 0.0, 0.0
     for edge in _own(n_edges):

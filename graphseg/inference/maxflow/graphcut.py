@@ -19,7 +19,7 @@ from ..monitor import Monitor
 from .construction import as_cut_problem, as_lattice, with_stars
 from .pymaxflow import cut_by_pymaxflow
 from .quantisation import NARROW, WIDE, Quantisation
-from .solvers import GraphSolver, GridCut
+from .residual_graph import GraphSolver, GridCut
 from .submodular import find_violation, swap_choices
 
 BACKENDS = ("auto", "pymaxflow")

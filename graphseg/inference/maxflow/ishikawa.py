@@ -32,6 +32,13 @@ class Ishikawa(BaseEngine):
     holds for any convex function of ``a − b``, and not for truncated ones. The nodes' costs may be
     any. ``|a − b|`` takes ``K`` arcs for each edge, and ``(a − b)²`` takes ``K²``.
 
+    Parameters
+    ----------
+    init : array_like of int, optional
+        The labels to give if time runs out. The cut itself needs no start.
+    time_limit, threads, callback : optional
+        As for every engine. See `BaseEngine`.
+
     Returns
     -------
     Result

@@ -28,6 +28,13 @@ class QPBO(BaseEngine):
     The nodes whose copies differ are *persistent*: giving them their labels raises the energy of
     no labelling. Among tied cuts, the one with the most such nodes is taken.
 
+    Parameters
+    ----------
+    init : array_like of int, optional
+        Labels for the nodes that are not persistent. The result is no worse than these.
+    time_limit, threads, callback : optional
+        As for every engine. See `BaseEngine`.
+
     Returns
     -------
     Result

@@ -209,7 +209,7 @@ def fuse_values(
 ) -> tuple[NDArray[np.float64], float]:
     """Fuse fields of continuous values, such as optical flow or depth, by `Fusion`'s moves.
 
-    It lowers ``E(v) = Σ node_cost(v)ᵢ + Σ edge_cost(vᵢ, vⱼ)`` by one QPBO cut for each proposal.
+    It lowers ``E(v) = Σ node_cost(v)ᵢ + Σ edge_cost(vᵢ, vⱼ)`` by one QPBO cut a proposal [1]_.
 
     Parameters
     ----------
@@ -242,6 +242,11 @@ def fuse_values(
     ... )
     >>> values.tolist(), round(energy, 6)
     ([0.5, 0.5, 2.5, 2.5], 1.4)
+
+    References
+    ----------
+    .. [1] V. Lempitsky, S. Roth and C. Rother, "FusionFlow: discrete-continuous optimization for
+       optical flow estimation", CVPR, 2008.
     """
     fields = (as_real_array(each, "A proposal").astype(np.float64) for each in proposals)
     if (values := next(fields, None)) is None:

@@ -6,9 +6,9 @@ submodular (Kohli, Ladický and Torr 2009; Delong et al. 2012). In a move to lab
 - A *gain* node saves γ by moving, and then pays θ for each of its members that is not α.
   It stands for "α becomes this region's majority", or for "this label is no longer used".
 - A *loss* node costs θ for each member of a given label that moves, until it moves itself at a
-  fixed price. It stands for "this region loses its majority", or for "α comes into use".
+  fixed cost. It stands for "this region loses its majority", or for "α comes into use".
 
-The auxiliary nodes keep no label. Their prices are set before each move, from the labels' counts.
+The auxiliary nodes keep no label. Their costs are set before each move, from the labels' counts.
 """
 
 from typing import Any
@@ -74,10 +74,13 @@ class HigherOrder:
         self._labels, problem.labels[self._first :] = labels, old
         for group, counts, gain_nodes, loss_nodes in self._regions:
             majority = counts.argmax(axis=1)
-            price = group.strength - group.slope * (group.sizes - counts.max(axis=1))
-            at_stake = (price > 0) & (majority != new)
-            gains[gain_nodes], gains[loss_nodes] = group.strength, np.where(at_stake, -price, 0)
-            losing[loss_nodes] = np.where(at_stake, majority, NONE)
+            switching_cost = group.strength - group.slope * (group.sizes - counts.max(axis=1))
+            loses_majority = (switching_cost > 0) & (majority != new)
+            gains[gain_nodes], gains[loss_nodes] = (
+                group.strength,
+                np.where(loses_majority, -switching_cost, 0),
+            )
+            losing[loss_nodes] = np.where(loses_majority, majority, NONE)
         if self._label_costs:
             costs, used = self._label_costs.costs, self._counts > 0
             gains[-len(costs) :] = costs * used * (np.arange(len(costs)) != new)
@@ -133,7 +136,7 @@ class HigherOrder:
         if len(problem.lattice.steps):  # A pixel is still listed when a move first reaches it.
             stops[: self._first] = 0
         more = np.broadcast_to(capacity[:, None], (len(kinds), problem.strength.shape[1]))
-        prices = np.zeros(n_auxiliary), np.full(n_auxiliary, NONE, np.int32)
+        auxiliary = np.zeros(n_auxiliary), np.full(n_auxiliary, NONE, np.int32)
         return problem._replace(
             labels=np.append(problem.labels, np.full(n_auxiliary, -1, np.int32)),
             starts=starts[:-1].copy(),
@@ -142,7 +145,7 @@ class HigherOrder:
             ends=arcs,
             strength=np.concatenate([problem.strength, more]),
             listed=np.array([len(arcs), self._n_edges]) * bool(len(problem.lattice.steps)),
-            directed=DirectedEdges(n_listed, kinds, starts, *prices),
+            directed=DirectedEdges(n_listed, kinds, starts, *auxiliary),
         )
 
     def _recount(self, labels: NDArray[np.int32], changed: NDArray[np.intp]) -> None:

@@ -92,9 +92,7 @@ class DynamicMoves:
         """Give the nodes that may gain by a move, under the messages' labels or the present."""
         problem, in_place = self._problem, not (keep_labels or flat.others)
         proposed = problem.labels if in_place else problem.labels.copy()
-        pending, lattice = trws_warm_start(
-            proposed, flat.costs, problem.tables[0], problem.lattice, self._monitor
-        )
+        pending, lattice = trws_warm_start(proposed, flat.costs, problem, self._monitor)
         self._problem = problem._replace(lattice=lattice)
         if in_place:
             return pending

@@ -23,7 +23,7 @@ from ...core.limits import check_memory
 from ...core.parallel import each, limit_threads
 from ...network.costs import finite_part
 from ..monitor import Monitor
-from .layout import Lattice, edge_cost
+from .layout import Lattice, Problem, edge_cost
 from .simd import LARGEST, ONE, WIDTH, Vector, load, minimum, scaled, splat, store, where_less
 
 # In units of all that a node's edges can cost: its own costs' clip, and the range of an int16.
@@ -77,21 +77,21 @@ class Beliefs(NamedTuple):
 def trws_warm_start(
     labels: NDArray[np.int32],
     costs: NDArray[Any],
-    table: NDArray[np.float64],
-    lattice: Lattice,
+    problem: Problem,
     monitor: Monitor,
 ) -> tuple[NDArray[np.bool_], Lattice]:
     """Overwrite all labels but −1 with good ones.
 
     Give the nodes that may still gain by a move, and the messages that prove it of the others.
     """
+    table, lattice = problem.tables[0], problem.lattice
     costs, steps = read_only(costs.reshape(labels.size, -1)), lattice.steps
     n_threads = len(steps) * costs.size // _WORTH_A_THREAD
     stages = _plan_sweep(len(costs), tuple(steps.tolist()), min(n_threads, 8) // 2)
     order = np.concatenate([stretch for stage in stages for stretch in stage])
     with limit_threads(1 if n_threads < 2 else None):
         lattice, beliefs = _quantised(
-            labels, costs, table, lattice._replace(order=np.argsort(order))
+            labels, costs, table, lattice._replace(order=np.argsort(order)), problem.is_potts
         )
         _sweep_while_it_pays(lattice, beliefs, table, stages, monitor)
         charge_edge_slack(lattice, beliefs, table, 1)
@@ -167,6 +167,7 @@ def _quantised(
     costs: NDArray[Any],
     table: NDArray[np.float64],
     lattice: Lattice,
+    is_potts: bool,
 ) -> tuple[Lattice, Beliefs]:
     """Quantise the costs, and arrange them by colour and lane."""
     (n_nodes, n_labels), n_colours = costs.shape, len(lattice.order)
@@ -186,7 +187,6 @@ def _quantised(
     scale = LARGEST / _RANGE / (2 * limits.sum())
     fractions = np.minimum(table * (ONE / largest), ONE - 1).astype(np.uint16)
     band = int(np.abs(np.subtract(*np.nonzero(table < largest))).max(initial=0))
-    is_potts = band == 0 and not table.diagonal().any()
 
     lattice = lattice._replace(edges=edges, padding=padding, scale=scale)
     beliefs = Beliefs(

@@ -13,7 +13,7 @@ from scipy import ndimage
 import graphseg as gs
 from graphseg.core import limits
 from graphseg.core.errors import InputError, TooLargeError, UnsupportedNetworkError
-from graphseg.inference.maxflow import pymaxflow, solvers
+from graphseg.inference.maxflow import pymaxflow, residual_graph
 from graphseg.inference.maxflow.graphcut import minimum_cut
 from graphseg.inference.monitor import Monitor
 from graphseg.testing import brute_force, check_engine
@@ -33,7 +33,7 @@ GRIDS = [
 
 @pytest.fixture(autouse=True)
 def thin_slabs(monkeypatch):
-    monkeypatch.setattr(solvers, "_SMALLEST_SLAB", 200)
+    monkeypatch.setattr(residual_graph, "_SMALLEST_SLAB", 200)
 
 
 def blobs(rng, shape, neighbours=None):

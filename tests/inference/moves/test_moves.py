@@ -197,9 +197,7 @@ def test_messages_leave_few_nodes_to_the_moves(rng):
     for table in TABLES.values():
         flat, labels = network_of(costs, table, strength).flatten(), np.zeros(64 * 64, np.int32)
         problem = layout.lay_out(flat, labels).problem
-        pending, _ = trws_warm_start.trws_warm_start(
-            labels, costs, problem.tables[0], problem.lattice, Monitor()
-        )
+        pending, _ = trws_warm_start.trws_warm_start(labels, costs, problem, Monitor())
         assert pending.mean() < 0.2
         assert flat.energy(labels.reshape(64, 64)) < np.inf
 
