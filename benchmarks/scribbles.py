@@ -1,18 +1,21 @@
-"""The ready model ``scribbles`` on the GrabCut photographs, beside ``cv2.grabCut``.
+"""The ready model ``scribbles`` on the GrabCut photographs, beside ``cv2.grabCut``, and on organs.
 
-python -m benchmarks.scribbles [graphseg | cv2.grabCut | time]
+python -m benchmarks.scribbles [graphseg | cv2.grabCut | organs | parts | time]
 
 Every second photograph, from the first, was used for tuning.
 """
 
 import sys
 from functools import partial
+from itertools import product
 
 import numpy as np
 
 import graphseg as gs
 
 from .common import data_folder, mean_and_error, print_header, print_row, timed
+
+ORGANS = "ct_kidney", "ct_spleen", "mr_liver"
 
 
 def cases(scribble_set):
@@ -50,6 +53,47 @@ def print_scores(name):
         print_row(scribble_set, name, *(mean_and_error(column, 4) for column in columns))
 
 
+def organ_scores(model):
+    folder = data_folder("organs_totalseg") / "test"
+    for organ, planes in product(ORGANS, ("axial", "ortho")):
+        stem = folder / f"{organ}_{planes}"
+        marks, truth = (gs.read_labels(f"{stem}_{kind}.nii.gz") for kind in ("marks", "labels"))
+        found = model.predict(gs.read_image(f"{stem}_image.nii.gz"), scribbles=marks) == 2
+        yield 2 * np.sum(found & (truth > 0)) / (found.sum() + np.sum(truth > 0))
+
+
+def print_organs():
+    print_header(*(f"{organ}, axial / ortho" for organ in ORGANS), "mean Dice")
+    dice = list(organ_scores(gs.load_model("scribbles")))
+    print_row(*(f"{a:.3f} / {b:.3f}" for a, b in np.reshape(dice, (3, 2))), mean_and_error(dice))
+
+
+def print_parts():
+    print_header("model", "photographs, set 1", "set 2", "organs")
+    for name, model in variants().items():
+        columns = [
+            [
+                iou(model.predict(x, scribbles=marks, channel_axis=-1) == 2, truth)
+                for x, marks, truth in cases(n)
+            ]
+            for n in (1, 2)
+        ]
+        print_row(name, *map(mean_and_error, [*columns, list(organ_scores(model))]))
+
+
+def variants():
+    def changed(**params):
+        return gs.load_model("scribbles").set_params(**params)
+
+    return {
+        "without the edge term": changed(smooth__weight=0),
+        "without `Proximity`": changed(near__weight=0),
+        "with `StarConvexity`": changed(
+            nodes={**changed().nodes, "star": gs.potentials.StarConvexity()}
+        ),
+    }
+
+
 def print_times():
     print_header("set", *(f"{name}, s" for name in METHODS), "ratio")
     ours(*next(cases(1))[:2])  # Compile.
@@ -63,4 +107,5 @@ def print_times():
 
 if __name__ == "__main__":
     chosen = sys.argv[1] if len(sys.argv) > 1 else "graphseg"
-    print_times() if chosen == "time" else print_scores(chosen)
+    parts = {"time": print_times, "organs": print_organs, "parts": print_parts}
+    parts.get(chosen, partial(print_scores, chosen))()

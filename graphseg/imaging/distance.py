@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from ..core.jit import kernel, lean_kernel
 from ..core.parallel import each, spans
+from .statistics import subsample
 
 # Each pair of scans lets paths turn back once more. Later ones shorten few paths, and by little.
 _SCANS = 3
@@ -66,6 +67,28 @@ def _transform_lines(
                             best = min(best, (gap * step) ** 2 + same * squares[i, other, k])
                     gap += 1
                 nearer[i, j, k] = best
+
+
+def gaps_between(marks: NDArray[np.integer], steps: Sequence[float]) -> dict[int, float]:
+    """Give for each marked label the median distance from its marks to the nearest of another's.
+
+    Unmarked pixels are −1. With a single label, the distance is infinite.
+
+    Examples
+    --------
+    >>> gaps_between(np.array([0, 0, 0, -1, -1, 1]), steps=(1.0,))
+    {0: 4.0, 1: 3.0}
+    """
+    from scipy.spatial import KDTree
+
+    marked = subsample(np.flatnonzero(marks >= 0), 20_000)
+    places, labels = np.transpose(np.unravel_index(marked, marks.shape)) * steps, marks.flat[marked]
+    return {
+        int(label): float(
+            np.median(KDTree(places[labels != label]).query(places[labels == label])[0])
+        )
+        for label in np.unique(labels)
+    }
 
 
 def geodesic_distance(

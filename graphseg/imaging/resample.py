@@ -138,20 +138,23 @@ def _mix(first: Any, second: Any, share: Any) -> Any:
 
 
 def coarse_shape(shape: Sequence[int], factors: Sequence[int]) -> tuple[int, ...]:
-    """Give the shape that blocks of about these sides leave."""
-    return tuple(_parts(size, factor) for size, factor in zip(shape, factors, strict=True))
+    """Give the shape that blocks of about these sides leave, laid out alike from either end."""
+    counts = (-(-size // factor) for size, factor in zip(shape, factors, strict=True))
+    # With more factors of two than the size has, a border between blocks would halve a pixel.
+    return tuple(n + (n & -n > size & -size) for n, size in zip(counts, shape, strict=True))
 
 
 def reduce_blocks(values: NDArray[Any], shape: Sequence[int], combine: np.ufunc) -> NDArray[Any]:
     """Shrink the first axes to ``shape``, combining each block with a ufunc such as ``np.add``."""
-    for axis, size in enumerate(shape):
-        rows = np.moveaxis(values, axis, 0)
-        side = _parts(len(rows), size)
-        combined = rows[::side].copy(order="K")
-        for start in range(1, side):
-            more = rows[start::side]
-            combine(combined[: len(more)], more, out=combined[: len(more)])
-        values = np.moveaxis(combined, 0, axis)
+    for axis, count in enumerate(shape):
+        sides = np.bincount(_block_numbers(values.shape[axis], count))
+        starts = np.cumsum(sides) - sides
+        combined = values.take(starts, axis)
+        for step in range(1, sides.max()):
+            has_more = (sides > step).reshape(-1, *(1,) * (values.ndim - axis - 1))
+            more = values.take(starts + step, axis, mode="clip")
+            combine(combined, more, out=combined, where=has_more.all() or has_more)
+        values = combined
     return values
 
 
@@ -175,9 +178,10 @@ def repeat_blocks(values: NDArray[Any], shape: Sequence[int]) -> NDArray[Any]:
     """Enlarge the first axes to ``shape``, so that each pixel fills its block."""
     for axis, size in reversed(list(enumerate(shape))):
         if size != values.shape[axis]:
-            values = values.take(np.arange(size) // _parts(size, values.shape[axis]), axis)
+            values = values.take(_block_numbers(size, values.shape[axis]), axis)
     return values
 
 
-def _parts(size: int, part: int) -> int:
-    return -(-size // part)
+def _block_numbers(size: int, count: int) -> NDArray[np.intp]:
+    """Give the block that holds each pixel's centre."""
+    return (2 * np.arange(size) + 1) * count // (2 * size)

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.image import Image
+from ..imaging.distance import gaps_between
 from ..imaging.resample import coarse_shape, reduce_blocks, repeat_blocks
 from ..network.grid import Grid
 from ..network.terms import Constraint
@@ -21,13 +22,17 @@ from .scene import Scene
 _BAND = 4
 # Every class's marks still reach across this many of the sketch's pixels.
 _SHORTEST_MARK = 8
+# It is up to twice as fine where that leaves this many pixels between the classes' marks.
+_NARROWEST_GAP = 8
 
 
 def sketch_shape(image: Image, marks: NDArray[np.int32] | None, pixels: int) -> tuple[int, ...]:
     """Give a shape with about this many pixels, as near to square as the spacing allows."""
     long_axes = [step for step, size in zip(image.steps, image.shape, strict=True) if size > 1]
     side = (math.prod(image.shape) * math.prod(long_axes) / pixels) ** (1 / max(len(long_axes), 1))
-    if marks is not None:
+    if marks is not None and side > 1:
+        gap = min(gaps_between(marks, image.steps).values(), default=math.inf)
+        side = min(side, max(gap / _NARROWEST_GAP, side / 2))
         side = min(side, _shortest_reach(marks, image.steps) / _SHORTEST_MARK)
     return coarse_shape(image.shape, [max(1, round(side / step)) for step in image.steps])
 

@@ -22,6 +22,7 @@ from .contrast_potts import ContrastPotts as ContrastPotts
 from .dense_crf import DenseCRF as DenseCRF
 from .geodesic import Geodesic as Geodesic
 from .probabilities import Probabilities as Probabilities
+from .proximity import Proximity as Proximity
 from .region_potts import LabelCost as LabelCost
 from .region_potts import RegionPotts as RegionPotts
 from .scribbles import Scribbles as Scribbles

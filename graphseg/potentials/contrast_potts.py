@@ -11,9 +11,14 @@ from ..core.image import Image
 from ..core.parallel import each
 from ..core.state import learned, with_state
 from ..imaging.color import color_planes
+from ..imaging.distance import gaps_between
+from ..network.grid import Grid
 from ..network.terms import EdgeTerm
 from ..network.topology import EdgeArrays, Topology
-from .base import BasePotential, needs_image
+from .base import BasePotential, Hints, needs_image
+
+# However even a class, or close the marks: the least shares of the mean square and of the strength.
+_SMOOTHEST, _WEAKEST = 0.01, 0.1
 
 
 @dataclass
@@ -29,6 +34,12 @@ class ContrastPotts(BasePotential):
         Lower values let fainter edges attract the boundary.
     floor : float
         The share of the cost that even the sharpest edge keeps, from 0 to 1.
+    gap : float, optional
+        Lets scribbles set the contrast and the strength. The mean of ``d²`` is then drawn halfway,
+        geometrically, to that along the marks of the smoothest class, so that air and bone do not
+        hide an organ's edge. And where a class's marks lie a median of under ``gap`` pixels from
+        the others', or twice that in a volume, the cost falls in proportion, so that a small
+        object is not smoothed away.
 
     References
     ----------
@@ -45,6 +56,9 @@ class ContrastPotts(BasePotential):
 
     scale: float = 1.0
     floor: float = 0.05
+    gap: float | None = None
+    contrast_: float = learned(1.0)
+    strength_: float = learned(1.0)
     mean_square_: float | None = learned()
 
     scale_free = True
@@ -52,6 +66,21 @@ class ContrastPotts(BasePotential):
     def __post_init__(self) -> None:
         check_positive(self.scale, "scale")
         check_number(self.floor, "floor", 0, 1)
+        if self.gap is not None:
+            check_positive(self.gap, "gap")
+
+    def prepare(self, image: Image, hints: Hints) -> Self:
+        """With a ``gap``, give a copy that has taken its contrast and strength from the marks."""
+        if self.gap is None or (marks := hints.scribbles) is None or marks.max() < 0:
+            return self
+        grid = Grid(image.shape, mask=image.mask)
+        squares = squared_differences(grid, color_planes(image))
+        smoothest = _means_along(marks, grid, squares).min(initial=np.inf)
+        share = np.clip(smoothest / mean_over_edges(grid, squares), _SMOOTHEST, 1)
+        # A ball's surface is curved in one direction more than a disc's outline.
+        enough = self.gap * max(sum(size > 1 for size in image.shape) - 1, 1)
+        strength = np.clip(min(gaps_between(marks, image.steps).values()) / enough, _WEAKEST, 1)
+        return with_state(self, contrast_=float(share**0.5), strength_=float(strength))
 
     def frozen(self, graph: Topology, image: Image) -> Self:
         """Give a copy that keeps this image's contrast, so that all tiles of a volume agree."""
@@ -63,11 +92,12 @@ class ContrastPotts(BasePotential):
 
     def term(self, graph: Topology, image: Image | None, n_labels: int) -> EdgeTerm:
         squares = squared_differences(graph, color_planes(needs_image(self, image)))
-        rate = -0.5 / (self.scale**2 * (self.mean_square_ or mean_over_edges(graph, squares)))
+        mean_square = self.contrast_ * (self.mean_square_ or mean_over_edges(graph, squares))
+        rate = -0.5 / (self.scale**2 * mean_square)
 
         def strength(block: int) -> NDArray[np.floating]:
             likeness = np.exp(np.maximum(squares[block] * rate, -30))
-            geometry = graph.boundary_weights[block].astype(np.float32)
+            geometry = (self.strength_ * graph.boundary_weights[block]).astype(np.float32)
             return geometry * (self.floor + (1 - self.floor) * likeness)
 
         return EdgeTerm(strength=tuple(each(strength, range(len(squares)))))
@@ -85,6 +115,18 @@ def squared_differences(graph: Topology, planes: NDArray[np.float32]) -> EdgeArr
         return total
 
     return tuple(each(of_block, range(len(graph.ends))))
+
+
+def _means_along(marks: NDArray[np.int32], grid: Grid, values: EdgeArrays) -> NDArray[np.float64]:
+    """Give for each marked label the mean of the values on the edges that touch its marks."""
+    sums, counts = np.zeros((2, marks.max() + 1))
+    for block, ends in enumerate(grid.ends):
+        inside = grid.edge_mask(block)
+        for labels in (marks[end] for end in ends):
+            touching = labels >= 0 if inside is None else (labels >= 0) & inside
+            sums += np.bincount(labels[touching], values[block][touching], len(sums))
+            counts += np.bincount(labels[touching], minlength=len(sums))
+    return sums[counts > 0] / counts[counts > 0]
 
 
 def mean_over_edges(graph: Topology, values: EdgeArrays) -> float:

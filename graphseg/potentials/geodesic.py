@@ -1,6 +1,6 @@
 """Node costs from the distance to each class's scribbles (Bai and Sapiro 2007)."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -35,6 +35,8 @@ class _Metric(NamedTuple):
 class Geodesic(BasePotential):
     """A label costs its share, from 0 to 1, of a pixel's distances to all classes' scribbles.
 
+    With ``D`` the geodesic distances, class ``k`` costs ``1 − (1 / D_k) / Σ_j (1 / D_j)``.
+
     A path is long where it crosses a change in the classes' colour probabilities, or in the colour
     itself. So a scribble claims its own object, and not another that only looks the same. The
     colour probabilities follow the labels.
@@ -45,18 +47,35 @@ class Geodesic(BasePotential):
         How much a change of colour counts, beside a change of class probability.
     flat : float
         How much a step counts where nothing changes, beside the mean step.
+    components, doubt
+        Those of the `ColorGMM` that gives the probabilities.
+
+    References
+    ----------
+    .. [1] X. Bai and G. Sapiro, "A geodesic framework for fast interactive image and video
+       segmentation and matting", 2007.
+
+    Examples
+    --------
+    >>> image, marks = Image([1, 1, 1, 1, 1, 9, 9]), np.array([0, -1, -1, -1, -1, -1, 1])
+    >>> term = Geodesic().prepare(image, Hints(2, marks)).term(Grid((7,)), image, 2)
+    >>> term.costs.argmin(axis=1).tolist()
+    [0, 0, 0, 0, 0, 1, 1]
     """
 
     contrast: float = 2.0
     flat: float = 0.03
+    components: int = 5
+    doubt: float = 0.04
     metric_: _Metric | None = learned()
-    colors_: ColorGMM = field(default_factory=lambda: ColorGMM(doubt=0.04), init=False, repr=False)
+    colors_: ColorGMM | None = learned()
 
     scale_free = True
 
     def __post_init__(self) -> None:
         check_number(self.contrast, "contrast", least=0)
         check_number(self.flat, "flat", least=0)
+        ColorGMM(self.components, doubt=self.doubt)  # It checks both.
 
     def prepare(self, image: Image, hints: Hints) -> Self:
         """Take the scribbles, and learn their colours."""
@@ -72,18 +91,19 @@ class Geodesic(BasePotential):
             steps[first] = np.where(True if exists is None else exists, self.flat * length, np.inf)
             lengths[..., block] += steps
         metric = _Metric(image, grid, hints.scribbles, lengths)
-        return with_state(self, metric_=metric, colors_=self.colors_.prepare(image, hints))
+        colors = ColorGMM(self.components, doubt=self.doubt).prepare(image, hints)
+        return with_state(self, metric_=metric, colors_=colors)
 
     def update(self, image: Image, labels: NDArray[np.int32]) -> Self:
         """Give a copy whose colour probabilities fit the labels."""
-        metric = self._metric()
+        metric, colors = self._prepared()
         if image is not metric.image:
             return self  # The distances of a sketch serve the whole image as they are.
-        return with_state(self, colors_=self.colors_.update(metric.image, labels))
+        return with_state(self, colors_=colors.update(metric.image, labels))
 
     def term(self, graph: Topology, image: Image | None, n_labels: int) -> NodeTerm:
-        own_image, grid, marks, lengths = self._metric()
-        costs = np.moveaxis(self.colors_.term(grid, own_image, n_labels).costs, -1, 0)
+        (own_image, grid, marks, lengths), colors = self._prepared()
+        costs = np.moveaxis(colors.term(grid, own_image, n_labels).costs, -1, 0)
         odds = np.exp(-np.minimum(costs, 30), order="C")
         lengths = lengths + _changes(grid, odds / odds.sum(axis=0))
         distances = each(
@@ -93,13 +113,13 @@ class Geodesic(BasePotential):
         far = np.clip(distances, 1e-9, 1e12)
         return NodeTerm(repeat_blocks(np.moveaxis(_shares(far), 0, -1), graph.shape))
 
-    def _metric(self) -> _Metric:
-        if self.metric_ is None:
+    def _prepared(self) -> tuple[_Metric, ColorGMM]:
+        if self.metric_ is None or self.colors_ is None:
             raise InputError(
                 "This model needs scribbles: pass scribbles= (--scribbles on the command line), "
                 "with marks of at least two classes."
             )
-        return self.metric_
+        return self.metric_, self.colors_
 
 
 def _shares(distances: NDArray[np.float32]) -> NDArray[np.float32]:

@@ -6,7 +6,7 @@ import pytest
 import graphseg as gs
 from benchmarks import scribbles as grabcut
 from graphseg import potentials as P
-from graphseg.imaging.resample import average_blocks
+from graphseg.imaging.resample import average_blocks, coarse_shape
 
 
 def balls(shape, centres, radius):
@@ -60,6 +60,25 @@ def test_scribbles_take_three_classes_in_2d_and_3d(shape, centres, radius, noise
     for number, value in enumerate((5, 300, -2)):
         found, wanted = labels == value, truth == number
         assert (found & wanted).sum() / (found | wanted).sum() > 0.9
+
+
+def test_scribbles_fill_an_organ_beside_air_and_bone_and_spare_its_twin(rng):
+    shape = 24, 64, 64
+    organ = balls(shape, [(12, 26, 24)], 10) > 0
+    clean = np.where(np.hypot(*np.ogrid[-32:32, -32:32]) < 30, 40.0 + 120 * organ, -1000)
+    clean[:, 14:40, 33:54], clean[:, 44:52, 36:44] = 160, 1200
+    marks = np.zeros(shape, int)
+    marks[6:19:6, 26, 20:29] = 2
+    marks[6:19:6, 12:41, 9:40:30] = marks[6:19:6, 12:41:28, 9:40] = 1
+    found = gs.segment(rng.normal(clean, 15), scribbles=marks) == 2
+    assert (found & organ).sum() / (found | organ).sum() > 0.85
+
+
+def test_a_sketch_is_the_same_from_either_end(rng):
+    image = rng.random((23, 31))
+    shape = coarse_shape(image.shape, (3, 2))
+    small, turned = (average_blocks(gs.Image(a), shape).data for a in (image, image[::-1, ::-1]))
+    assert turned[::-1, ::-1] == pytest.approx(small)
 
 
 def test_a_sketch_keeps_every_mark_even_one_inside_another_class(rng):
@@ -192,6 +211,12 @@ def test_a_file_name_in_place_of_an_image_points_to_the_reader():
 def test_an_image_too_large_for_memory_is_refused_with_the_estimate():
     with pytest.raises(gs.TooLargeError, match=r"about [\d,.]+ GB"):
         gs.segment(np.broadcast_to(np.uint8(0), (10**6, 10**6)), "mixture")
+
+
+def test_scribbles_on_real_organs(real_data):
+    dice = list(grabcut.organ_scores(gs.load_model("scribbles")))
+    assert np.mean(dice) > 0.9
+    assert min(dice) > 0.85
 
 
 @pytest.mark.parametrize(("scribble_set", "least"), [(1, 0.83), (2, 0.95)])

@@ -156,6 +156,32 @@ def test_geodesic_distances_are_physical():
     np.testing.assert_allclose(costs[4, 4], [12 / 16, 4 / 16], rtol=1e-5)
 
 
+def test_proximity_holds_back_only_an_object_that_looks_like_its_surroundings(rng):
+    marks = np.repeat([0, -1, 1, -1, 0], 20).astype(np.int32)
+
+    def costs(signal):
+        image = gs.Image(rng.normal(signal))
+        return node_costs(P.Proximity().prepare(image, P.Hints(2, marks)), 100, 2, image)
+
+    alike, distinct = costs(np.zeros(100)), costs(50.0 * (abs(np.arange(100) - 50) < 25))
+    assert not alike[:, 0].any()
+    assert not alike[30:70].any()
+    assert alike[:20, 1].min() > 0.01
+    assert distinct.max() < 1e-3
+
+
+def test_marks_set_the_contrast_and_strength_of_smoothing():
+    signal = gs.Image([0, 1, 0, 1, 0, 1, 9, 9, 9, 9, 9, 900, 900])
+    marks = np.array([-1, 0, 0, -1, -1, -1, 1, 1, -1, -1, -1, -1, -1], np.int32)
+    potentials = (
+        P.ContrastPotts(0.1, 0),
+        P.ContrastPotts(0.1, 0, 9).prepare(signal, P.Hints(2, marks)),
+    )
+    plain, marked = (p.term(gs.Grid((13,)), signal, 2).strength[0] for p in potentials)
+    assert marked[7] == pytest.approx(4.5 / 9)
+    assert plain[5] / plain[7] > 0.9 > 0.7 > marked[5] / marked[7]
+
+
 def test_a_refit_follows_the_labels_that_it_is_given(rng):
     image, halves = gs.Image(np.sort(rng.random(400)).reshape(20, 20)), np.arange(400) // 200
     halves = halves.reshape(20, 20).astype(np.int32)
