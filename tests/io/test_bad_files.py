@@ -173,3 +173,16 @@ def test_a_truncated_tiff_is_refused_with_logging_off(tmp_path, rng, monkeypatch
     monkeypatch.setattr(logging.getLogger("tifffile"), "disabled", True)
     with pytest.raises(InputError, match="truncated"):
         read_image(tmp_path / name)
+
+
+@pytest.mark.parametrize("mode", ["L", "RGB", "CMYK"])
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_rows": 1}])
+def test_a_jpeg_that_lacks_data_before_its_end_marker_is_refused(tmp_path, rng, mode, options):
+    picture = PIL.Image.fromarray(rng.integers(0, 256, (64, 64, 3), np.uint8)).convert(mode)
+    picture.save(path := tmp_path / "a.jpg", **options)
+    whole, expected = path.read_bytes(), read_image(path).data
+    path.write_bytes(whole[:-2] + bytes(20) + whole[-2:] + b"a camera's notes")
+    np.testing.assert_array_equal(read_image(path).data, expected)
+    path.write_bytes(whole[:-150] + whole[-2:])
+    with pytest.raises(InputError, match="truncated or damaged"):
+        read_image(path)

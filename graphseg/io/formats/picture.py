@@ -1,5 +1,6 @@
 """PNG, JPEG and BMP, through Pillow and libpng."""
 
+import re
 import struct
 import zlib
 from dataclasses import replace
@@ -24,6 +25,8 @@ from ..stored import Series, Stored, captured_log
 
 _PNG_SAMPLES = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}
 _PNG_HEADER_BYTES = 33
+# libjpeg's warnings that mean lost pixels. It also warns of harmless things, such as padding.
+_JPEG_DAMAGE = re.compile(r"premature end of data|bad \w+ code|instead of RST")
 
 
 def describe(path: Path, series: Series) -> Stored:
@@ -150,8 +153,23 @@ def _chunk(kind: bytes, data: bytes) -> bytes:
 def _decode(kind: Any, path: Path) -> NDArray[Any]:
     with kind(path) as picture:
         pixels = np.array(picture)
+        if kind is JpegImageFile:
+            _check_jpeg(path, picture.mode)
     # Pillow's true is the byte 255, which compiled code does not take for a boolean.
     return pixels.view(np.uint8) > 0 if pixels.dtype == bool else pixels
+
+
+def _check_jpeg(path: Path, mode: str) -> None:
+    """Decode a thumbnail strictly, since Pillow silently paints what is missing gray."""
+    from simplejpeg import decode_jpeg
+
+    try:
+        decode_jpeg(
+            path.read_bytes(), "CMYK" if mode == "CMYK" else "GRAY", min_height=1, min_width=1
+        )
+    except ValueError as error:
+        if _JPEG_DAMAGE.search(str(error)):
+            raise
 
 
 def _decode_png(png: bytes) -> NDArray[Any]:
