@@ -313,6 +313,19 @@ def test_numbered_images_are_slices_only_if_neighbours_are_alike(tmp_path, rng):
     assert read_mask(tmp_path / "wells", volume).shape == volume.shape
 
 
+@pytest.mark.parametrize("count", [2, 3, 4, 9])
+def test_a_shared_layout_does_not_make_images_slices(tmp_path, rng, count):
+    disc = np.linalg.norm(np.indices((96, 96)) - 48, axis=0) < 40
+    for folder, along in ("stack", 3), ("wells", 0):
+        texture = gaussian_filter(rng.normal(size=(30, 96, 96)), (along, 2, 2))[10 : 10 + count]
+        (tmp_path / folder).mkdir()
+        for i, plane in enumerate(disc * (2 + texture / texture.std())):
+            tifffile.imwrite(tmp_path / folder / f"img{i}.tif", rng.normal(plane, 0.1))
+    assert read_image(tmp_path / "stack").shape == (count, 96, 96)
+    with pytest.raises(InputError, match="no more alike"):
+        read_image(tmp_path / "wells")
+
+
 def test_a_file_for_each_channel_is_one_image(tmp_path, volume):
     paths = [tmp_path / f"A01_{name}.tif" for name in ("dapi", "gfp")]
     for i, path in enumerate(paths):

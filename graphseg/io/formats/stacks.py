@@ -30,6 +30,10 @@ _COUNTERS = {
     "": "w|xy|well|pos|position|site|field|fov|tile",
 }
 _PLATE_COLUMNS = 24
+# Semivariances are shares of an image's variance. That of neighbouring slices is well below that
+# of distant ones, even in serial sections; among unrelated images, the two are about equal.
+_SILL_SHARE, _LEAST_CHANGE = 0.85, 0.02
+_SILL_OF_FEW = 0.25  # Among two or three files none is distant, and this stands in.
 
 
 def describe(path: Path, series: Series) -> Stored:
@@ -209,25 +213,30 @@ def _check_steps(paths: list[Path], runs: list[tuple[float, ...]]) -> None:
 
 
 def _look_unrelated(paths: list[Path], first: ImageFile) -> bool:
-    """Tell whether neighbouring files correlate like distant ones, and far less than rows do."""
+    """Tell whether neighbouring files differ in structure about as much as distant ones do.
+
+    This is a variogram across the files. Subtracting two files removes the layout that they share,
+    and the covariance of adjacent rows of the difference leaves out their noise.
+    """
 
     @cache
-    def middle(index: int) -> NDArray[Any]:
-        return np.nan_to_num(_open_slice(paths[index], first).middle().mean(axis=-1, dtype="f4"))
+    def standardised(index: int) -> NDArray[Any]:
+        plane = np.nan_to_num(_open_slice(paths[index], first).middle().mean(axis=-1, dtype="f4"))
+        return (plane - plane.mean()) / (plane.std() or 1)
 
-    def correlation(one: NDArray[Any], other: NDArray[Any]) -> float:
-        scale = one.std() * other.std() if one.size else 0
-        return float(np.mean((one - one.mean()) * (other - other.mean())) / scale) if scale else 1
+    def semivariance(lag: int) -> NDArray[Any]:
+        """Give that of the structure, and that of structure and noise together."""
+        places = np.unique(np.linspace(0, len(paths) - lag - 1, 5).round().astype(int)).tolist()
+        changes = (standardised(i + lag) - standardised(i) for i in places)
+        return np.median([(np.mean(d[1:] * d[:-1]), np.mean(d * d)) for d in changes], axis=0) / 2
 
-    n = len(paths)
-    places = np.unique(np.linspace(0, n - 2, 5).round().astype(int)).tolist()
-    rows = np.median([correlation(middle(i)[1:], middle(i)[:-1]) for i in places])
-    near = np.median([correlation(middle(i), middle(i + 1)) for i in places])
-    # Among a few files none is distant, and independent images stand in.
-    far = np.median(
-        [correlation(middle(i), middle((i + n // 2) % n)) for i in places] if n > 3 else 0
-    )
-    return bool(near < min(rows - 0.25, max(far, 0) + 0.08))
+    if first.shape[0] < 2:
+        return False
+    near, with_noise = semivariance(1)
+    if near <= max(with_noise / 4, _LEAST_CHANGE):
+        return False
+    far = semivariance(max(2, len(paths) // 2))[0] if len(paths) > 2 else np.inf
+    return bool(near > _SILL_SHARE * (far if len(paths) > 3 else min(far, _SILL_OF_FEW)))
 
 
 def _open_slice(path: Path, first: ImageFile) -> ImageFile:
