@@ -157,7 +157,8 @@ def _pairs_in_folders(predictions: Path, truths: Path) -> list[tuple[str, str]]:
     if len(matched := [name for name in found if case_name(name) in cases]) == len(true):
         found = matched  # The folder may hold plots too.
     if len(found) != len(true) or not found:
-        lone = sorted(cases.symmetric_difference(map(case_name, found)))[:3]
+        shared = cases.intersection(map(case_name, found))
+        lone = [name for name in (*found, *true) if case_name(name) not in shared][:3]
         raise InputError(
             f"{predictions} holds {len(found)} label files and {truths} {len(true)}. Each needs a "
             f"partner of its name{', which is missing for ' * bool(lone)}{', '.join(lone)}."

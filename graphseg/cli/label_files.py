@@ -11,11 +11,13 @@ from numpy.typing import NDArray
 
 from ..core.errors import InputError
 from ..core.image import Image
+from ..core.labels import ranks
 from ..io.reading import open_over, read_labels, read_outlines
 from ..io.registry import holds_outlines, split_name
 from ..io.scribbles import MAX_BRUSHES
 from ..model.model import Model
 
+_MOST_CLASSES, _MOST_PARTS = 16, 10
 _GRAY = np.int32(0x010101)
 _ROLE_WORDS = re.compile(
     r"(?<![a-z])(labels?|masks?|marks|truth|true|gt|seg|pred|prediction|found|images?|img)(?![a-z])"
@@ -27,10 +29,11 @@ def case_name(path: str | Path) -> str:
 
     Examples
     --------
-    >>> case_name("out/A01_labels.tif"), case_name("gt/mask_a01.nii.gz")
-    ('a01', 'a01')
+    >>> case_name("out/A01_labels.tif"), case_name("gt/mask_a1.nii.gz")
+    ('a1', 'a1')
     """
-    return "_".join(re.findall(r"[^\W_]+", _ROLE_WORDS.sub("", split_name(path)[0].casefold())))
+    stem = re.sub(r"(?<!\d)0+(?=\d)", "", split_name(path)[0].casefold())
+    return "_".join(re.findall(r"[^\W_]+", _ROLE_WORDS.sub("", stem)))
 
 
 def paired(leaders: Sequence[str], others: Sequence[str], what: str, option: str) -> list[str]:
@@ -49,7 +52,21 @@ def paired(leaders: Sequence[str], others: Sequence[str], what: str, option: str
                 f"In order, {leader} would go with {other}, and by name with {by_case[case]}. "
                 f"Give one file after {option} for each {what}, under the same name."
             )
+    _check_numbered_alike(leaders, others, f"Give one file after {option} for each {what}")
     return list(others)
+
+
+def _check_numbered_alike(leaders: Sequence[str], others: Sequence[str], remedy: str) -> None:
+    """Refuse an order in which some numbered files meet their namesakes, and some do not."""
+    digits = re.compile(r"\d+").findall
+    pairs = [p for p in zip(leaders, others, strict=True) if all(map(digits, map(case_name, p)))]
+    for key in case_name, lambda name: digits(case_name(name)):
+        odd = [(one, other) for one, other in pairs if key(one) != key(other)]
+        if 0 < len(odd) < len(pairs):
+            raise InputError(
+                f"In order, {odd[0][0]} would go with {odd[0][1]}, though other files go with "
+                f"their namesakes. {remedy}, under the same name."
+            )
 
 
 def as_objects(labels: NDArray[Any], name: str, of_ones: bool = False) -> NDArray[Any]:
@@ -65,6 +82,18 @@ def as_objects(labels: NDArray[Any], name: str, of_ones: bool = False) -> NDArra
             f"{name} is black and white, so each connected part counts as an object.", err=True
         )
     return parts
+
+
+def check_not_an_image(labels: NDArray[Any], name: str) -> None:
+    """Refuse many values that are each scattered in specks, as gray levels are."""
+    from skimage.measure import label
+
+    values = len(ranks(labels)[0])
+    if values > _MOST_CLASSES and label(labels, return_num=True)[1] > _MOST_PARTS * values:
+        raise InputError(
+            f"{name} looks like an image, not labels: its {values:,} values are scattered in "
+            "specks. Name the image first, and then its labels."
+        )
 
 
 def read_class_file(name: str, like: Image | None) -> NDArray[Any]:

@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from graphseg import Image
+from graphseg import Image, InputError
 from graphseg.cli.app import main
+from graphseg.cli.label_files import paired
 from graphseg.io.writing import write_labels
 
 
@@ -92,3 +93,19 @@ def test_one_frame_of_a_movie_is_scored(evaluate):
     for time, accuracy in (0, 1), (1, 0.5):
         result = CliRunner().invoke(main, f"evaluate b.tif a.tif --time {time} --json".split())
         assert json.loads(result.stdout)["accuracy"] == accuracy
+
+
+def test_numbered_files_are_paired_whatever_their_leading_zeros():
+    truths = ["gt_01.png", "gt_02.png", "gt_10.png"]
+    found = ["img1.tif", "img10.tif", "img2.tif"]
+    assert paired(found, truths, "prediction", "--truth") == [truths[i] for i in (0, 2, 1)]
+
+
+@pytest.mark.parametrize(
+    ("found", "truths"),
+    [("1 3 10", "1 2 10"), ("A01 A02 B01", "A01 A02 C01"), ("t1 t10 t2", "man01 man02 man10")],
+)
+def test_a_file_is_not_scored_against_anothers_truth(found, truths):
+    names = ([f"{stem}.tif" for stem in stems.split()] for stems in (found, truths))
+    with pytest.raises(InputError, match="namesakes"):
+        paired(*names, "prediction", "--truth")
