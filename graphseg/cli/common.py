@@ -165,6 +165,16 @@ def with_unit(rows: Any, image: "Image", world: bool) -> Any:
     return rows.assign(unit=unit)[["unit", *rows.columns]]
 
 
+def check_has_frames(file: "ImageFile") -> None:
+    """Under ``--time all``, refuse a movie whose frames would be taken for a volume's slices."""
+    if len(file.shape) == 3 and "T" not in file.stored.axes:
+        axes = file.stored.axes
+        raise InputError(
+            f"{file.name} has the axes {axes}, and none for time. If its slices are frames, add "
+            f"--axes {axes.replace('Z', 'T')}; if it is one volume, drop --time all."
+        )
+
+
 def read_input(name: str, spacing: tuple[float, ...] | None = None, **selection: Any) -> "Image":
     """Read a file, or ``sample:NAME``."""
     return open_input(name, spacing=spacing, **selection).read()

@@ -6,6 +6,7 @@ import click
 
 from .common import (
     ALL_TIMES,
+    check_has_frames,
     filter_options,
     object_filter,
     open_input,
@@ -54,12 +55,14 @@ def command(
     from ..io.writing import check_outputs, check_suffix, spreadsheet_safe, write_table
     from ..objects.class_table import class_table
     from ..objects.measuring import is_kept, measure
-    from .label_files import as_objects, read_class_file
+    from .label_files import as_objects, check_not_an_image, read_class_file
 
     kept = object_filter(min_size, max_size, drop_border)
     if as_classes and kept:
         raise InputError("Only objects are filtered. Drop --classes, or the filters.")
     file = open_input(image, time=0 if time == ALL_TIMES else time, **selection)
+    if time == ALL_TIMES:
+        check_has_frames(file)
     check_suffix(table, (".csv",))
     check_outputs([table], [*file.sources, labels, mask], overwrite)
     parts = []
@@ -69,7 +72,9 @@ def command(
         if as_classes:
             rows = class_table(read_class_file(labels, read), read)
         else:
-            rows = measure(as_objects(read_labels(labels, read), labels, of_ones=True), read)
+            objects = read_labels(labels, read)
+            check_not_an_image(objects, labels)
+            rows = measure(as_objects(objects, labels, of_ones=True), read)
             rows = rows[is_kept(rows, **kept)]
         parts.append(
             rows.assign(frame=frame)[["frame", *rows.columns]] if time == ALL_TIMES else rows

@@ -10,6 +10,7 @@ import pandas
 import pytest
 import tifffile
 from click.testing import CliRunner
+from roifile import ImagejRoi, roiwrite
 from scipy.ndimage import gaussian_filter
 
 import graphseg as gs
@@ -161,3 +162,42 @@ def test_tiles_measure_objects_in_every_channel_too():
     table = pandas.read_csv("t.csv")
     assert len(table) == 9 and table["intensity"].equals(table["intensity_a"])
     assert not table["intensity_b"].equals(table["intensity_a"])
+
+
+def save_movie(frames):
+    movie = np.stack([glow(frame) for frame in frames])
+    tifffile.imwrite("movie.tif", movie, imagej=True, metadata={"axes": "TYX"})
+
+
+def frames_measured(labels):
+    assert graphseg(f"measure movie.tif {labels} --time all --table t.csv").exit_code == 0
+    return pandas.read_csv("t.csv")["frame"].tolist()
+
+
+@pytest.mark.parametrize("name", ["a.geojson", "a.zip"])
+@pytest.mark.parametrize("frame", [0, 2])
+def test_outlines_of_one_frame_do_not_spread_to_the_empty_ones(name, frame):
+    labels = np.stack([discs(CENTRES[:1]) * (t == frame) for t in range(3)])
+    save_movie(labels)
+    gs.write_labels(name, labels, gs.read_image("movie.tif", time=0))
+    assert frames_measured(name) == [frame]
+
+
+def test_an_imagej_outlines_position_in_a_movie_is_its_frame():
+    save_movie([discs()] * 3)
+    square = np.array([(0, 0), (5, 0), (5, 5), (0, 5)])
+    roiwrite("a.zip", [ImagejRoi.frompoints(square + 9 * t, position=t) for t in (0, 2)])
+    assert frames_measured("a.zip") == [0, 2]
+
+
+@pytest.mark.parametrize("command", ["segment plain.tif", "measure plain.tif plain.tif"])
+def test_all_times_does_not_take_pages_for_one_volume(command):
+    tifffile.imwrite("plain.tif", np.stack([discs()] * 5))
+    result = graphseg(f"{command} --time all")
+    assert result.exit_code == 1 and "--axes TYX" in result.stderr
+
+
+def test_measure_notices_that_its_files_were_swapped():
+    tifffile.imwrite("labels.tif", discs())
+    tifffile.imwrite("image.tif", (glow(discs()) // 5).astype(np.uint8))
+    assert "Name the image first" in graphseg("measure labels.tif image.tif").stderr

@@ -108,3 +108,11 @@ def test_real_outlines(real_data, name, area):
     labels = read_labels(real_data / "formats_vendor" / name)
     assert len(np.unique(labels)) == 7
     assert np.count_nonzero(labels) == pytest.approx(area, rel=0.02)
+
+
+def test_a_features_type_and_plane_may_be_spelled_loosely(tmp_path):
+    features = [feature(shapely.box(0, 0, 2, 2), "b"), feature(shapely.box(4, 4, 6, 6), "a")]
+    features[0]["type"] = "feature"
+    features[1]["geometry"]["plane"] = {"z": "0", "t": "0"}
+    (tmp_path / "a.geojson").write_text(json.dumps(features))
+    assert read_scribbles(tmp_path / "a.geojson", BLANK)[[0, 4], [0, 4]].tolist() == [2, 1]

@@ -16,7 +16,7 @@ from ...io.imagefile import ImageFile
 from ...io.registry import OUTLINES, PNG, named_format, split_name
 from ...io.writing import check_outputs, check_suffix, format_to_write
 from ...model.model import Model
-from ..common import PLOT_SUFFIXES, SAMPLE_PREFIX, input_paths, open_input
+from ..common import PLOT_SUFFIXES, SAMPLE_PREFIX, check_has_frames, input_paths, open_input
 from .provenance import Origins, found_from, outdated
 from .request import COMPANIONS, Request, Task
 from .work import read_masked
@@ -184,6 +184,8 @@ def _open_file(request: Request, name: str, given: dict[str, str]) -> Task:
     try:
         file = open_input(name, **request.selection)
         file.check_selected()
+        if request.all_times:
+            check_has_frames(file)
     except GraphsegError as error:
         return Task(name, None, error, given)
     return Task(name, file, None, given)

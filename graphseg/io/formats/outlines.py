@@ -8,9 +8,9 @@ import json
 import re
 import zipfile
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import shapely
@@ -53,6 +53,17 @@ class Outline:
     t: int | None = None
 
 
+class _Header(NamedTuple):
+    """What graphseg notes of the labels that it traced, since some planes may have no outline."""
+
+    shape: tuple[int, ...] | None = None
+    frames: int = 1
+
+    @classmethod
+    def of(cls, notes: dict[str, Any]) -> Self:
+        return cls(tuple(notes["shape"]) if "shape" in notes else None, int(notes.get("frames", 1)))
+
+
 def read_outlines(
     path: Path, like: Image | None, by_class: bool
 ) -> tuple[NDArray[np.int32], dict[int, str]]:
@@ -61,7 +72,7 @@ def read_outlines(
     As objects, each area has a number of its own. By class, lines and points count too.
     """
     try:
-        outlines, shape = (_read_geojson if "json" in path.suffix.lower() else _read_rois)(
+        outlines, header = (_read_geojson if "json" in path.suffix.lower() else _read_rois)(
             path, by_class
         )
     except (
@@ -76,6 +87,9 @@ def read_outlines(
         raise InputError(
             f"{path} holds no outlines as QuPath or ImageJ writes them ({error})."
         ) from error
+    if like is not None and like.ndim == 2 and _time_of(like) is not None:
+        # ImageJ gives the planes of a plain stack one number, whether they are slices or frames.
+        outlines = [replace(o, t=o.z) if o.t is None else o for o in outlines]
     if by_class:
         outlines = [o for o in outlines if o.kind or o.label is not None] or outlines
     else:
@@ -86,6 +100,7 @@ def read_outlines(
         o.label if o.label is not None else unused + (names.index(o.kind) if names else i)
         for i, o in enumerate(outlines)
     ]
+    shape = header.shape
     if like is not None and shape not in (None, like.shape):
         raise InputError(
             f"{path} outlines an image of shape {shape}, and this one has {like.shape}."
@@ -95,7 +110,7 @@ def read_outlines(
         outlines,
         values,
         like.shape if like else shape or _extent(outlines),
-        _time(path, outlines, like),
+        _time(path, outlines, like, header.frames),
     )
     return labels, dict(enumerate(names, unused))
 
@@ -111,7 +126,8 @@ def write(path: Path, image: Image) -> None:
         for z, plane in enumerate(frame.reshape(-1, *image.shape[-2:]))
         for label, geometry in _trace(plane)
     ]
-    (_write_geojson if "json" in path.suffix.lower() else _write_rois)(path, outlines, image)
+    header = _Header(image.shape, len(frames))
+    (_write_geojson if "json" in path.suffix.lower() else _write_rois)(path, outlines, header)
 
 
 def _trace(plane: NDArray[np.integer]) -> Iterator[tuple[int, Any]]:
@@ -137,14 +153,17 @@ def _straight_runs(right: NDArray[np.bool_], down: NDArray[np.bool_]) -> NDArray
     return np.stack([np.argwhere(starts), np.argwhere(stops)], axis=1)
 
 
-def _time(path: Path, outlines: Sequence[Outline], like: Image | None) -> int | None:
-    """Give the time point whose outlines count, if they have several."""
-    if len({o.t for o in outlines} - {None}) < 2:
+def _time(path: Path, outlines: Sequence[Outline], like: Image | None, frames: int) -> int | None:
+    """Give the time point whose outlines count, if they are of several."""
+    if frames < 2 and len({o.t for o in outlines} - {None}) < 2:
         return None
-    time = like.metadata["selection"].time if like and "selection" in like.metadata else None
-    if time is None:
+    if like is None or (time := _time_of(like)) is None:
         raise InputError(f"{path} has outlines at several time points. Pick one with --time.")
     return time
+
+
+def _time_of(image: Image) -> int | None:
+    return image.metadata["selection"].time if "selection" in image.metadata else None
 
 
 def _extent(outlines: Sequence[Outline]) -> tuple[int, ...]:
@@ -217,12 +236,10 @@ def _as_area(geometry: Any, width: float = 0) -> tuple[Any, bool]:
     return geometry.buffer(max(width / 2, _THINNEST)), False
 
 
-def _read_geojson(path: Path, by_class: bool) -> tuple[list[Outline], tuple[int, ...] | None]:
+def _read_geojson(path: Path, by_class: bool) -> tuple[list[Outline], _Header]:
     document = json.loads(path.read_bytes())
     top = {"features": document} if isinstance(document, list) else document
-    features = [
-        f if f["type"] == "Feature" else {"geometry": f} for f in top.get("features", [top])
-    ]
+    features = [f if "geometry" in f else {"geometry": f} for f in top.get("features", [top])]
     # QuPath exports cells together with the annotation that they were found in.
     found = [
         f
@@ -243,13 +260,12 @@ def _read_geojson(path: Path, by_class: bool) -> tuple[list[Outline], tuple[int,
             own = _OWN_NAME.fullmatch(str(notes.get("name")))
             area, is_area = _as_area(drawn)
             label = int(own[1]) if own and not (by_class and name) else None
-            outlines.append(
-                Outline(area, label, name, is_area, plane.get("z", 0), plane.get("t", 0))
-            )
-    return outlines, tuple(top["shape"]) if "shape" in top else None
+            z, t = (int(plane.get(axis, 0)) for axis in "zt")
+            outlines.append(Outline(area, label, name, is_area, z, t))
+    return outlines, _Header.of(top)
 
 
-def _write_geojson(path: Path, outlines: Sequence[Outline], image: Image) -> None:
+def _write_geojson(path: Path, outlines: Sequence[Outline], header: _Header) -> None:
     features = []
     for o in outlines:
         plane = {"plane": {"c": -1, "z": o.z or 0, "t": o.t or 0}} if o.z or o.t else {}
@@ -257,16 +273,16 @@ def _write_geojson(path: Path, outlines: Sequence[Outline], image: Image) -> Non
         color = label_colors(o.label or 0).tolist()
         notes = {"objectType": "annotation", "name": f"label-{o.label}", "color": color}
         features.append({"type": "Feature", "geometry": geometry, "properties": notes})
-    document = {"type": "FeatureCollection", "shape": image.shape, "features": features}
+    document = {"type": "FeatureCollection", **header._asdict(), "features": features}
     path.write_text(json.dumps(document, separators=(",", ":")), "utf-8")
 
 
-def _read_rois(path: Path, by_class: bool) -> tuple[list[Outline], tuple[int, ...] | None]:
-    rois, shape = roiread(path), None
+def _read_rois(path: Path, by_class: bool) -> tuple[list[Outline], _Header]:
+    rois, header = roiread(path), _Header()
     if isinstance(rois, list):
         with zipfile.ZipFile(path) as archive:
             if archive.comment.startswith(b'{"shape"'):
-                shape = tuple(json.loads(archive.comment)["shape"])
+                header = _Header.of(json.loads(archive.comment))
     else:
         rois = [rois]
     # A class is whichever tells the ROIs apart: their group, their colour, or their name's word.
@@ -284,7 +300,7 @@ def _read_rois(path: Path, by_class: bool) -> tuple[list[Outline], tuple[int, ..
         area, is_area = _as_area(_roi_geometry(roi), roi.float_stroke_width or roi.stroke_width)
         place = (n - 1 if n else None for n in (z, roi.t_position))
         outlines.append(Outline(area, own and int(own[1]), kind, is_area, *place))
-    return outlines, shape
+    return outlines, header
 
 
 def _roi_geometry(roi: ImagejRoi) -> Any:
@@ -303,9 +319,9 @@ def _roi_geometry(roi: ImagejRoi) -> Any:
     return shapely.Polygon(points)
 
 
-def _write_rois(path: Path, outlines: Sequence[Outline], image: Image) -> None:
+def _write_rois(path: Path, outlines: Sequence[Outline], header: _Header) -> None:
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.comment = json.dumps({"shape": image.shape}).encode()
+        archive.comment = json.dumps(header._asdict()).encode()
         for o in outlines:
             rings = [
                 np.array(r.coords, int)[:-1]
