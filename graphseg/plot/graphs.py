@@ -14,6 +14,8 @@ from ..core.display.axes import add_legend, axes_or_new, plain
 from ..core.display.pictures import brightness, color_of, mixed_picture
 from ..core.errors import InputError, TooLargeError
 from ..inference.dispatch import as_network
+from ..inference.result import Result
+from ..model.segmentation import Segmentation
 from ..network.evidence import as_labels
 from ..network.factors import FactorTables
 from ..network.flat import FlatNetwork
@@ -130,7 +132,8 @@ def _checked(positions: Any, topology: Topology) -> NDArray[np.float64]:
 
 
 def _shares(labels: Any, network: MarkovNetwork) -> NDArray[Any]:
-    topology, given = network.graph, getattr(labels, "labels", labels)
+    topology = network.graph
+    given = labels.labels if isinstance(labels, Result | Segmentation) else labels
     if np.shape(given) == (*topology.shape, network.n_labels):
         return topology.pack(as_shares(given))
     known = topology.pack(as_labels(given, topology, network.n_labels, partial=True))

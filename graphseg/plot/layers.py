@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
+from matplotlib.axes import Axes
 from numpy.typing import NDArray
 
 from ..core.checks import as_integer_array, check_number, check_shape
@@ -63,7 +64,7 @@ class Layers:
 
 def labels_in(source: Any) -> NDArray[Any]:
     """Give a `Segmentation`'s prediction, a `Result`'s labels, or an array of labels itself."""
-    if hasattr(source, "imshow"):
+    if isinstance(source, Axes):
         raise InputError("The labels go before the axes. Without labels, name the axes: ax=ax.")
     if isinstance(source, Segmentation):
         return source.prediction

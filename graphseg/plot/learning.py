@@ -1,19 +1,19 @@
 """A learner's objective, step by step."""
 
-from typing import Any
-
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from ..core.display.axes import axes_or_new
 from ..core.errors import InputError
+from ..learning.base import BaseLearner
 from ..learning.objective import LearningCurve
+from ..model.model import Model
 
 
-def learning_curve(source: Any, ax: Axes | None = None) -> Axes:
+def learning_curve(source: Model | BaseLearner | LearningCurve, ax: Axes | None = None) -> Axes:
     """Draw the curve of a fitted `Model` or learner, or a `LearningCurve`; its bound is dashed."""
-    curve = getattr(source, "curve_", source)
+    curve = source.curve_ if isinstance(source, Model | BaseLearner) else source
     if not isinstance(curve, LearningCurve):
         raise InputError("There is no learning curve to draw. Fit a model that has a learner.")
     ax = axes_or_new(ax)

@@ -63,7 +63,7 @@ def overview(
     panels: list[Any] = [partial(_draw_image, draw, marks), partial(_draw_outlines, draw)]
     if found.instances is None:
         panels += [partial(_draw_classes, draw), _draw_histogram]
-    if any(len(trace) > 2 for trace in found.traces):
+    if any(len(energies) > 2 for energies in _energies(found)):
         panels.append(_draw_rounds)
     rows = 1 if len(panels) == 2 else 2
     figure = figure or _Sheet(figsize=(13, 6.8 if rows == 1 else 10), layout="constrained")
@@ -99,19 +99,23 @@ def _draw_histogram(ax: Axes, found: Segmentation) -> None:
     histogram(found, ax)
 
 
+def _energies(found: Segmentation) -> list[list[float]]:
+    """Give each round's energies, without a last step that only repeats the one before."""
+    rounds = [[step.energy for step in trace] for trace in found.traces if trace]
+    return [e[:-1] if len(e) > 1 and math.isclose(e[-2], e[-1]) else e for e in rounds]
+
+
 def _draw_rounds(ax: Axes, found: Segmentation) -> None:
     """Each round has an energy of its own, so each is drawn above where it ends."""
-    traces = [trace for trace in found.traces if trace]
+    rounds = _energies(found)
     # In grays, since colours stand for labels in this figure.
-    grays = np.linspace(0, 0.7, len(traces))[::-1]
-    for number, (trace, gray) in enumerate(zip(traces, grays, strict=True), 1):
-        *energies, last = (step.energy for step in trace)
-        above = [energy - last for energy in energies]
-        above += [] if energies and math.isclose(energies[-1], last) else [0.0]
-        label = f"round {number} ends at {last:,.6g}"
+    grays = np.linspace(0, 0.7, len(rounds))[::-1]
+    for number, (energies, gray) in enumerate(zip(rounds, grays, strict=True), 1):
+        above = np.subtract(energies, energies[-1])
+        label = f"round {number} ends at {energies[-1]:,.6g}"
         ax.plot(range(1, len(above) + 1), above, "o-", color=str(gray), ms=4, label=label)
     ax.set(title=plain(f"energy ({found.result.engine})"), xlabel="step", ylabel="above its end")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     ax.spines[["top", "right"]].set_visible(False)
-    if len(traces) <= _MOST_LEGEND_ENTRIES:
+    if len(rounds) <= _MOST_LEGEND_ENTRIES:
         ax.legend(frameon=False, fontsize="small")

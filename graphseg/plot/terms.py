@@ -10,6 +10,7 @@ from ..core.display.axes import axes_or_new, plain, show_plane, show_values
 from ..core.display.pictures import mixed_picture
 from ..core.display.planes import Plane
 from ..core.errors import InputError, unknown_name
+from ..model.segmentation import Segmentation
 from ..network.costs import times
 from ..network.edge_costs import EdgeCosts
 from ..network.grid import Grid
@@ -19,7 +20,7 @@ from .uncertainty import position_of
 
 
 def costs(
-    network: Any,
+    network: MarkovNetwork | Segmentation,
     term: str,
     ax: Axes | None = None,
     *,
@@ -42,8 +43,9 @@ def costs(
     ax, z : optional
         As for `overlay`.
     """
-    classes = getattr(network, "classes", None)
-    network = network if classes is None else network.network
+    classes = None
+    if isinstance(network, Segmentation):
+        classes, network = network.classes, network.network
     if not (isinstance(network, MarkovNetwork) and isinstance(grid := network.graph, Grid)):
         raise InputError("Costs are drawn for a network on a grid. For others, use gs.plot.graph.")
     if term not in network.terms:

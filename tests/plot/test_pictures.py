@@ -1,3 +1,6 @@
+from dataclasses import replace
+from types import SimpleNamespace
+
 import numpy as np
 import PIL.Image
 import pytest
@@ -196,6 +199,14 @@ def test_slices_pass_through_the_objects_and_not_the_empty_middle(ax):
     plot.slices(np.zeros(labels.shape), labels, ax)
     ticks = [tick.get_text() for tick in (*ax.get_xticklabels(), *ax.get_yticklabels())]
     assert ticks == ["x = 24", "z = 3", "y = 5", "z = 3"]
+
+
+@pytest.mark.parametrize(("energies", "drawn"), [([9, 4, 4], False), ([9, 5, 4], True)])
+def test_a_repeated_last_energy_is_not_a_step_to_draw(energies, drawn):
+    found = gs.load_model("mixture").set_params(n_classes=2).run(np.tri(16))
+    trace = [SimpleNamespace(energy=energy) for energy in energies]
+    found = replace(found, traces=[trace])
+    assert any("energy" in ax.get_title() for ax in plot.overview(found).axes) == drawn
 
 
 def test_an_overview_shows_the_strokes_and_no_energy_of_one_step():
