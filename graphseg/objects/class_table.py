@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from ..core.checks import as_integer_array
 from ..core.image import Image, ImageLike, as_image
 from ..core.labels import ranks
-from ..core.parallel import each
+from ..core.parallel import chunks, each
 from ..imaging.statistics import MAD_TO_DEVIATION
 from .measuring import channel_suffixes, histogram, measure_objects, order_statistics
 
@@ -120,10 +120,9 @@ def _stains(colors: NDArray[Any], white: float) -> NDArray[np.float32]:
 
     stains = np.empty((3, len(colors)), np.float32)
 
-    def fill(start: int) -> None:
-        at = slice(start, start + _CHUNK_PIXELS)
+    def fill(at: slice) -> None:
         # scikit-image gives densities as shares of 6, that of a millionth of the light.
         stains[:, at] = 6 * rgb2hed(_light(colors[at], white).astype(np.float32)).T
 
-    each(fill, range(0, len(colors), _CHUNK_PIXELS))
+    each(fill, chunks(len(colors), _CHUNK_PIXELS))
     return stains

@@ -35,6 +35,10 @@ def measure(
 ) -> "pd.DataFrame":
     """Give a table with a row for each object.
 
+    A size is the number of pixels times a pixel's area or volume. The perimeter or surface is
+    estimated by the Cauchy-Crofton formula, from how often lines in several directions cross the
+    boundary [1]_. The axes are those of the ellipse or ellipsoid with the same second moments.
+
     Parameters
     ----------
     objects : array_like of int
@@ -62,6 +66,16 @@ def measure(
         ``touches_border``, of the image or its mask. With several channels, each has these
         intensities, ending in its name or else its number. Lengths are in the unit of the spacing.
 
+    See Also
+    --------
+    filter_objects : Remove objects by size, or for touching the border.
+    class_table : Measure classes, or their connected regions.
+
+    References
+    ----------
+    .. [1] G. Lehmann and D. Legland, "Efficient N-dimensional surface estimation using Crofton
+       formula and run-length encoding", The Insight Journal, 2012.
+
     Examples
     --------
     >>> table = measure([[0, 0, 0], [0, 7, 7], [0, 0, 0]], spacing=(2.0, 0.5))
@@ -88,6 +102,9 @@ def filter_objects(
 ) -> NDArray[np.integer]:
     """Remove objects by their size, or for touching the border. The others keep their values.
 
+    An object is kept if ``min_size ≤ size ≤ max_size``, where the size is the ``area`` or
+    ``volume`` that `measure` gives.
+
     Parameters
     ----------
     objects : array_like of int
@@ -102,6 +119,11 @@ def filter_objects(
     Returns
     -------
     objects : ndarray of int
+        A new array of the same shape, with 0 for the removed objects and outside the mask.
+
+    See Also
+    --------
+    measure : Give each object's size, and whether it touches the border.
 
     Examples
     --------
