@@ -224,7 +224,7 @@ def as_image(
 def bounding_box(region: NDArray[np.bool_]) -> tuple[slice, ...]:
     """Give the smallest box that holds a region; the whole array if the region is empty."""
     axes = range(region.ndim)
-    lines = (region.any(axis=tuple(other for other in axes if other != axis)) for axis in axes)
+    lines = (np.ravel(region.any(axis=tuple(set(axes) - {axis}))) for axis in axes)
     return tuple(slice(int(line.argmax()), len(line) - int(line[::-1].argmax())) for line in lines)
 
 

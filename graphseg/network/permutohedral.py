@@ -286,8 +286,7 @@ def _neighbours(keys: NDArray[np.uint64], table: NDArray[np.int32], step: Int) -
     return found
 
 
-@intrinsic
-def _add_vector(_: Any, out: Any, at: Any, factor: Any, values: Any, start: Any) -> Any:
+def _emit_add_vector(_: Any, out: Any, at: Any, factor: Any, values: Any, start: Any) -> Any:
     """Do ``out.flat[at:][:VECTOR] += factor * values.flat[start:][:VECTOR]`` in SIMD.
 
     LLVM does not vectorise loops as short as a row of labels.
@@ -309,6 +308,9 @@ def _add_vector(_: Any, out: Any, at: Any, factor: Any, values: Any, start: Any)
         builder.store(builder.fadd(builder.load(pointer(0), align=4), product), pointer(0), align=4)
 
     return types.void(out, types.intp, types.float32, values, types.intp), generate
+
+
+_add_vector: Any = intrinsic(_emit_add_vector)
 
 
 @inline

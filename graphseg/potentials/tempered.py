@@ -182,6 +182,15 @@ def _finite(scores: NDArray[Any], mask: NDArray[np.bool_] | None) -> NDArray[Any
 
 def _are_logits(scores: NDArray[Any]) -> bool:
     low, high = scores.min(), scores.max()
+    if (
+        scores.dtype.kind in "iu"
+        and scores.shape[-1] == 1
+        and 0 < 2 * high.item() < _full_scale(scores)
+    ):
+        raise InputError(
+            f"One channel of integers up to {high} could be labels, or probabilities on any scale. "
+            f"Give floats from 0 to 1; or, if {_full_scale(scores)} stands for 1, set logits=False."
+        )
     if scores.dtype.kind != "f" or -_OVERSHOOT <= low <= high <= 1 + _OVERSHOOT:
         return bool(low < -_OVERSHOOT)
     if low < 0:
@@ -195,6 +204,10 @@ def _are_logits(scores: NDArray[Any]) -> bool:
     return bool(sums[sums > 0].min() < 0.95 * sums.max())
 
 
+def _full_scale(integers: NDArray[Any]) -> int:
+    return 65535 if integers.dtype.name == "uint16" or integers.max() > 255 else 255
+
+
 def _as_logits(scores: NDArray[Any]) -> NDArray[np.float32]:
     logits = np.maximum(scores, np.float32(-1e30), dtype=np.float32)
     return logits if logits.shape[-1] > 1 else np.concatenate([0 * logits, logits], axis=-1)
@@ -202,19 +215,13 @@ def _as_logits(scores: NDArray[Any]) -> NDArray[np.float32]:
 
 def _as_probabilities(scores: NDArray[Any]) -> NDArray[np.float32]:
     """Give numbers in proportion to each class's probability."""
-    high = float(scores.max())
     if scores.min() < -_OVERSHOOT:
         raise InputError("Probabilities must be at least 0. For raw scores, set logits=True.")
     shares = np.maximum(scores, np.float32(0), dtype=np.float32)
     if shares.shape[-1] > 1:
         return shares
-    if scores.dtype.kind in "iu" and high == 1:
-        raise InputError(
-            "One channel of the integers 0 and 1 could be labels, or very low 8-bit probabilities. "
-            "Give the classifier's probabilities, as floats from 0 to 1."
-        )
     if scores.dtype.kind in "iu":
-        shares /= 65535 if high > 255 or scores.dtype.name == "uint16" else 255
+        shares /= _full_scale(scores)
     if shares.max() > 1 + _OVERSHOOT:
         raise InputError("The probability of one class must be scaled to at most 1.")
     return np.concatenate([np.maximum(1 - shares, 0), shares], axis=-1)

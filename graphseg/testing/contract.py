@@ -49,7 +49,8 @@ def check_engine(
         An engine's name, or an engine object. A `BaseEngine` is tried on each of its ``tasks``,
         unless it is set to another than its first.
     networks : mapping of str to MarkovNetwork, optional
-        What to try it on; by default small pairwise networks, factor graphs and partitions.
+        What to try it on; by default small pairwise networks, and for a `BaseEngine` factor graphs
+        and partitions too.
     guarantees : collection of str, optional
         More to hold it to, besides the ``guarantees`` that a `BaseEngine` declares.
 
@@ -65,11 +66,10 @@ def check_engine(
         promised.update(chosen.guarantees)
     for guarantee in promised:
         check_choice(guarantee, "guarantee", _GUARANTEES)
-    networks = (
-        (small_networks() | small_factor_graphs() | small_partitions())
-        if networks is None
-        else networks
-    )
+    if networks is None:
+        networks = small_networks()
+        if isinstance(chosen, BaseEngine):  # Only it declares which kinds of network it takes.
+            networks |= small_factor_graphs() | small_partitions()
     for variant, task in variants:
         trials, who = [], f"Engine {chosen.name!r}" + f", under task {task!r}" * bool(task)
         for name, network in networks.items():

@@ -63,6 +63,11 @@ def test_every_form_of_one_map_gives_its_labels(form):
     np.testing.assert_array_equal(given, kept)
 
 
+def test_a_faint_8_bit_map_is_taken_when_it_is_said_to_be_one():
+    _, image, logits = scene(n_labels=2)
+    assert not gs.refine((60 * expit(logits[..., 0])).astype(np.uint8), image, logits=False).any()
+
+
 def test_flips_colour_and_masks():
     _, image, logits = scene()
     labels = gs.refine(logits, image)
@@ -87,6 +92,8 @@ def test_flips_colour_and_masks():
         (lambda s: np.where(s > 2, np.nan, s), "NaN"),
         (lambda s: 255 * expit(s[..., 0]), "scaled probabilities, or logits"),
         (lambda s: (s[..., 0] > 0).astype(np.uint8), "could be labels"),
+        (lambda s: (100 * expit(s[..., 0])).astype(np.uint8), "on any scale"),
+        (lambda s: (255 * expit(s[..., 0])).astype(np.uint16), "on any scale"),
     ],
 )
 def test_a_map_that_would_be_misread_is_refused(change, message):

@@ -50,7 +50,7 @@ class DeviceProblem:
                 self._blocks.append((2 * index, arrays, size))
         on_nodes, on_edges = _new_sums(), _new_sums()
         _launch(kernels.cost_statistics, self._costs, self._mask, on_nodes)
-        for _, block, size in self._blocks:
+        for _direction, block, size in self._blocks:
             _launch(kernels.capacity_statistics, block, size, self._mask, on_edges)
         nodes, edges = on_nodes.copy_to_host().sum(axis=1), on_edges.copy_to_host()
         self.constant, self._largest = float(nodes[0]), float(edges[2].max())

@@ -64,9 +64,10 @@ class DenseMessages:
     def expected_costs(self) -> NDArray[np.float64]:
         """Give the node costs plus the messages, up to a constant in each row."""
         rewards, costs = self._rewards(), np.empty(self._costs.shape)
+        n_labels = self._costs.shape[-1]
 
         def fill(index: int) -> None:
-            costs[self._blocks[index]] = -self._logits(index, rewards)[:, : costs.shape[1]]
+            costs[self._blocks[index]] = -self._logits(index, rewards)[:, :n_labels]
 
         each(fill, range(len(self._blocks)))
         return costs
