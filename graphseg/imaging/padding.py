@@ -138,9 +138,9 @@ def _outer_layers(data: NDArray[Any], inside: Mask) -> Iterator[tuple[Band, Mask
             continue
         # Shape alone does not tell a disc or a noisy border from an object on its background:
         # a field of view also shows something, and has far more noise than its padding.
-        variance, noise = _variance_and_noise(data, content)
+        spread, noise = _spread_and_noise(data, content)
         own_noise = np.max(band[1] - band[0]) / (2 * _BAND_DEVIATIONS)
-        is_view = variance > 2 * noise**2 and noise >= 4 * own_noise
+        is_view = spread > 2**0.5 * noise and noise >= 4 * own_noise
         field = _convex_field(content) if is_view else None
         if field is None and (is_view or not own_noise):
             field = _framed_field(content)
@@ -164,7 +164,7 @@ def _corner_bands(data: NDArray[Any], inside: Mask) -> Iterator[Band]:
             yield run[:2]
     if noisy and not seen:
         values = np.concatenate(noisy)
-        band = values.mean(axis=0) + _BAND_DEVIATIONS * np.outer([-1, 1], values.std(axis=0))
+        band = values.mean(axis=0) + _BAND_DEVIATIONS * np.outer([-1, 1], _deviation(values))
         some = data[np.unravel_index(subsample(np.flatnonzero(inside), 4096), inside.shape)]
         rest = some[~_within(some, band)].mean(axis=1, dtype=float)
         if len(rest) > len(some) / 4:
@@ -234,8 +234,8 @@ def _field_stop(data: NDArray[Any], inside: Mask) -> Mask | None:
     y, x = np.indices(content.shape, sparse=True)
     # The rim is blurred, and goes too.
     disc = np.hypot(y - row, x - column) < 0.99 * radius
-    variance, noise = _variance_and_noise(pixels, disc)
-    if content[disc].mean() < 0.9 or variance < 2 * noise**2:
+    spread, noise = _spread_and_noise(pixels, disc)
+    if content[disc].mean() < 0.9 or spread < 2**0.5 * noise:
         return None
     field = np.zeros_like(inside)
     field[box] = disc
@@ -275,7 +275,7 @@ def _no_data_values(data: NDArray[Any], field: Mask) -> Iterator[Band]:
         rest = values[~is_it]
         low, high = float(rest.min()), float(np.percentile(subsample(rest), 99))
         band = np.full((2, data.shape[-1]), value)
-        far = abs(value) > _HUGE or low - value > 2 * (high - low)
+        far = abs(value) > max(_HUGE, 1000 * abs(high)) or low - value > 2 * (high - low)
         if far and _is_measured(data, field & ~_within(data, band)):
             yield band
 
@@ -306,10 +306,16 @@ def _is_measured(data: NDArray[Any], field: Mask) -> bool:
     return sum(varied) >= min(field.ndim, 2)
 
 
-def _variance_and_noise(data: NDArray[Any], field: Mask) -> tuple[float, float]:
-    """Give the variance of the field's values, and the deviation of their noise."""
+def _spread_and_noise(data: NDArray[Any], field: Mask) -> tuple[float, float]:
+    """Give the deviation of the field's values, and that of their noise."""
     pairs = np.hstack([np.zeros((2, 0)), *_neighbours(data, field)])
     if not pairs.size:
         return 0.0, 0.0
     # For Gaussian noise, the median difference of two values is about its deviation.
-    return float(pairs.var()), float(np.median(abs(pairs[0] - pairs[1])))
+    return _deviation(pairs.ravel()).item(), float(np.median(abs(pairs[0] - pairs[1])))
+
+
+def _deviation(values: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Give the standard deviation along the first axis, of values whose squares may overflow."""
+    unit = abs(values).max() or 1.0
+    return unit * np.std(values / unit, axis=0)

@@ -108,6 +108,10 @@ def kolmogorov_smirnov(first: ArrayLike, second: ArrayLike) -> float:
     distance : float
         ``max |F₁ − F₂|``, from 0 to 1.
 
+    References
+    ----------
+    .. [1] F. J. Massey, "The Kolmogorov-Smirnov test for goodness of fit", 1951.
+
     Examples
     --------
     >>> kolmogorov_smirnov([3, 1, 0], [0, 2, 2])

@@ -13,22 +13,18 @@ from .distance import distance_transform
 from .filters import gaussian
 
 
-def typical_radius(inside: NDArray[np.bool_], steps: Sequence[float], most: float) -> float:
-    """Give the radius of the largest ball in a typical object, touching or not; 0 without any."""
-    distance = gaussian(distance_transform(inside, steps, most), min(steps), steps)
-    numbers, peaks = watershed(distance, inside, steps)
-    sizes = np.bincount(numbers[inside], minlength=len(peaks))
-    if not sizes.any():
-        return 0.0
-    return float(np.quantile(peaks, 0.5, weights=sizes, method="inverted_cdf"))
-
-
 def watershed(
     heights: NDArray[np.floating], inside: NDArray[np.bool_], steps: Sequence[float]
 ) -> tuple[NDArray[np.int32], NDArray[np.float32]]:
     """Partition the pixels ``inside`` by the local maximum that steepest ascent leads them to.
 
     Give the basins, numbered from 1 with 0 outside, and the maximum of each; entry 0 is 0.
+    Unlike scikit-image's, it takes no markers, floods nothing, and finds the basins of maxima.
+
+    References
+    ----------
+    .. [1] J. B. T. M. Roerdink and A. Meijster, "The watershed transform: definitions, algorithms
+       and parallelization strategies", 2000.
 
     Examples
     --------
@@ -53,6 +49,16 @@ def watershed(
     numbers[peaks] = np.arange(1, len(peaks) + 1)
     _climb(uphill, numbers)
     return numbers.reshape(padded.shape)[inner].copy(), np.pad(padded.ravel()[peaks], (1, 0))
+
+
+def typical_radius(inside: NDArray[np.bool_], steps: Sequence[float], most: float) -> float:
+    """Give the radius of the largest ball in a typical object, touching or not; 0 without any."""
+    distance = gaussian(distance_transform(inside, steps, most), min(steps), steps)
+    numbers, peaks = watershed(distance, inside, steps)
+    sizes = np.bincount(numbers[inside], minlength=len(peaks))
+    if not sizes.any():
+        return 0.0
+    return float(np.quantile(peaks, 0.5, weights=sizes, method="inverted_cdf"))
 
 
 def neighbour_offsets(array: NDArray[np.generic]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
@@ -85,6 +91,7 @@ def _point_uphill(
 
 @lean_kernel
 def _climb(uphill: NDArray[np.int32], numbers: NDArray[np.int32]) -> None:
+    """Give each pixel the number of the maximum above it, compressing the path on the way."""
     for start in range(uphill.size):
         if uphill[start] != 0:
             number, pixel = _first_number_above(start, uphill, numbers), start

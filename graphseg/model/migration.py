@@ -30,6 +30,7 @@ _RENAMED_FIELDS: dict[str, dict[str, str | None]] = {
         "evident": "separated",
         "n_seen": "n_modes",
     },
+    "robust.Appearance": {"light": "bias_field"},
     "robust.StudentMixture": {"strays": "outlier_share"},
     "potentials.Geodesic": {"terrain_": None, "colors_": None},
     "potentials.Nuclei": {"survey_": "parameters_"},

@@ -49,8 +49,9 @@ class ColorGMM(BasePotential):
         The most that a label can cost beyond the best one, so that a colour which the examples
         happened to miss cannot overrule every other term.
     doubt : float
-        The chance, from 0 to 1, that a pixel has a colour which its class's examples lack. Colours
-        far from every class then cost the same under all, and are left to the other terms.
+        The outlier probability, from 0 to 1: that a pixel has a colour which its class's examples
+        lack. Colours far from every class then cost the same under all, and are left to the
+        other terms.
 
     References
     ----------

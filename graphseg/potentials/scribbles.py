@@ -24,6 +24,11 @@ class Scribbles(BasePotential):
     marks : array_like of int
         0 where there is no mark, and ``k + 1`` for the network's label ``k``.
 
+    References
+    ----------
+    .. [1] Y. Boykov and M.-P. Jolly, "Interactive graph cuts for optimal boundary and region
+       segmentation of objects in N-D images", 2001.
+
     Examples
     --------
     >>> from graphseg import Grid, MarkovNetwork, infer

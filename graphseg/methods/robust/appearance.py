@@ -47,7 +47,7 @@ class Appearance:
     ----------
     classes : StudentMixture
         From dark to bright, in the units of ``space``.
-    light : BiasField
+    bias_field : BiasField
         It is 1 everywhere unless ``bias`` is set.
     found : ClassEstimate
         What the search for classes saw.
@@ -60,7 +60,7 @@ class Appearance:
     """
 
     classes: StudentMixture
-    light: BiasField
+    bias_field: BiasField
     space: ValueSpace
     found: ClassEstimate
     bias: bool
@@ -89,15 +89,15 @@ class Appearance:
         # Wide patches miss what is thin, so they count only if they explain all, and see more.
         trusted = [s for s, at in starts.items() if s == 1 or at.found.noise_share >= _EXPLAINED]
         stride = max(trusted, key=lambda s: starts[s].found.n_modes)
-        light, even, found = starts[stride]
+        fit, even, found = starts[stride]
         labels = nearest(even.denoised(found.noise_share), found.centres)
-        classes = _fit(even, light.factors, labels, found, space, settings.degrees_of_freedom)
-        own = cls(classes, light.field, space, found, light.is_uneven, stride)
+        classes = _fit(even, fit.factors, labels, found, space, settings.degrees_of_freedom)
+        own = cls(classes, fit.field, space, found, fit.is_uneven, stride)
         # Rounds on the sample alone are far cheaper than rounds of inference.
         rounds = _REGION_ROUNDS if found.separated else _PARTIAL_VOLUME_ROUNDS
         for _ in range(rounds if found.noise_share < PIECEWISE_CONSTANT else 0):
-            labels = own.classes.likeliest(even.denoised(found.noise_share), light.factors)
-            own, even = own._refitted(light, labels)
+            labels = own.classes.likeliest(even.denoised(found.noise_share), fit.factors)
+            own, even = own._refitted(fit, labels)
         return own
 
     def _of_specimen(self, image: Image, settings: Settings) -> Self | None:
@@ -122,23 +122,28 @@ class Appearance:
 
     def _rare_centres(self, blocks: Blocks) -> list[Floats]:
         """Look through the whole image for what no class fits."""
-        linear, light = (
+        linear, bias = (
             self.space.linear(blocks.means),
-            self.light.on_grid(blocks.shape).take(blocks.flat),
+            self.bias_field.on_grid(blocks.shape).take(blocks.flat),
         )
-        distances = self.classes.standardised(self.space.compared(linear, light), light)
-        distances *= np.minimum(light, 1)  # Dividing out dim light has amplified the noise.
+        distances = self.classes.standardised(self.space.compared(linear, bias), bias)
+        distances *= np.minimum(bias, 1)  # Dividing out a dim field has amplified the noise.
         is_even = self._is_even
         least = _RARE_IF_EVEN if is_even else _RARE_IF_SHADED
         far = subsample(np.flatnonzero(distances.min(axis=0) > least / 2), 4096)
+        if not far.size:
+            return []
         whiten = whitening(
             self.space.linear_scatters(self.classes.centres, self.classes.scatters).mean(axis=0)
         )
-        points = (whiten @ linear[:, far] / light[far]).T
+        points = (whiten @ linear[:, far] / bias[far]).T
         known = np.vstack([self._linear_centres, *self.isolated]) @ whiten.T
         away = np.linalg.norm(points - known[distances[:, far].argmin(axis=0)], axis=1)
         deviations = away / distances[:, far].min(axis=0) + 1e-30
         is_flat = is_even & (blocks.ranges[far] < 2 * np.median(subsample(blocks.ranges)) + 1e-6)
+        # In a fine pattern every block is alike, and yet a partial volume.
+        gaps = abs(linear[:, far, None] - self._linear_centres.T[:, None]).max(axis=0).min(axis=1)
+        is_flat &= blocks.ranges[far] < gaps
         found = rare_centres(points, deviations, is_flat, known, least)
         return [np.linalg.solve(whiten, centre).astype(np.float32) for centre in found]
 
@@ -157,48 +162,48 @@ class Appearance:
         """Refit the bias field and the mixture to an image's labels."""
         patches = self._patches(image, seed)
         known = np.argsort(self.labels).take(labels.take(patches.sites.flat), mode="clip")
-        light = BiasFit(self.light, self.space.linear_patches(patches))
+        fit = BiasFit(self.bias_field, self.space.linear_patches(patches))
         if self.isolated:
             # Such pixels go to the nearest class, whose fit then leaves them out as outliers.
-            even = self.space.compared(light.patches.pixels, light.factors)
+            even = self.space.compared(fit.patches.pixels, fit.factors)
             others = nearest(even, self.classes.centres)
             known = np.where(known < len(self.classes.centres), known, others)
-        return self._refitted(light, known)[0]
+        return self._refitted(fit, known)[0]
 
-    def under_light_of(self, image: Image, settings: Settings) -> Self:
+    def with_bias_of(self, image: Image, settings: Settings) -> Self:
         """Keep the classes, and estimate the bias field of another image."""
         if image.mask is not None and not image.mask.any():
             return self
-        light = _levelled(self._patches(image, settings.seed), self.space, settings)
-        return replace(self, light=light.field)
+        fit = _levelled(self._patches(image, settings.seed), self.space, settings)
+        return replace(self, bias_field=fit.field)
 
     def corrected(self, image: Image) -> Floats:
         """Give the ``(*shape, C)`` values as the mixture sees them, without the bias field."""
         linear = self.space.linear(np.moveaxis(image.values, -1, 0))
-        return np.moveaxis(self.space.compared(linear, self.light.on_grid(image.shape)), 0, -1)
+        return np.moveaxis(self.space.compared(linear, self.bias_field.on_grid(image.shape)), 0, -1)
 
     def distances(self, image: Image) -> Floats:
         """Give each pixel's ``(*shape, K)`` distance from each class, in deviations a channel."""
         points = self.corrected(image).reshape(-1, image.n_channels).T
-        rows = self.classes.standardised(points, self.light.on_grid(image.shape).ravel())
+        rows = self.classes.standardised(points, self.bias_field.on_grid(image.shape).ravel())
         distances = self.costs(image, self.n_classes)  # An isolated class has no deviation.
         distances[..., self.labels[: len(rows)]] = rows.T.reshape(*image.shape, -1)
         return distances
 
     def costs(self, image: Image, n_labels: int) -> Floats:
         """Give the ``(*shape, n_labels)`` costs, made in pieces that stay in the cache."""
-        light = self.light.on_grid(image.shape).ravel()
-        values = image.values.reshape(len(light), -1)
+        bias = self.bias_field.on_grid(image.shape).ravel()
+        values = image.values.reshape(len(bias), -1)
         inside = None if image.mask is None else image.mask.ravel()
-        costs, labels = np.zeros((len(light), n_labels), np.float32), self.labels
+        costs, labels = np.zeros((len(bias), n_labels), np.float32), self.labels
 
         def fill(part: slice) -> None:
             at: Any = part if inside is None else part.start + np.flatnonzero(inside[part])
             linear = self.space.linear(values[at].T)
-            rows = self.classes.costs(self.space.compared(linear, light[at]), light[at])
+            rows = self.classes.costs(self.space.compared(linear, bias[at]), bias[at])
             if self.isolated:
                 centres = self._linear_centres, np.array(self.isolated)
-                rows = with_isolated(rows, linear, light[at], *centres)
+                rows = with_isolated(rows, linear, bias[at], *centres)
             for label, row in zip(labels, rows, strict=True):
                 costs[at, label] = row
 
@@ -219,50 +224,50 @@ class Appearance:
         sample = Sample.of(specimen.image if specimen else image, seed)
         return sample.by_stride.get(self.stride, sample.fine)
 
-    def _refitted(self, light: BiasFit, labels: NDArray[np.integer]) -> tuple[Self, Patches]:
+    def _refitted(self, fit: BiasFit, labels: NDArray[np.integer]) -> tuple[Self, Patches]:
         if self.bias:
-            light.follow(labels)
-        even = self.space.compared_patches(light.patches, light.factors)
+            fit.follow(labels)
+        even = self.space.compared_patches(fit.patches, fit.factors)
         found, freedom = (
             replace(self.found, centres=self.classes.centres),
             self.classes.degrees_of_freedom,
         )
-        classes = _fit(even, light.factors, labels, found, self.space, freedom)
-        return replace(self, classes=classes, light=light.field), even
+        classes = _fit(even, fit.factors, labels, found, self.space, freedom)
+        return replace(self, classes=classes, bias_field=fit.field), even
 
 
 class _Start(NamedTuple):
     """The bias field as it seems without labels, the patches without it, and their classes."""
 
-    light: BiasFit
+    fit: BiasFit
     even: Patches
     found: ClassEstimate
 
 
 def _levelled(patches: Patches, space: ValueSpace, settings: Settings) -> BiasFit:
     flat = BiasField.even(patches.sites.places, settings.bias_degree or 1)
-    light = BiasFit(flat, space.linear_patches(patches))
+    fit = BiasFit(flat, space.linear_patches(patches))
     if settings.bias_degree:
-        light.level()
-    return light
+        fit.level()
+    return fit
 
 
 def _start(patches: Patches, space: ValueSpace, settings: Settings) -> _Start:
-    light = _levelled(patches, space, settings)
-    even = space.compared_patches(light.patches, light.factors)
-    return _Start(light, even, find_classes(even, settings.n_classes, settings.valleys))
+    fit = _levelled(patches, space, settings)
+    even = space.compared_patches(fit.patches, fit.factors)
+    return _Start(fit, even, find_classes(even, settings.n_classes, settings.valleys))
 
 
 def _fit(
     even: Patches,
-    light: Floats,
+    bias: Floats,
     labels: NDArray[np.integer],
     found: ClassEstimate,
     space: ValueSpace,
     degrees_of_freedom: int,
 ) -> StudentMixture:
     if found.separated:
-        classes = fit_regions(even, light, labels, found.centres, found.noise_share)
+        classes = fit_regions(even, bias, labels, found.centres, found.noise_share)
     else:
         classes = fit_partial_volumes(even, found.centres, found.noise_share)
     classes = replace(classes, degrees_of_freedom=degrees_of_freedom)

@@ -113,7 +113,7 @@ class BiasFit:
         # strict comparison would reject pairs of one class.
         piecewise_constant = patches.noise_share() >= PIECEWISE_CONSTANT
         self._penalty = np.diag(100.0 * degrees**4 if piecewise_constant else 300.0 * degrees**6)
-        self._slack = 0.0 if piecewise_constant else patches.span / 33
+        self._least_tolerance = 0.0 if piecewise_constant else patches.span / 33
 
     @property
     def field(self) -> BiasField:
@@ -149,7 +149,7 @@ class BiasFit:
         return bool(self._weights.any())
 
     def _agreement(self, pairs: NDArray[np.intp], weight: Floats, noise: float) -> float:
-        width = max(_LAST_TOLERANCE * noise, self._slack**2)
+        width = max(_LAST_TOLERANCE * noise, self._least_tolerance**2)
         return float(weight[pairs].prod(axis=0) @ _welsch(self._compare(pairs)[0], width))
 
     def follow(self, labels: NDArray[np.integer]) -> None:
@@ -173,7 +173,7 @@ class BiasFit:
         changes = self._basis.take(pairs[0], axis=1) - self._basis.take(pairs[1], axis=1)
         weight = weight.take(pairs).prod(axis=0)
         precision = self.patches.sites.independent**0.5 / (2 * noise)
-        width = max(tolerance * noise, self._slack**2)
+        width = max(tolerance * noise, self._least_tolerance**2)
         for _ in range(n_steps):
             difference, level = self._compare(pairs)
             # A tiny weight is none, because denormal numbers are slow.

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from ...core.image import Image
 from ...core.parallel import chunks
 from ...imaging.orientation import Orientation
+from ...imaging.resample import reduce_blocks
 from ...imaging.statistics import subsample
 from .bias_field import BiasField
 from .patches import Floats
@@ -45,20 +46,18 @@ class Blocks:
         """Measure an image's blocks."""
         turned = Orientation.of(image)
         sides = np.minimum(turned.shape, _SIDE[image.ndim])
-        counts = turned.shape // sides
-        pixels = [tuple(map(slice, at, counts * sides, sides)) for at in np.ndindex(*sides)]
-        first, *others = (turned.view(image.values)[pixel] for pixel in pixels)
-        total, low, high = first.copy("K"), first.copy("K"), first.copy("K")
-        for values in others:
-            total += values
-            np.minimum(low, values, out=low)
-            np.maximum(high, values, out=high)
+        counts = np.floor_divide(turned.shape, sides).tolist()
+        box = tuple(map(slice, np.multiply(counts, sides)))
+        values = np.ascontiguousarray(turned.view(image.values)[box])
+        total, low, high = (
+            reduce_blocks(values, counts, f) for f in (np.add, np.minimum, np.maximum)
+        )
         inside = np.ones(total.shape[:-1], bool)
         if image.mask is not None:
-            inside = np.logical_and.reduce([turned.view(image.mask)[pixel] for pixel in pixels])
+            inside = reduce_blocks(turned.view(image.mask)[box], counts, np.logical_and)
         corners = turned.stored(np.array(np.nonzero(inside)) * sides[:, None])
         return cls(
-            np.array([plane[inside] for plane in np.moveaxis(total, -1, 0)]) / len(pixels),
+            np.array([plane[inside] for plane in np.moveaxis(total, -1, 0)]) / int(sides.prod()),
             np.max([plane[inside] for plane in np.moveaxis(high - low, -1, 0)], axis=0),
             np.ravel_multi_index(tuple(corners), image.shape),
             image.shape,

@@ -116,7 +116,7 @@ def _eroded(
 def rare_centres(
     points: Floats, deviations: Floats, is_flat: NDArray[np.bool_], known: Floats, least: float
 ) -> list[Floats]:
-    """Give the centres of groups of blocks that no class, and no blend of two, explains.
+    """Give the centres of groups of blocks that no class or partial volume explains.
 
     Parameters
     ----------
@@ -125,7 +125,7 @@ def rare_centres(
     deviations : (n,) ndarray
         The deviation of the nearest class, in the direction of each.
     is_flat : (n,) ndarray of bool
-        Whether a block has no edge in it. If so it is no blend, whatever its mean.
+        Whether a block has no edge in it. If so it is no partial volume, whatever its mean.
     known : (K, C) ndarray
         The centres of all the classes so far.
     least : float
@@ -135,8 +135,9 @@ def rare_centres(
     untried = np.ones(len(points), bool)
     while True:
         centres = np.vstack([known, *found])
-        from_blends = _nearest_blend(points, centres)
-        misfit = np.where(is_flat, _nearest(points, centres), from_blends)
+        # Partial volumes lie on the segments between centres.
+        from_segments = _nearest_segment(points, centres)
+        misfit = np.where(is_flat, _nearest(points, centres), from_segments)
         untried &= misfit > least / 2 * deviations
         if untried.sum() < _FEWEST_BLOCKS:
             return found
@@ -144,7 +145,7 @@ def rare_centres(
         seed = np.flatnonzero(untried)[np.argsort(misfit[untried])[3 * untried.sum() // 4]]
         origin = centres[_distances(centres, points[seed]).argmin()]
         ray = np.array([origin, origin + 4 * (points[seed] - origin)])
-        members = untried & (_nearest_blend(points, ray) < misfit / 2)
+        members = untried & (_nearest_segment(points, ray) < misfit / 2)
         members[seed] = True
         untried &= ~members
         centre = np.median(points[members], axis=0)
@@ -152,7 +153,7 @@ def rare_centres(
         well_out = members & (misfit > least * deviations)
         is_mode = np.mean((_distances(points, centre) < deviations)[members]) > _PEAKED
         if not is_mode:
-            well_out &= from_blends > least * deviations
+            well_out &= from_segments > least * deviations
         if well_out.sum() >= max(_FEWEST_BLOCKS, _WELL_OUT * members.sum()):
             found.append(centre)
 
@@ -161,7 +162,7 @@ def _nearest(points: Floats, centres: Floats) -> Floats:
     return np.min([_distances(points, centre) for centre in centres], axis=0)
 
 
-def _nearest_blend(points: Floats, centres: Floats) -> Floats:
+def _nearest_segment(points: Floats, centres: Floats) -> Floats:
     """Give the distance of ``(n, C)`` points from the nearest segment between two centres."""
     least = _nearest(points, centres)
     for first, second in combinations(centres, 2):

@@ -101,7 +101,7 @@ def _expect(
 def _at_modes(centres: NDArray[Any], points: Floats, scatter: NDArray[Any]) -> NDArray[np.float64]:
     """Let each inner class climb to the densest of its own points, one deviation away at most.
 
-    It blends with a neighbour on either side, and seldom equally, which draws its mean aside.
+    It mixes with a neighbour on either side, and seldom equally, which draws its mean aside.
     """
     labels, modes = nearest(points, centres), centres.copy()
     for label, mode in enumerate(modes[1:-1], 1):

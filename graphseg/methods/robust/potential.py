@@ -108,7 +108,7 @@ class Robust(BasePotential):
         )
 
     def prepare(self, image: Image, hints: Hints) -> Self:
-        """Give a copy that has found this image's classes and light."""
+        """Give a copy that has found this image's classes and bias field."""
         if hints.n_labels is not None:
             check_count(hints.n_labels, "The number of classes of Robust", most=_MOST_CLASSES)
         if image.mask is not None and not image.mask.any():
@@ -119,7 +119,7 @@ class Robust(BasePotential):
         return with_state(self, appearance_=found, n_labels_=n_labels, seed_=hints.seed)
 
     def update(self, image: Image, labels: NDArray[np.int32]) -> Self:
-        """Give a copy whose classes and light are refitted to the current labels."""
+        """Give a copy whose classes and bias field are refitted to the current labels."""
         if self.n_labels_ is None:
             return self.prepare(image, Hints(int(labels.max(initial=0)) + 1)).update(image, labels)
         if self.appearance_ is None or self.is_shared_:
@@ -166,21 +166,23 @@ class Robust(BasePotential):
         found = self.appearance_
         if found is None:
             return self
-        return with_state(self, appearance_=replace(found, light=found.light.within(region, shape)))
+        return with_state(
+            self, appearance_=replace(found, bias_field=found.bias_field.within(region, shape))
+        )
 
     def report(self, image: Image) -> Report:
-        """Say what was found, and give the light as the array ``"bias"``."""
+        """Say what was found, and give the bias field as the array ``"bias"``."""
         found = self._found_in(image)
         if found is None:
             return Report(arrays={"bias": np.ones(image.shape, np.float32)})
-        light = found.light.on_grid(image.shape)
+        bias = found.bias_field.on_grid(image.shape)
         notes = ["Colours are compared in optical density."] if found.space.density else []
         if found.surrounded:
             notes.append(f"Class {found.labels[len(found.classes.centres)] + 1} is the surround.")
-        least, most = image.inside(light).min(initial=1), image.inside(light).max(initial=1)
+        least, most = image.inside(bias).min(initial=1), image.inside(bias).max(initial=1)
         if most - least > 0.1:
             notes.append(f"Uneven light, from {least:.2f} to {most:.2f}, was divided out.")
-        return Report(notes, {"bias": light}, {"classes": found.n_classes})
+        return Report(notes, {"bias": bias}, {"classes": found.n_classes})
 
     def intensities(self, image: Image) -> Intensities | None:
         """Give the values with the bias field divided out, and each class's t-distribution."""
@@ -203,7 +205,7 @@ class Robust(BasePotential):
         if found is None or not self.is_shared_:
             return found
         with one_blas_thread():
-            return cached(image, found, lambda: found.under_light_of(image, settings))
+            return cached(image, found, lambda: found.with_bias_of(image, settings))
 
     def _settings(self, hints: Hints) -> Settings:
         valleys = Valleys(self.valley_depth, self.significance, self.max_classes)

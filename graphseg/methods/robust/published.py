@@ -327,6 +327,10 @@ def segment_class_again(
     -------
     labels : ndarray of int32
 
+    References
+    ----------
+    .. [1] M. E. Martínez Pérez, master's thesis, UNAM, 1996; see `segment_by_modes`.
+
     Examples
     --------
     >>> segment_class_again([1] * 4 + [5] * 4 + [9], [0] * 8 + [1], 0).tolist()
@@ -467,7 +471,7 @@ class GrownRegions(BasePotential):
     """A label costs 0 where region growing from the histogram's modes gives it, and 1 elsewhere.
 
     Alone in a model, it is the method of Martínez Pérez (1996). `Robust` is the better choice for
-    real work.
+    real work. It has no parameters: a model's number of classes is the most that it keeps.
 
     References
     ----------

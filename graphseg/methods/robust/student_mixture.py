@@ -27,7 +27,7 @@ class StudentMixture:
     priors : (K,) ndarray
         Each class's cost before a pixel is seen.
     drifts : (K, C) ndarray
-        How far each centre moves with the `haze`. It is 0 where the light multiplies the class as
+        How far each centre moves with the `haze`. It is 0 where the bias multiplies the class as
         it does the others, and not where it is haze, or falls on the ground alone.
     outlier_share : float
         The share of pixels whose value says nothing of their class. It bounds every cost.
@@ -88,7 +88,7 @@ class StudentMixture:
         return height * (1 + squares / variance) ** (-(self.degrees_of_freedom + 1) / 2)
 
     def costs(self, points: NDArray[np.float32], bias: NDArray[np.float32]) -> NDArray[np.float32]:
-        """Give ``−log P(class | value)`` for ``(C, n)`` points in this light, as ``(K, n)``."""
+        """Give ``−log P(class | value)`` for ``(C, n)`` points under this bias, as ``(K, n)``."""
         tails = self._tails(points, bias)
         shares = relative_density(tails, self.degrees_of_freedom + len(points))
         shares *= (1 - self.outlier_share) / shares.sum(axis=0)
@@ -98,7 +98,7 @@ class StudentMixture:
     def likeliest(
         self, points: NDArray[np.float32], bias: NDArray[np.float32]
     ) -> NDArray[np.uint8]:
-        """Give the cheapest class of each of ``(C, ..., n)`` points, in ``(n,)`` light."""
+        """Give the cheapest class of each of ``(C, ..., n)`` points, under ``(n,)`` bias."""
         bias = np.broadcast_to(bias, points.shape[1:])
         tails = self._tails(points.reshape(len(points), -1), bias.ravel())
         return first_smallest(tails).reshape(bias.shape)
@@ -151,7 +151,7 @@ def relative_density(tails: NDArray[np.float32], power: int) -> NDArray[np.float
 
 
 def haze(bias: NDArray[np.float32]) -> NDArray[np.float32]:
-    """Give what becomes of a constant when the light is divided out, less that constant."""
+    """Give what becomes of a constant when the bias is divided out, less that constant."""
     return np.reciprocal(bias) - 1
 
 
@@ -175,7 +175,7 @@ def whitening(scatter: NDArray[Any]) -> NDArray[np.float64]:
 _PATCHES_A_CLASS = 1500
 # With no noise at all: how far spreads are drawn together, and how much a class's share counts.
 _SHARED, _RARITY = 0.2, 0.35
-# A class drifts with the light only if that varies across it, and explains some of its variance.
+# A class drifts with the bias only if that varies across it, and explains some of its variance.
 _LITTLE_HAZE, _LEAST_EXPLAINED = 0.05, 0.03
 
 

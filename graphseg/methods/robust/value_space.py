@@ -51,7 +51,7 @@ class ValueSpace:
         return linear
 
     def compared(self, linear: Floats, bias: Floats) -> Floats:
-        """Divide the light out of `linear` values, and give those of the classes."""
+        """Divide the bias field out of `linear` values, and give those of the classes."""
         even = linear / bias
         if self.density:
             np.maximum(even, 0, out=even)
@@ -73,7 +73,7 @@ class ValueSpace:
         return patches.mapped(self.linear, self.gains[:, None])
 
     def compared_patches(self, linear: Patches, bias: Floats) -> Patches:
-        """Do as `compared`, for patches and the light on each."""
+        """Do as `compared`, for patches and the bias at each."""
         run = np.maximum(linear.levels, 0) + _STRAY_LIGHT * bias if self.density else bias
         return linear.mapped(partial(self.compared, bias=bias), np.reciprocal(run))
 

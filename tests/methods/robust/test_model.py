@@ -112,6 +112,15 @@ def test_a_rare_class_is_found_between_or_beyond_common_ones(rng, level):
     assert np.sum(run(rng.normal(clean, 20)).labels != truth) < 15
 
 
+def test_the_blend_of_two_adjacent_rows_is_no_class(rng):
+    assert len(run(rng.normal([[100], [180]], 5, (2, 300))).classes) == 2
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_mask_may_be_too_thin_for_any_block():
+    assert np.array_equal(run(IMAGE, mask=X == Y).labels > 0, X == Y)
+
+
 def test_a_saturated_blob_does_not_merge_the_other_classes():
     coins = data.coins().astype(np.uint16)
     coins[100:112, 5:17] = 65535
