@@ -23,6 +23,9 @@ _REGION_ROUNDS, _PARTIAL_VOLUME_ROUNDS = 4, 2
 _EXPLAINED = 0.75
 # A specimen whose spread is less than this share noise has two classes, even with no valley.
 _SHADED = 0.2
+# So has any image whose variance is this many times that within a patch: more than in noise that
+# was blurred by three pixels.
+_SHADES = 10
 # A rare class reaches this many deviations from the others: among even regions, and among shades.
 _RARE_IF_EVEN, _RARE_IF_SHADED = 6.0, 10.0
 # What a label costs for which no class was found.
@@ -76,6 +79,8 @@ class Appearance:
         if settings.n_classes is None and blocks.show_only_shading(resolution):
             return cls._of_sample(image, settings._replace(n_classes=1))
         own = own._of_specimen(image, settings) or own
+        if own.n_classes == 1 and settings.n_classes is None and own._has_shades(image, settings):
+            own = cls._of_sample(image, settings._replace(n_classes=2))
         spare = (settings.n_classes or 2 * settings.valleys.max_classes) - own.n_classes
         rare = own._rare_centres(blocks)[:spare] if spare > 0 else []
         return replace(own, isolated=(*own.isolated, *rare))
@@ -119,6 +124,12 @@ class Appearance:
         ):
             return None
         return replace(inner, isolated=(inner.space.linear(specimen.surround),), surrounded=True)
+
+    def _has_shades(self, image: Image, settings: Settings) -> bool:
+        """Say whether one class varies far more between patches than even blurred noise does."""
+        within = np.median(self._patches(image, settings.seed).variance)
+        scatter = self.space.linear_scatters(self.classes.centres, self.classes.scatters)[0]
+        return bool(np.mean(np.diag(scatter) / self.space.gains**2) > _SHADES * within > 0)
 
     def _rare_centres(self, blocks: Blocks) -> list[Floats]:
         """Look through the whole image for what no class fits."""

@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ...core.checks import as_integer_array, as_mask, as_real_array, check_count
 from ...core.errors import InputError
-from ...core.image import Image, ImageLike, as_image
+from ...core.image import Image, ImageLike, as_image, bounding_box
 from ...core.jit import inline, kernel
 from ...core.state import learned, with_state
 from ...imaging.normalisation import winsorised
@@ -99,7 +99,9 @@ def find_modes(image: ImageLike, *, mask: ArrayLike | None = None) -> NDArray[np
     return gray.lowest + gray.step * np.array(_modes(gray), float)
 
 
-def cooccurrence(levels: ArrayLike, *, mask: ArrayLike | None = None) -> NDArray[np.int64]:
+def cooccurrence(
+    levels: ArrayLike, *, mask: ArrayLike | None = None, periodic: bool = False
+) -> NDArray[np.int64]:
     """Count how often each pair of gray levels are neighbours: 8 in an image, 26 in a volume.
 
     Parameters
@@ -108,6 +110,8 @@ def cooccurrence(levels: ArrayLike, *, mask: ArrayLike | None = None) -> NDArray
         From 0 to at most 4095. `GrayLevels.of` makes them from any image.
     mask : array_like of bool, optional
         Only pairs with both pixels inside it count.
+    periodic : bool
+        Whether opposite borders are neighbours, so that every pixel has as many.
 
     Returns
     -------
@@ -134,7 +138,7 @@ def cooccurrence(levels: ArrayLike, *, mask: ArrayLike | None = None) -> NDArray
     # One more level stands for everything outside.
     array = array if inside is None else np.where(inside, array, size)
     rows, counts = array * (size + 1), np.zeros((size + 1) ** 2, np.int64)
-    for neighbour in neighbours(array, size)[: 3**array.ndim // 2]:
+    for neighbour in neighbours(array, None if periodic else size)[: 3**array.ndim // 2]:
         counts += np.bincount((rows + neighbour).ravel(), minlength=len(counts))
     forward = counts.reshape(size + 1, -1)[:size, :size]
     return forward + forward.T
@@ -175,7 +179,8 @@ def estimate_classes(
     if n_classes is not None:
         check_count(n_classes, "The number of classes")
     gray = GrayLevels.of(image, mask)
-    matrix = cooccurrence(gray.levels, mask=gray.mask)
+    box = bounding_box(gray.mask)
+    matrix = cooccurrence(gray.levels[box], mask=gray.mask[box], periodic=True)
     classes: list[_Class] = []
     for new in (_class_of(matrix, mode) for mode in _modes(gray)):
         if not any(_are_alike(kept, new) for kept in classes):
@@ -185,9 +190,14 @@ def estimate_classes(
     return [Estimate(gray.lowest + gray.step * at, gray.step * max(s, 0.5)) for at, s in found]
 
 
-def neighbours(array: NDArray[Any], outside: int) -> list[NDArray[Any]]:
-    """Give the array as seen from each pixel's neighbours, diagonal ones too."""
-    padded = np.pad(array, 1, constant_values=outside)
+def neighbours(array: NDArray[Any], outside: int | None) -> list[NDArray[Any]]:
+    """Give the array as seen from each pixel's neighbours, diagonal ones too.
+
+    Beyond the border lies the value ``outside``, or if that is None the opposite border.
+    """
+    padded = (
+        np.pad(array, 1, "wrap") if outside is None else np.pad(array, 1, constant_values=outside)
+    )
     return [
         padded[tuple(slice(at, at + size) for at, size in zip(start, array.shape, strict=True))]
         for start in product(range(3), repeat=array.ndim)

@@ -172,10 +172,14 @@ def test_a_distant_surround_does_not_hide_the_classes_of_a_specimen(n_classes):
     assert accuracy(found.labels, 1 + TRUTH * inside) > 0.99
 
 
-def test_a_fundus_has_classes_inside_its_surround():
-    found = run(data.retina()[::4, ::4], channel_axis=-1)
-    assert "Class 1 is the surround." in found.notes
-    assert np.bincount(found.labels[100:250, 50:250].ravel())[2:].min() > 500
+@pytest.mark.parametrize("find_padding", [True, False])
+def test_a_fundus_has_classes_inside_its_surround(find_padding):
+    model = gs.load_model("robust").set_params(find_padding=find_padding)
+    found = model.run(data.retina()[::4, ::4], channel_axis=-1)
+    assert ("Class 1 is the surround." in found.notes) != find_padding
+    inside = np.unique(found.labels[100:250, 50:250], return_counts=True)
+    assert found.labels[0, 0] not in inside[0]
+    assert np.sum(inside[1] > 500) >= 2
 
 
 def test_a_ct_has_air_fat_soft_tissue_and_bone(real_data):

@@ -56,6 +56,13 @@ def test_cooccurrence_counts_the_pairs_inside_a_mask_in_3d(rng):
     assert np.array_equal(F.cooccurrence(levels, mask=mask), expected)
 
 
+def test_the_periodic_cooccurrence_of_a_mosaic_is_a_multiple(rng):
+    levels = rng.integers(0, 5, (4, 7))
+    once, six = (F.cooccurrence(a, periodic=True) for a in (levels, np.tile(levels, (2, 3))))
+    assert once.sum() == 8 * levels.size
+    assert np.array_equal(six, 6 * once)
+
+
 def test_the_first_modes_are_the_peaks(rng):
     image = rng.normal(np.repeat([60, 180], [70, 30]), [3] * 70 + [1] * 30, (200, 100))
     modes = F.find_modes(image)
