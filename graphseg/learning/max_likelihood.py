@@ -137,6 +137,8 @@ class MaxLikelihood(ConvexLearner):
             tiny = all(n.graph.n_nodes <= _EXACT_NODES and exact.supports(n) for n in set(networks))
             choice = exact if tiny else "gibbs"
         engine = as_engine(choice)
+        for network in set(networks):
+            _check_has_marginals(network, engine)
         if isinstance(engine, MarkovChainEngine) and isinstance(choice, str):
             return as_engine(engine, sweeps=_SWEEPS, burn_in=0)
         return engine
@@ -163,6 +165,18 @@ class MaxLikelihood(ConvexLearner):
         left = -gradient @ _newton_step(objective, v, gradient, curvature)
         converged = left <= max(1e-4, len(v) / objective.n_nodes)
         return v, LearningCurve(np.array(mismatches), bool(converged), "feature mismatch")
+
+
+def _check_has_marginals(network: MarkovNetwork, engine: Engine) -> None:
+    """Refuse terms whose pairwise form keeps the least energy, but not the distribution."""
+    if all(term.is_pairwise for term in network.terms.values()):
+        return
+    if not as_engine(engine, task="mar").supports(network.with_weights(1 + abs(network.weights))):
+        raise UnsupportedNetworkError(
+            f"A likelihood needs marginals, and engine {engine.name!r} cannot give those of this "
+            "network. For a dense term use engine='meanfield'. For regions or label costs use "
+            "MaxMargin or PseudoLikelihood."
+        )
 
 
 def _local_curvature(objective: Objective, v: NDArray[np.float64]) -> NDArray[np.float64]:

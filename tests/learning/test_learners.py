@@ -346,6 +346,13 @@ def test_the_weights_of_factors_match_brute_force(rng, learner, loss, atol):
     np.testing.assert_allclose(found, w.value, atol=atol)
 
 
+@pytest.mark.parametrize("term", [gs.RegionTerm(np.arange(200) // 5), gs.LabelCostTerm(1)])
+def test_a_likelihood_is_not_sampled_from_a_form_that_keeps_only_the_minimum(rng, term):
+    network = gs.MarkovNetwork.from_arrays(rng.random((200, 2))).add("term", term, weight=0)
+    with pytest.raises(gs.UnsupportedNetworkError, match="PseudoLikelihood"):
+        MaxLikelihood().fit([network], [np.arange(200) // 100])
+
+
 @pytest.mark.parametrize("kind", ["regions", "label costs", "dense"])
 @pytest.mark.parametrize(
     "learner",
