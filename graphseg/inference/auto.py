@@ -110,7 +110,10 @@ class Auto(BaseEngine):
         return engine_class(name)(task=self.task, seed=self.seed, init=self.init, **options)
 
     def _own_engine(self, flat: FlatNetwork) -> BaseEngine | None:
-        """Give the engine for a network that is best taken as it is, and not reduced."""
+        """Give the engine for a network that is best taken as it is, or that `solve` cannot."""
+        if flat.n_labels and self.objection(flat) and flat.as_kinds(self.kinds):
+            exact = self._engine("exact", edge_marginals=self.edge_marginals)
+            return None if exact.refusal(flat) else exact
         if flat.n_labels:
             return self._higher_order_engine(flat)
         proves = self.time_limit is not None or flat.graph.n_nodes <= _TINY_NODES

@@ -170,7 +170,7 @@ class BaseEngine(ABC):
             return self.objection(self._on_own_graph(taken))
         foreign = dict.fromkeys(g.description for g in flat.others if g.kind not in self.kinds)
         reason = f"does not take {' or '.join(foreign)}"
-        reduced = flat.reduced(sums=self.task != "map")
+        reduced = self._reduced(flat)
         if reduced and self.objection(reduced):
             return f"{reason}, and their pairwise form does not suit it"
         return None if reduced else reason
@@ -182,7 +182,7 @@ class BaseEngine(ABC):
         """
         if taken := flat.as_kinds(self.kinds):
             return self._on_own_graph(taken)
-        reduced = flat.reduced(sums=self.task != "map")
+        reduced = self._reduced(flat)
         assert reduced is not None
         return reduced
 
@@ -209,7 +209,8 @@ class BaseEngine(ABC):
         engine = self.translated(partial(lifted, flat, prepared))
         found = engine.solve(prepared, Stage(monitor, heard=True, translate=own))
         if self.task == "map" and flat.as_kinds(self.kinds) is None:  # It kept only the minimum.
-            found = replace(found, marginals=None, edge_marginals=None, log_partition=None)
+            sums = ("marginals", "edge_marginals", "factor_marginals", "log_partition")
+            found = replace(found, **dict.fromkeys(sums))
         nodes, edges = found.marginals, found.edge_marginals
         return replace(
             found,
@@ -223,6 +224,12 @@ class BaseEngine(ABC):
     def translated(self, lift: Callable[[ArrayLike], NDArray[np.int32]]) -> Self:
         """Give a copy whose options that hold labels are in the nodes of a `prepared` form."""
         return self if self.init is None else replace(self, init=lift(self.init))
+
+    def _reduced(self, flat: FlatNetwork) -> FlatNetwork | None:
+        """Give the pairwise form, beside any groups that this engine does better to keep."""
+        if self.task != "map":  # Factors that are kept have marginals.
+            return flat.reduced(sums=True, keeping=self.kinds)
+        return flat.reduced(sums=False) or flat.reduced(sums=False, keeping=self.kinds)
 
     def _on_own_graph(self, flat: FlatNetwork) -> FlatNetwork:
         return flat if flat.graph.is_standard or self.takes_any_grid else flat.packed()

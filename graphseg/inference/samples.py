@@ -121,5 +121,6 @@ def _sampler(flat: FlatNetwork, engine: str | Engine, options: dict[str, Any]) -
         )
     chosen: Any = as_engine(sampler, **options)
     if reason := chosen.refusal(flat):
-        raise UnsupportedNetworkError(f"Engine {chosen.name!r} {reason}. Try 'gibbs'.")
+        advice = "" if as_engine("gibbs", task="mar").refusal(flat) else " Try 'gibbs'."
+        raise UnsupportedNetworkError(f"Engine {chosen.name!r} {reason}.{advice}")
     return chosen

@@ -15,6 +15,7 @@ from .groups import FactorGroup, Reduction
 from .order_reduction import reduce_order
 from .tally import Tally, sum_by_bin
 from .terms import Term
+from .topology import Topology
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,6 +104,9 @@ class FactorTables(FactorGroup):
 
     def reduction(self, sums: bool) -> Reduction | None:
         return reduce_order(self.scopes, self.tables, self.graph.n_nodes, self.n_labels, sums)
+
+    def extended(self, graph: Topology, n_labels: int) -> Self:
+        return replace(self, graph=graph, n_labels=n_labels)
 
 
 class FactorTerm(Term):

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from typing import Any, TypeVar
 
 import numpy as np
@@ -131,23 +132,36 @@ class FlatNetwork:
             return None
         return FlatNetwork.of(self.graph, self.costs, [self.pairs, *groups], self.offset)
 
-    def reduced(self, sums: bool) -> "FlatNetwork | None":
+    def reduced(self, sums: bool, keeping: Sequence[str] = ()) -> "FlatNetwork | None":
         """Give an exact pairwise form, or ``None``. See `FactorGroup.reduction`.
 
         It is on a `Graph` that begins with this one's packed nodes and, if ``sums``, its edges.
+        Groups of the kinds in ``keeping`` stay as they are, if they can be `extended` to it.
         """
-        if sums not in self._reduced:
-            self._reduced[sums] = None
+        stays = tuple(
+            group.kind in keeping and group.extended(self.graph, self.n_labels) is not None
+            for group in self.others
+        )
+        if (sums, stays) not in self._reduced:
+            self._reduced[sums, stays] = None
             with suppress(TooLargeError):
-                packed = self.packed().conditioned()
-                parts = [part for group in packed.others if (part := group.reduction(sums))]
-                if len(parts) == len(packed.others):
-                    self._reduced[sums] = _assembled(packed, parts, merge_edges=not sums)
-        return self._reduced[sums]
+                self._reduced[sums, stays] = _reduce(self.packed(), sums, stays)
+        return self._reduced[sums, stays]
 
     @cached_property
-    def _reduced(self) -> dict[bool, "FlatNetwork | None"]:
+    def _reduced(self) -> dict[tuple[bool, tuple[bool, ...]], "FlatNetwork | None"]:
         return {}
+
+
+def _reduce(packed: FlatNetwork, sums: bool, stays: Sequence[bool]) -> FlatNetwork | None:
+    leaving = compress(packed.others, np.logical_not(stays))
+    rest = replace(packed, others=tuple(leaving)).conditioned()
+    parts = [part for group in rest.others if (part := group.reduction(sums))]
+    if len(parts) < len(rest.others):
+        return None
+    form = _assembled(rest, parts, merge_edges=not sums)
+    kept = (group.extended(form.graph, form.n_labels) for group in compress(packed.others, stays))
+    return replace(form, others=tuple(filter(None, kept)))
 
 
 def _only(kind: Any, groups: Sequence[Any]) -> list[Any]:

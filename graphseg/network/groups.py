@@ -99,6 +99,13 @@ class FactorGroup(ABC):
         """
         return None
 
+    def extended(self, graph: Topology, n_labels: int) -> Self | None:
+        """Move a packed group to a pairwise form's graph, with its further nodes and labels.
+
+        Give ``None`` if those would change its costs.
+        """
+        return None
+
     @classmethod
     def joined(cls, groups: Sequence[Self]) -> Sequence[Self]:
         """Add up a network's groups of this class into as few as can hold them."""

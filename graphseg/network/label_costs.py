@@ -40,7 +40,10 @@ class LabelCosts(FactorGroup):
     def reduction(self, sums: bool) -> Reduction | None:
         """Give each label that costs something a node, which takes it if any other node does."""
         n_nodes, n_labels, paid = self.graph.n_nodes, len(self.costs), np.flatnonzero(self.costs)
-        if sums or n_labels < 2 or n_nodes * len(paid) * n_labels**2 > _MOST_ENTRIES_TO_LIST:
+        if n_labels == 1:
+            no_edges = np.empty((0, 2), np.intp), np.empty((0, 1, 1))
+            return Reduction(np.zeros((n_nodes, 1)), *no_edges, float(self.costs[0]))
+        if sums or n_nodes * len(paid) * n_labels**2 > _MOST_ENTRIES_TO_LIST:
             return None
         used, unused, rows = paid, (paid + 1) % n_labels, np.arange(len(paid))
         own = np.full((len(paid), n_labels), np.inf)

@@ -50,6 +50,8 @@ def merge_nodes(flat: FlatNetwork, groups: NDArray[np.integer]) -> FlatNetwork:
     ``groups`` numbers each node's group from 0, and is −1 outside the mask. A group's costs are
     the sum of its nodes' and of the edges within it, so it may be left with no allowed label.
     """
+    if not flat.n_labels:
+        raise UnsupportedNetworkError("The nodes of a partition cannot be merged.")
     if flat.others:
         raise UnsupportedNetworkError(f"Nodes cannot be merged under {flat.others[0].description}.")
     graph, pairs = flat.graph, flat.pairs

@@ -60,6 +60,37 @@ def test_the_pairwise_form_has_the_same_energy(rng, name, n_labels):
         assert least == pytest.approx(flat.energy(flat.graph.unpack(labels)))
 
 
+def beside_a_factor(rng, term, n_labels):
+    network = alone(term, n_labels).add("nodes", gs.NodeTerm(rng.random((2, 3, n_labels))))
+    network.add("triple", gs.FactorTerm([(0, 2, 5)], rng.normal(size=(n_labels,) * 3)))
+    return network.condition({(0, 2): 0})
+
+
+@pytest.mark.parametrize("name", ["regions", "label costs"])
+@pytest.mark.parametrize("n_labels", [1, 3])
+def test_factors_without_a_pairwise_form_are_kept_beside_one(rng, name, n_labels):
+    network = beside_a_factor(rng, TERMS[name], n_labels)
+    result = gs.infer(network, "exact", edge_marginals=True)
+    assert result.energy == pytest.approx(gs.testing.brute_force(network).energy)
+    assert result.factor_marginals is None
+
+
+def test_auto_solves_a_tiny_dense_term_beside_a_factor(rng):
+    network = beside_a_factor(rng, gs.DenseTerm(rng.random((2, 3, 2))), 3)
+    assert gs.infer(network).energy == pytest.approx(gs.testing.brute_force(network).energy)
+
+
+def test_a_star_beside_a_factor_has_marginals_and_tables(rng):
+    network = beside_a_factor(rng, TERMS["star"], 3)
+    truth = gs.testing.brute_force(network)
+    result = gs.infer(network, task="mar", edge_marginals=True)
+    np.testing.assert_allclose(result.marginals[MASK], truth.marginals[MASK], atol=1e-9)
+    of_first_node = result.factor_marginals["triple"][0].sum(axis=(1, 2))
+    np.testing.assert_allclose(of_first_node, truth.marginals[0, 0], atol=1e-9)
+    exported = gs.infer(network.to_pgmpy(), "exact", task="pr")
+    assert exported.log_partition == pytest.approx(truth.log_partition)
+
+
 @pytest.mark.parametrize(
     ("make", "complaint"),
     [

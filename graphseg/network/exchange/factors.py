@@ -167,12 +167,13 @@ def _as_tables(flat: FlatNetwork) -> FlatNetwork:
         raise UnsupportedNetworkError(
             "A partition has no fixed states, so it has no factor tables."
         )
-    found = flat.as_kinds([FactorTables.kind]) or flat.reduced(sums=True)
+    kinds = [FactorTables.kind]
+    found = flat.as_kinds(kinds) or flat.reduced(sums=True, keeping=kinds)
     if found is None or found.graph.n_nodes > flat.graph.n_nodes:
-        foreign = next(group for group in flat.others if group.kind != FactorTables.kind)
+        foreign = dict.fromkeys(g.description for g in flat.others if g.kind not in kinds)
         raise UnsupportedNetworkError(
-            f"This network's {foreign.description} are too large to write as tables. Leave them "
-            "out, or use a crop."
+            f"This network's {' and '.join(foreign)} have no tables of a size that can be "
+            "written. Leave them out."
         )
     return found.packed()
 
