@@ -216,6 +216,14 @@ def test_models_that_are_not_discrete_are_refused_by_name():
             gs.infer(kind())
 
 
+@pytest.mark.parametrize(("line_end", "last"), [("\n", ""), (" \t\n", " "), ("\r\n", "\r\n")])
+def test_bif_is_read_whatever_ends_its_lines(tmp_path, line_end, last):
+    lines = ["network n {", "}", "variable a {", "type discrete [ 2 ] { no, yes };", "}"]
+    lines += ["probability ( a ) {", "table 0.25, 0.75;", "}"]
+    (tmp_path / "a.bif").write_bytes((line_end.join(lines) + last).encode())
+    assert gs.read_bif(tmp_path / "a.bif").energy([0]) == pytest.approx(np.log(4))
+
+
 def test_bif_is_read_with_its_names_or_refused_whole(sprinkler, tmp_path):
     from pgmpy.readwrite import BIFWriter
 

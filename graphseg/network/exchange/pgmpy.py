@@ -83,6 +83,8 @@ def parse_bif(text: str) -> FactorList:
     """List the factors of a Bayesian network in the Bayesian Interchange Format."""
     with warnings.catch_warnings(action="ignore", category=FutureWarning):
         from pgmpy.readwrite import BIFReader
+    # The reader silently skips a block unless a line end follows its closing brace directly.
+    text = "".join(f"{line.rstrip()}\n" for line in text.splitlines())
     try:
         model = BIFReader(string=text).get_model()
     except Exception as error:  # The reader has no errors of its own: it fails wherever it trips.
