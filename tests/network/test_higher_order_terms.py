@@ -75,6 +75,12 @@ def test_factors_without_a_pairwise_form_are_kept_beside_one(rng, name, n_labels
     assert result.factor_marginals is None
 
 
+@pytest.mark.parametrize("name", TERMS)
+def test_marginal_map_is_not_taken_from_a_pairwise_form(name):
+    with pytest.raises(gs.UnsupportedNetworkError, match="query"):
+        gs.infer(alone(TERMS[name], 2), "exact", query=[4])
+
+
 def test_auto_solves_a_tiny_dense_term_beside_a_factor(rng):
     network = beside_a_factor(rng, gs.DenseTerm(rng.random((2, 3, 2))), 3)
     assert gs.infer(network).energy == pytest.approx(gs.testing.brute_force(network).energy)

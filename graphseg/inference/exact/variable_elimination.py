@@ -144,6 +144,12 @@ class Exact(BaseEngine):
 
         return cached(flat, self, plan)
 
+    def refusal(self, flat: FlatNetwork) -> str | None:
+        # A pairwise form numbers the nodes anew, and may keep only the least energy.
+        if self.query is not None and flat.as_kinds(self.kinds) is None:
+            return "answers a query only on a network of edges and factor tables"
+        return super().refusal(flat)
+
     def objection(self, flat: FlatNetwork) -> str | None:
         if flat.graph.n_nodes > MAX_NODES:
             return (
