@@ -17,11 +17,14 @@ from numpy.typing import NDArray
 from ...core.cache import cached
 from ...core.image import Image
 from ...imaging.orientation import Orientation
+from ...imaging.statistics import subsample
 from .patches import Floats
 
 # A surround takes up this share of the image's rim. The specimen differs from it by this many
 # times its spread, and by this share of the usual difference.
 _RIM, _SPREADS, _CONTRAST = 0.7, 5.0, 0.1
+# Or else it takes up this share, and under this share of the specimen lies near it in value.
+_PART_OF_RIM, _VALLEY = 0.25, 0.06
 # A specimen is one piece of this share of the image, or of this many pixels in a plane. Smaller
 # pieces are objects, whose background is a class like any other.
 _LEAST_SHARE, _LEAST_AREA = 0.08, 128**2
@@ -54,19 +57,37 @@ def _specimen(image: Image) -> Specimen | None:
     values, counted = turned.view(image.values)[every], turned.view(inside)[every]
     planes = combinations(range(image.ndim), 2)
     rims = [values[counted & ~_eroded(counted, plane, edge=False)] for plane in planes]
-    spread, level = min(map(_spread_and_level, rims), key=lambda pair: pair[0])
-    distances = _distances(values, level) * counted
+    rim = min(rims, key=lambda rim: _spread_and_level(rim)[0])
+    # In a cropped field, the surround may be only the darkest or the brightest part of the rim.
+    ordered, part = rim[np.argsort(rim.sum(axis=1))], math.ceil(_PART_OF_RIM * len(rim))
+    gray_level = np.diff(np.unique(subsample(values[..., 0], 4096))).min(initial=1)
+    for candidate in rim, ordered[:part], ordered[-part:]:
+        spread, level = _spread_and_level(candidate)
+        # Where rounding hides the noise, the next few gray levels are still the surround's.
+        spread = max(spread, float(gray_level))
+        distances = _distances(values, level) * counted
+        limit = _limit(distances, spread, int(counted.sum()), is_whole_rim=candidate is rim)
+        if limit and _is_mostly_large(_eroded(distances > limit), int(counted.sum()), step):
+            distances = _distances(image.values, level)
+            core = _without_edge(inside & (distances > limit), distances)
+            masked = replace(image, mask=core, full_scale=image.white)
+            return Specimen(masked, level) if core.any() else None
+    return None
+
+
+def _limit(distances: Floats, spread: float, total: int, is_whole_rim: bool) -> float | None:
+    """Give the distance from a surround's value at which a specimen begins, if there may be one."""
     far = distances[distances > _SPREADS * spread]
-    if len(far) < _LEAST_SHARE * np.count_nonzero(counted):
+    if len(far) < (_LEAST_SHARE if is_whole_rim else 0.5) * total:
         return None
-    limit = max(_SPREADS * spread, _CONTRAST * float(np.median(far)))
-    if not _is_mostly_large(_eroded(distances > limit), int(counted.sum()), step):
-        return None
-    distances = _distances(image.values, level)
-    core = _without_edge(inside & (distances > limit), distances)
-    return (
-        Specimen(replace(image, mask=core, full_scale=image.white), level) if core.any() else None
+    usual = float(np.median(far))
+    limit = max(_SPREADS * spread, _CONTRAST * usual)
+    # A part of the rim is a surround only if a wide, empty valley sets it apart.
+    is_apart = (
+        usual > max(3 * limit, _CONTRAST * far.max())
+        and np.mean((far > limit) & (far < 2 * usual / 3)) < _VALLEY
     )
+    return limit if is_whole_rim or is_apart else None
 
 
 def _spread_and_level(rim: Floats) -> tuple[float, Floats]:

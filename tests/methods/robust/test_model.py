@@ -172,6 +172,18 @@ def test_a_distant_surround_does_not_hide_the_classes_of_a_specimen(n_classes):
     assert accuracy(found.labels, 1 + TRUTH * inside) > 0.99
 
 
+def test_a_surround_may_reach_only_a_part_of_the_rim():
+    inside = 8 + 3 * np.sin(Y / 5) < X
+    found = run(np.where(inside, 30_000 + IMAGE, 10 * NOISE))
+    assert accuracy(found.labels, 1 + TRUTH * inside) > 0.99
+
+
+def test_the_darkest_gray_level_of_a_ground_is_no_surround():
+    spots = np.hypot(Y % 48 - 24, X % 48 - 24) < 5
+    image = (10.3 + X / 70 + 0.2 * NOISE + 60 * spots).astype(np.uint8)
+    assert accuracy(run(image).labels, 1 + spots) > 0.99
+
+
 @pytest.mark.parametrize("find_padding", [True, False])
 def test_a_fundus_has_classes_inside_its_surround(find_padding):
     model = gs.load_model("robust").set_params(find_padding=find_padding)
