@@ -209,8 +209,8 @@ class BaseEngine(ABC):
         engine = self.translated(partial(lifted, flat, prepared))
         found = engine.solve(prepared, Stage(monitor, heard=True, translate=own))
         if self.task == "map" and flat.as_kinds(self.kinds) is None:  # It kept only the minimum.
-            sums = ("marginals", "edge_marginals", "factor_marginals", "log_partition")
-            found = replace(found, **dict.fromkeys(sums))
+            found = replace(found, marginals=None, edge_marginals=None, log_partition=None)
+            found = replace(found, factor_marginals=None)
         nodes, edges = found.marginals, found.edge_marginals
         return replace(
             found,
