@@ -18,6 +18,7 @@ from ..network.flat import FlatNetwork
 from .base import BaseEngine, Engine, lifted
 from .dispatch import as_engine, as_network, engine_options
 from .exact.variable_elimination import Exact
+from .mcmc.gibbs import Gibbs
 from .mcmc.sweeper import may_be_reducible
 from .monitor import Monitor, Stage
 
@@ -121,6 +122,6 @@ def _sampler(flat: FlatNetwork, engine: str | Engine, options: dict[str, Any]) -
         )
     chosen: Any = as_engine(sampler, **options)
     if reason := chosen.refusal(flat):
-        advice = "" if as_engine("gibbs", task="mar").refusal(flat) else " Try 'gibbs'."
+        advice = "" if Gibbs(task="mar").refusal(flat) else " Try 'gibbs'."
         raise UnsupportedNetworkError(f"Engine {chosen.name!r} {reason}.{advice}")
     return chosen
