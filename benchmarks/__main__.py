@@ -12,7 +12,7 @@ from pathlib import Path
 from .common import timed
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "docs/figures.md", *sorted(ROOT.glob("docs/figures/*.md"))]
+PAGES = sorted(ROOT.glob("docs/**/*.md"))
 PLACE = re.compile(r"^<!-- python (-m benchmarks\..*?) -->\n.*?^<!-- end -->", re.DOTALL | re.M)
 
 
