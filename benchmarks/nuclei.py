@@ -1,6 +1,6 @@
-"""The model `nuclei` on three public sets, its speed, and necks under noise.
+"""The models `nuclei` and `cells` on ten public sets, their speed, and necks under noise.
 
-python -m benchmarks.nuclei [accuracy] [folds] [noise] [speed] [large] [first]
+python -m benchmarks.nuclei [accuracy] [noise] [speed] [large] [first]
 """
 
 import os
@@ -24,12 +24,17 @@ from benchmarks.common import (
     timed,
 )
 from benchmarks.survey.memory import command, high_water, with_peak
+from graphseg.core.cache import caching
 from graphseg.methods.nuclei.necks import concave_points
 from graphseg.metrics import instance_scores
+from graphseg.objects import Components
 from graphseg.testing.phantoms import synthetic_nuclei
 
 STACKS = "nuclei3d_bbbc050"
-SETS = (STACKS, "nuclei2d_dsb2018", "histology_dsb2018")
+SETS = (
+    *("nuclei2d_dsb2018", "histology_dsb2018", STACKS, "nuclei_nih3t3", "nuclei_monuseg"),
+    *("nuclei_gowt1", "nuclei3d_plantseg", "cells_isbi2012", "cells3d_plantseg", "cells_alizarine"),
+)
 
 
 def cases(name, part):
@@ -39,69 +44,50 @@ def cases(name, part):
     return list(map(gs.read_image, paths)), list(map(gs.read_labels, labels))
 
 
-def scores_of(model, images, truths):
-    return list(map(instance_scores, map(model.predict, images), truths))
+def model_for(name):
+    return gs.load_model("cells" if name.startswith("cells") else "nuclei")
 
 
-def print_scores(name, how, scores):
-    means = [mean_and_error([getattr(s, field) for s in scores]) for field in ("f1", "seg", "iou")]
-    errors = [
-        sum(getattr(s, f) for s in scores) for f in ("merges", "splits", "misses", "spurious")
-    ]
-    print_row(name, how, *means, " / ".join(map(str, errors)))
+def mean_f1(found, truths):
+    scores = [instance_scores(*pair).f1 for pair in zip(found, truths, strict=True)]
+    return mean_and_error(scores) if len(scores) > 1 else f"{scores[0]:.3f}"
 
 
-def print_score_header():
-    print_header("set", "model", "F1", "SEG", "IoU", "merged / split / missed / spurious")
+@caching()
+def with_and_without_edges(model, image):
+    """Give the objects; and without any edge term, the fragments and the connected components."""
+    whole = model.run(image)
+    cheapest = np.int32(whole.network.flatten().costs.argmin(axis=-1))
+    alone = replace(whole.labelling, labels=np.where(whole.labelling.labels < 0, -1, cheapest))
+    unmerged = replace(model.objects[0], eagerness=1e3)
+    return whole.instances, *(step.apply(alone).instances for step in (unmerged, Components(10)))
 
 
-def fit_on_marks(model, count=300):
-    """Train on ``count`` random voxels a class, spread evenly over the training stacks."""
-    images, truths = cases(STACKS, "train")
-    rng, marks = np.random.default_rng(0), [np.zeros(truth.shape, np.uint8) for truth in truths]
-    for mark, truth in zip(marks, truths, strict=True):
-        for value, where in ((1, truth == 0), (2, truth > 0)):
-            mark.flat[rng.choice(np.flatnonzero(where), count // len(marks), False)] = value
-    return model.fit(images, marks, label_kind="classes", ignore=0)
+def accuracy_row(name):
+    images, truths = cases(name, "test")
+    found = zip(*(with_and_without_edges(model_for(name), image) for image in images), strict=True)
+    untrained, *ablated = (mean_f1(objects, truths) for objects in found)
+    trained = model_for(name).fit(*cases(name, "train"))
+    return name, len(images), untrained, mean_f1(map(trained.predict, images), truths), *ablated
 
 
 def accuracy():
-    print_score_header()
+    ablations = "no edges: fragments", "no edges: components"
+    print_header("set", "images", "untrained", "trained", *ablations)
     for name in SETS:
-        models = {"untrained": gs.load_model("nuclei")}
-        models["trained"] = gs.load_model("nuclei").fit(*cases(name, "train"))
-        if name == STACKS:
-            for model in ("nuclei", "nuclei-published"):
-                models[f"`{model}`, 300 marks a class"] = fit_on_marks(gs.load_model(model))
-        for how, model in models.items():
-            print_scores(name, how, scores_of(model, *cases(name, "test")))
-
-
-def folds():
-    """Score the training stacks, each by a model that was trained on the other embryos."""
-    images, truths = cases(STACKS, "train")
-    embryos = [Path(image.name).name.split("_")[1] for image in images]
-    print_score_header()
-    print_scores(STACKS, "untrained", scores_of(gs.load_model("nuclei"), images, truths))
-    scores = []
-    for embryo in sorted(set(embryos)):
-        parts = {True: ([], []), False: ([], [])}
-        for image, truth, own in zip(images, truths, embryos, strict=True):
-            parts[own == embryo][0].append(image)
-            parts[own == embryo][1].append(truth)
-        scores += scores_of(gs.load_model("nuclei").fit(*parts[False]), *parts[True])
-    print_scores(STACKS, "trained on the other embryos", scores)
+        print_row(*accuracy_row(name))
 
 
 def speed():
-    images, truths = cases(STACKS, "train")
-    models = {"untrained": gs.load_model("nuclei")}
-    models["trained"] = gs.load_model("nuclei").fit(images[:2], truths[:2])
-    image = max(zip(*cases(STACKS, "test"), strict=True), key=lambda case: case[1].max())[0]
-    print_header("stack", "model", "seconds")
-    runs = {how: lambda model=model: model.predict(image) for how, model in models.items()}
-    for how, (seconds, _) in race(runs).items():
-        print_row("×".join(map(str, image.shape)), how, f"{seconds:.2f}")
+    print_header("work", "seconds")
+    model = gs.load_model("nuclei")
+    for radius in (7, 15):
+        image = synthetic_nuclei((1024, 1024), 50_000 // radius**2, radius)[0]
+        seconds = race({"": lambda image=image: model.predict(replace(image))})[""][0]
+        print_row(f"1024², nuclei of radius {radius}", f"{seconds:.2f}")
+    for name in ("nuclei_monuseg", "nuclei3d_plantseg"):
+        seconds = timed(partial(model.fit, *cases(name, "train")))[0]
+        print_row(f"training on {name}", f"{seconds:.0f}")
 
 
 def large():
@@ -112,20 +98,16 @@ def large():
         found = model.run(image)
         return found.instances, found.table
 
-    image, truth = volume((24, 80, 80), 16)
-    models = {"untrained": gs.load_model("nuclei")}
-    models["trained"] = gs.load_model("nuclei").fit([image], [truth])
-    for model in models.values():
-        run(model, image)
-    print_header("two channels", "nuclei", "model", "seconds", "peak GB", "F1", "SEG")
+    model = gs.load_model("nuclei")
+    run(model, volume((24, 80, 80), 16)[0])
+    print_header("two channels", "nuclei", "seconds", "peak GB", "F1", "SEG")
     for side, count in ((162, 200), (512, 2000)):
         image, truth = volume((100, side, side), count)
-        for how, model in models.items():
-            work = partial(run, model, replace(image))
-            (seconds, (instances, _)), _ = with_peak(partial(timed, work))
-            peak, scores = high_water() / 1e9, instance_scores(instances, truth)
-            figures = (f"{value:.2f}" for value in (seconds, peak, scores.f1, scores.seg))
-            print_row(f"100×{side}×{side}", count, how, *figures)
+        work = partial(run, model, replace(image))
+        (seconds, (instances, _)), _ = with_peak(partial(timed, work))
+        peak, scores = high_water() / 1e9, instance_scores(instances, truth)
+        figures = (f"{value:.2f}" for value in (seconds, peak, scores.f1, scores.seg))
+        print_row(f"100×{side}×{side}", count, *figures)
 
 
 def first():
@@ -158,7 +140,7 @@ def noise():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (accuracy, folds, noise, speed, large, first)}
+    parts = {part.__name__: part for part in (accuracy, noise, speed, large, first)}
     for part in sys.argv[1:] or parts:
         parts[part]()
         print()

@@ -68,8 +68,6 @@ def marks_on(truth):
 @cache
 def trained(name, ndim):
     pixels, truth = nuclei((SMALL_FIELDS, SMALL_STACKS)[ndim - 2][1])
-    if name == "nuclei":
-        return gs.load_model(name).fit([pixels], [truth])
     return gs.load_model(name).fit([pixels], [marks_on(truth)], ignore=0)
 
 
@@ -84,17 +82,11 @@ def predicting(name, shape):
     return Job(partial(trained(name, len(shape)).predict, pixels), pixels)
 
 
-def training(shape, marks=False):
+def training(shape):
     pixels, truth = nuclei(shape)
-    options = {"label_kind": "classes", "ignore": 0} if marks else {}
-    labels, runs = [marks_on(truth) if marks else truth], iter(range(10**6))
-
-    def fit():
-        changed = pixels.copy()
-        changed.flat[next(runs) % pixels.size] += 50  # Or the features would be reused.
-        return gs.load_model("nuclei").fit([changed], labels, **options)
-
-    return Job(fit, pixels)
+    options = {"label_kind": "classes", "ignore": 0}
+    labels = [marks_on(truth)]
+    return Job(partial(gs.load_model("nuclei").fit, [pixels], labels, **options), pixels)
 
 
 def in_a_shell(verb, shape):
@@ -111,15 +103,6 @@ def in_a_shell(verb, shape):
             f"{out}.csv",
             *written,
             f"{out}.tif",
-        ],
-        "train": [
-            "nuclei",
-            "--images",
-            f"{image}.tif",
-            "--labels",
-            f"{truth}.tif",
-            *written,
-            f"{out}.gseg",
         ],
         "evaluate": [f"{truth}.tif", f"{truth}.tif", "--instances"],
     }
@@ -187,12 +170,9 @@ ROWS = [
         ((128, 128), *FIELDS[1:]),
         "Otsu and watershed",
     ),
-    *in_2d_and_3d("`nuclei`, trained", partial(predicting, "nuclei")),
-    Row("training on outlines", training, SMALL_STACKS),
-    Row("training on marks", partial(training, marks=True), SMALL_FIELDS),
+    Row("training on marks", training, SMALL_FIELDS),
     *in_2d_and_3d("`nuclei-published`", partial(predicting, "nuclei-published"), shapes=SMALL),
     Row("`graphseg segment --table`", partial(in_a_shell, "segment"), STACKS),
-    Row("`graphseg train`", partial(in_a_shell, "train"), SMALL_FIELDS),
     Row("`graphseg evaluate`", partial(in_a_shell, "evaluate"), STACKS),
     *in_2d_and_3d(
         "Gaussian, σ = 3",

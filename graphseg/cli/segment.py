@@ -27,6 +27,9 @@ _COUNT = click.IntRange(min=1)
 @click.option(
     "--probabilities", metavar="FILE", multiple=True, help="Refine a classifier's output."
 )
+@click.option(
+    "--seeds", metavar="FILE", multiple=True, help="Grow a cell from each of these labels."
+)
 @click.option("--engine", metavar="NAME", help="Replace the model's engine.")
 @set_option
 @click.option("--seed", type=click.IntRange(min=0), metavar="N", help="For anything random.")
@@ -65,7 +68,7 @@ def command(images: tuple[str, ...], channel_files: int, **options: Any) -> None
 
     The default model is 'robust', or 'scribbles' with --scribbles, or 'refine' with
     --probabilities. For several images, -o, --plot, --uncertainty, --maps, --bias and --mesh name
-    folders, and --mask, --scribbles and --probabilities are given once, or once for each.
+    folders, and --mask, --scribbles, --probabilities and --seeds are given once, or once for each.
     """
     from .segmenting.batch import run
     from .segmenting.request import Request, joined_channels

@@ -13,13 +13,18 @@ from ..core.jit import lean_inline, lean_kernel
 from ..core.labels import overlaps, ranks
 from ..imaging.watershed import neighbour_offsets
 from ..io.geometry import world_coordinates
-from .region_graph import ball_volume
 from .shapes import shape_columns
 
 if TYPE_CHECKING:
     import pandas as pd
 
 SIZE_NAMES = ("length", "area", "volume")
+
+
+def ball_volume(ndim: int) -> float:
+    """Give the length, area or volume inside radius 1."""
+    return (2.0, np.pi, 4 * np.pi / 3)[ndim - 1]
+
 
 _BACKGROUND, _OUTSIDE = -1, -2
 

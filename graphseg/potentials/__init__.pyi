@@ -1,5 +1,6 @@
 from ..methods.atlas.position import Position as Position
 from ..methods.nuclei.necks import Curvature as Curvature
+from ..methods.nuclei.potential import Cells as Cells
 from ..methods.nuclei.potential import Nuclei as Nuclei
 from ..methods.pixels import PixelClassifier as PixelClassifier
 from ..methods.pixels import RidgeRewards as RidgeRewards

@@ -21,6 +21,7 @@ QUICKER = {
     "texture": SMALL_EPITOME,
     "atlas": SMALL_EPITOME | {"forest__max_samples": 400, "network__max_samples": 400},
     "nuclei-published": {},
+    "cells": {"cells__training_steps": 20},  # Discs without walls are no cells to it untrained.
     "pixels": {"pixels__sigmas": (1, 2)},
 }
 SHAPE = 66, 88

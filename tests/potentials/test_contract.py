@@ -39,7 +39,9 @@ def test_a_built_in_potential_keeps_the_contract(name):
     check_potential(potential, [IMAGE], [LABELS] if potential.learns else None)
 
 
-@pytest.mark.parametrize("potential", [P.ColorGMM(), P.Nuclei()], ids=lambda p: type(p).__name__)
+@pytest.mark.parametrize(
+    "potential", [P.ColorGMM(), P.Nuclei(), P.Cells()], ids=lambda p: type(p).__name__
+)
 def test_one_that_can_do_without_training_keeps_it_untrained(potential):
     check_potential(potential, [IMAGE])
 

@@ -86,7 +86,7 @@ def estimate_settings(
     A run that is resumed takes the same sample as before, so that old and new results agree.
     """
     models = [model]
-    if request.estimate == "each" or request.scribbles or request.probabilities:
+    if request.estimate == "each" or request.scribbles or request.probabilities or request.seeds:
         return models
     groups: dict[Any, list[Task]] = {}
     for task in sorted(tasks, key=lambda task: Path(task.name).absolute()):

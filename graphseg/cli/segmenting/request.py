@@ -13,7 +13,7 @@ from ...model.model import Model
 from ..common import ALL_TIMES, object_filter
 
 # The options that name a further input: once for all the images, or once for each.
-COMPANIONS = ("mask", "scribbles", "probabilities")
+COMPANIONS = ("mask", "scribbles", "probabilities", "seeds")
 _IMAGE_OUTPUTS = "plot", "uncertainty", "maps", "bias", "mesh"
 
 
@@ -28,6 +28,7 @@ class Request:
     scribbles: tuple[str, ...]
     mask: tuple[str, ...]
     probabilities: tuple[str, ...]
+    seeds: tuple[str, ...]
     engine: str | None
     settings: dict[str, Any]
     seed: int | None
@@ -70,6 +71,8 @@ class Request:
             raise InputError("--maps has a page for each class. Pick one frame with --time.")
         if self.model == "refine" and not self.probabilities:
             raise InputError("The model 'refine' needs a classifier's output. Add --probabilities.")
+        if self.seeds and (self.all_times or self.tiled):
+            raise InputError("--seeds takes one whole frame. Drop it, or --tile and --time all.")
         for name in COMPANIONS:
             if len(getattr(self, name)) not in (0, 1, len(self.images)):
                 raise InputError(f"Give --{name} once, or once for each image.")
@@ -124,6 +127,8 @@ class Request:
     @property
     def model_name(self) -> str:
         """The model as the user would name it."""
+        if self.seeds and not self.model:
+            return "cells"
         return self.model or (
             "refine" if self.probabilities else default_model(bool(self.scribbles))
         )
@@ -138,6 +143,11 @@ class Request:
         chosen = {"n_classes": self.classes, "engine": self.engine, "seed": self.seed}
         changes = {name: value for name, value in chosen.items() if value is not None}
         model = load_model(self.model_name).set_params(**changes).set_params(**self.settings)
+        if self.seeds and "Split__seeds" not in model.get_params():
+            raise InputError(
+                f"The model {self.model_name!r} grows nothing from seeds. Use 'cells', or drop "
+                "--seeds."
+            )
         if self.bias and not any(
             "bias" in p.array_names for p in model.pipeline().potentials.values()
         ):

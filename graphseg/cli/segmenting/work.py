@@ -21,7 +21,7 @@ from ...inference.dispatch import as_engine
 from ...io.geometry import hides_direction
 from ...io.imagefile import ImageFile
 from ...io.meshes import write_meshes
-from ...io.reading import read_marks, read_mask, read_scores
+from ...io.reading import read_labels, read_marks, read_mask, read_scores
 from ...io.registry import ZARR
 from ...io.writing import format_to_write, label_dtype, write_labels, write_map
 from ...model.model import Model
@@ -178,6 +178,8 @@ def _frame(
     _check_classes(request, model, marks)
     if "probabilities" in task.given:
         model = with_scores(model, read_scores(task.given["probabilities"], image))
+    if "seeds" in task.given:
+        model = copy(model).set_params(Split__seeds=read_labels(task.given["seeds"], like=image))
     found = _filtered(request, model.run(image, scribbles=marks))
     if is_first:
         _write(job, task, "plot", _save_plot, found, marks)

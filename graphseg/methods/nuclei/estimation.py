@@ -1,342 +1,273 @@
-"""Parameter estimation for nuclei, and the top-hat transform that normalises their contrast."""
+"""Parameter estimation: the stain, polarity and size at which the U-Net sees objects best.
+
+The network itself says where it sees objects of the right polarity and size, and how far off the
+size is. So each stain is tried on a few patches at each octave, and the best trials are refined.
+"""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ...core.image import Image
-from ...imaging.filters import filled_values, gaussian, separable_filter
-from ...imaging.statistics import (
-    mean_square,
-    noise_level,
-    smoothed_noise,
-    subsample,
-    without_outliers,
-)
-from ...imaging.watershed import typical_radius
-from .artefacts import find_artefacts, without_artefacts
-from .scale_space import choose_stain, every, find_blobs, is_stack, stained
+from ...core.parallel import each
+from ...imaging.filters import filled_values
+from ...imaging.orientation import Orientation
+from ...imaging.statistics import subsample
+from ...objects.measuring import ball_volume
+from .affinities import LOG_SIZES, RADII, SUITED, WorkingGrid, input_planes, intensity_range
+from .convolution import Floats
+from .unet import shipped, sigmoid
 
-# All lengths are in radii of the objects.
-PEAK_SIGMA = 0.3
-# In a stack the windows can be narrower, which also removes the haze between crowded nuclei.
-_WINDOWS, _WINDOWS_IN_A_STACK = (2.2, 4.0), (1.3, 2.2)
-_PEAK_REACH = 1.4
-
-
-class TopHat:
-    """A white top-hat transform, and the nearby peak. Both are computed on a coarse grid.
-
-    Parameters
-    ----------
-    signal : ndarray of float32
-        An image in which the objects are bright.
-    steps : sequence of float
-        The length of a pixel along each axis, in radii of the objects.
-
-    Attributes
-    ----------
-    background, height, peak : ndarray
-        On the coarse grid: the background; the smoothed signal's height above it; and the greatest
-        height nearby, which fades with distance, so that a dim object has a peak of its own.
-    """
-
-    def __init__(self, signal: NDArray[np.float32], steps: Sequence[float]) -> None:
-        self.shape = signal.shape
-        self.strides = coarse_strides(steps)
-        cells = tuple(np.multiply(self.strides, steps))
-        smooth = every(gaussian(signal, 0.2, steps), self.strides)
-        windows = _WINDOWS_IN_A_STACK if is_stack(signal) else _WINDOWS
-        narrow, wide = (_opening(smooth, window, cells) for window in windows)
-        self.background = (narrow + wide) / 2
-        self.height = gaussian(smooth, (PEAK_SIGMA**2 - 0.2**2) ** 0.5, cells) - self.background
-        self.peak = _gaussian_dilation(self.height, cells)
-
-    def upsampled(self, coarse: NDArray[np.float32]) -> NDArray[np.float32]:
-        """Interpolate an array of the coarse grid at every pixel."""
-        for axis in reversed(range(coarse.ndim)):
-            if self.strides[axis] > 1:
-                coarse = _interpolated(coarse, axis, self.strides[axis], self.shape[axis])
-        return coarse
-
-
-def coarse_strides(steps: Sequence[float]) -> list[int]:
-    """Give the coarse grid's cell, in pixels along each axis."""
-    return [max(1, int(0.4 / step)) for step in steps]
-
-
-def _interpolated(
-    coarse: NDArray[np.float32], axis: int, stride: int, length: int
-) -> NDArray[np.float32]:
-    fine = np.empty((*coarse.shape[:axis], length, *coarse.shape[axis + 1 :]), np.float32)
-    known, lines = np.moveaxis(coarse, axis, 0), np.moveaxis(fine, axis, 0)
-    rises = np.zeros_like(known)
-    np.subtract(known[1:], known[:-1], out=rises[:-1])
-    lines[::stride] = known
-    for phase in range(1, stride):
-        out = lines[phase::stride]
-        np.add(known[: len(out)], rises[: len(out)] * (phase / stride), out=out)
-    return fine
-
-
-def _opening(
-    smooth: NDArray[np.float32], window: float, cells: Sequence[float]
-) -> NDArray[np.float32]:
-    """Remove, by a smoothed gray opening, all that is narrower than twice ``window``."""
-    box = [np.ones(round(window / cell) + 1, np.float32) for cell in cells]
-    lowest = -separable_filter(-smooth, box, maximum=True)
-    return gaussian(separable_filter(lowest, box, maximum=True), window / 2, cells)
-
-
-def _gaussian_dilation(height: NDArray[np.float32], cells: Sequence[float]) -> NDArray[np.float32]:
-    """Give the greatest of the heights around each pixel, each times a Gaussian of its distance."""
-    reaches = [np.arange(0, 2.5, cell / _PEAK_REACH, dtype=np.float32) for cell in cells]
-    return separable_filter(
-        np.maximum(height, 0), [np.exp(-0.5 * r**2) for r in reaches], maximum=True
-    )
-
-
-class Contrast(NamedTuple):
-    """Maps in which the background is 0 and a typical nucleus is 1.
-
-    Attributes
-    ----------
-    height : ndarray
-        Each pixel's own brightness, with its noise smoothed away.
-    peak : ndarray
-        The brightness of the nuclei around it.
-    """
-
-    height: NDArray[np.float32]
-    peak: NDArray[np.float32]
+# By the number of axes: the patches, on the working grid.
+PATCHES = {2: (80, 80), 3: (24, 36, 36)}
+# How many patches every trial gets, and how many the best few get.
+_FIRST_PATCHES, _FINAL_PATCHES, _FINALISTS = 2, 4, 3
+# Objects of a smaller radius, in pixels, cannot be told from stray photons.
+_LEAST_RADIUS = 2.0
+# A trial with this share of the best score is still a rival.
+_RIVAL = 0.6
+# Black has this share of the light, and so a finite optical density.
+_DARK_LEVEL = 0.02
+# Haematoxylin's row in the pseudo-inverse of its and DAB's densities (Ruifrok and Johnston 2001).
+_BESIDE_DAB = (1.2, 0.68, -0.91)
 
 
 @dataclass(frozen=True)
-class NucleusParameters:
-    """The few numbers by which any part of an image can then be read on its own.
+class Stain:
+    """A weighted sum of the channels, or of their optical densities, that makes objects bright."""
+
+    weights: tuple[float, ...]
+    density: bool = False
+
+    def signal(self, values: Floats) -> Floats:
+        """Give the sum, for ``(..., C)`` values."""
+        if self.density:
+            values = -np.log(np.maximum(values, 0) + np.float32(_DARK_LEVEL))
+        return np.einsum("...c,c->...", values, np.array(self.weights, np.float32))
+
+    @property
+    def polarity(self) -> str:
+        """How the objects stand against their background."""
+        return "dark" if self.density or max(self.weights) <= 0 else "bright"
+
+
+@dataclass(frozen=True)
+class Parameters:
+    """The few numbers by which any part of an image can be read on its own.
 
     Attributes
     ----------
-    stain : tuple of float
-        A weight for each channel. In their sum, the nuclei are bright.
-    medians : tuple of float
-        Each channel's median.
     radii : tuple of float
-        A typical nucleus's radius along each axis, in pixels.
-    brightness : float
-        Its height above the background; 0 if the image holds no nuclei.
-    smoothing : float
-        The sigma that tames the noise, in radii.
-    offset : float
-        How far the background's middle lies above its floor.
-    faintest : float
-        The least height of a nucleus's pixel, as a share of ``brightness``.
-    outline : float
-        The share of a nucleus's peak at which its outline runs.
-    covered : float
-        The share of the image that is nuclei.
-    margin, hot, bar : float
-        The value of any padding; that above which a lone pixel is the camera's fault; and that of
-        any scale bar.
+        A typical object's radius along each axis, in pixels.
+    low, spread : float
+        The `intensity_range` of the stain's signal.
+    flipped, transposed : tuple of int, bool
+        The axes to reverse, and whether to swap y and x, for the canonical orientation.
+    medians, brightness : tuple of float, float
+        Each channel's median, and the height of the signal's brightest part.
+    found : bool
+        Whether any object was seen.
     """
 
-    stain: tuple[float, ...]
-    medians: tuple[float, ...]
+    stain: Stain
     radii: tuple[float, ...]
-    brightness: float = 0.0
-    smoothing: float = 0.0
-    offset: float = 0.0
-    faintest: float = 0.2
-    outline: float = 0.5
-    covered: float = 0.0
-    margin: float | None = None
-    hot: float = math.inf
-    bar: float | None = None
-
-    @property
-    def steps(self) -> tuple[float, ...]:
-        """The length of a pixel along each axis, in radii."""
-        return tuple(1 / radius for radius in self.radii)
-
-    def contrast(self, image: Image) -> Contrast:
-        """Measure each pixel against the background and the nuclei near it."""
-        values, inside = without_artefacts(image, self.margin, self.hot, self.bar)
-        signal = stained(values, self.stain)
-        contrast = self.contrast_of(signal, TopHat(signal, self.steps))
-        if self.margin is not None and inside is not None:
-            np.multiply(contrast.height, inside, out=contrast.height)
-        return contrast
-
-    def contrast_of(self, signal: NDArray[np.float32], top_hat: TopHat) -> Contrast:
-        """Do the same for the sum of the stained channels, whose surroundings are known."""
-        gain = 1 / self.brightness if self.brightness else 0.0
-        height = gaussian(signal, self.smoothing, self.steps)
-        height -= top_hat.upsampled(top_hat.background + np.float32(self.offset))
-        height *= gain
-        peak = np.maximum((top_hat.peak - self.offset) * gain, self.faintest)
-        return Contrast(height, top_hat.upsampled(peak))
-
-    def colors(self, image: Image) -> NDArray[np.float32]:
-        """Give the ``(C, *shape)`` channels less their medians, on the scale of `Contrast`."""
-        centred = filled_values(image) - np.array(self.medians, np.float32)
-        return np.moveaxis(np.arcsinh(centred / (self.brightness or 1.0)), -1, 0)
-
-    def threshold(self, peak: NDArray[np.float32]) -> NDArray[np.float32]:
-        """Give the height above which a pixel belongs to a nucleus."""
-        return np.maximum(self.outline * peak, self.faintest)
+    low: float
+    spread: float
+    flipped: tuple[int, ...]
+    transposed: bool
+    medians: tuple[float, ...]
+    brightness: float
+    found: bool = True
 
 
-# Objects of a smaller radius, in pixels, cannot be told from stray photons.
-_SPECK = 2.2
+def stains_of(image: Image, channel: int | None, polarity: str) -> list[Stain]:
+    """List the stains to try.
+
+    In a colour picture, dark objects are haematoxylin's. Eosin hardly absorbs red light, so that
+    density separates the two; where there is one stain, the mean density has less noise; and
+    beside the brown of DAB, colour deconvolution separates them.
+    """
+    count, by_density = image.n_channels, image.rgb and channel is None
+    rows = np.eye(count)[slice(None) if channel is None else [channel]]
+    bright = [Stain(tuple(row.tolist())) for row in rows]
+    dark = [Stain(tuple((0 - row).tolist())) for row in rows]
+    if by_density:
+        dark = [Stain((1.0, 0.0, 0.0), True), Stain((1 / 3,) * 3, True), Stain(_BESIDE_DAB, True)]
+    return {"bright": bright, "dark": dark, "auto": bright + dark}[polarity]
 
 
 def estimate_parameters(
-    image: Image,
-    stain: tuple[float, ...] | None = None,
-    channel: int | None = None,
-    sign: int = 0,
-    radius: float | None = None,
-) -> NucleusParameters:
-    """Find the nuclei's stain and radius, where not given, and then their brightness.
-
-    ``channel`` and ``sign``, 1 for bright and −1 for dark, narrow the search for the stain.
-    ``radius`` is in pixels of the finest axis.
-    """
-    (values, mask), margin, hot, bar = find_artefacts(image)
-    if stain is None:
-        stain, blobs = choose_stain(values, image, channel, sign)
-    else:
-        blobs = find_blobs(stained(values, stain), image.steps, sign=1)
-    signal = stained(values, stain)
-    plain = without_outliers(signal)
-    radii = _radii(plain, radius or blobs.radius, image.steps)
-    medians = [float(np.median(subsample(values[..., c]))) for c in range(image.n_channels)]
-    parameters = NucleusParameters(stain, tuple(medians), radii, margin=margin, hot=hot, bar=bar)
-    if not blobs.clarity and radius is None:
-        return parameters
-    noise = noise_level(plain)
-    parameters, contrast = with_levels(parameters, signal, noise, mask)
-    if radius is None and parameters.brightness:
-        # Clusters and halos mislead the scale space, and a first outline is a second opinion.
-        factor = math.sqrt(_outlined_radius(contrast, parameters, mask))
-        parameters = replace(parameters, radii=tuple(factor * length for length in radii))
-        if max(parameters.radii) < _SPECK:
-            return replace(parameters, brightness=0.0)
-        parameters, contrast = with_levels(parameters, signal, noise, mask)
-        if _is_one_glow(parameters, contrast):
-            return replace(parameters, brightness=0.0)
-    return parameters
-
-
-def _is_one_glow(parameters: NucleusParameters, contrast: Contrast) -> bool:
-    """Tell uneven light from nuclei: it is soft, and a few of its radii span half of the image."""
-    small = (np.multiply(contrast.height.shape, parameters.steps)[-2:] < 12).all()
-    return bool(small and parameters.covered > 0.45 and steepness(contrast, parameters.steps) < 1.1)
-
-
-def _radii(signal: NDArray[np.float32], radius: float, steps: Sequence[float]) -> tuple[float, ...]:
-    """Give the radius along each axis, in pixels.
-
-    A microscope draws nuclei out along z, whatever the spacing says. So in a stack, the radius
-    along z is the one at which their flanks are as steep as they are within the slices.
-    """
-    lengths = np.array(steps)
-    for _ in range(2 * is_stack(signal)):
-        smooth = gaussian(signal, 0.3 * radius, tuple(lengths))
-        slopes = [mean_square(np.diff(smooth, axis=a) ** 2) ** 0.25 for a in range(3)]
-        across = np.mean(slopes[1:] / lengths[1:])
-        if across > 0:
-            lengths[0] = np.clip(slopes[0] / across, steps[0] / 3, steps[0] * 6)
-    return tuple((radius / lengths).tolist())
-
-
-def _outlined_radius(
-    contrast: Contrast, parameters: NucleusParameters, mask: NDArray[np.bool_] | None
-) -> float:
-    """Give the typical radius of what lies inside the outlines, in the estimated radii."""
-    inside = contrast.height > np.maximum(
-        parameters.threshold(contrast.peak), 0.6 * parameters.outline
-    )
-    if mask is not None:
-        inside &= mask
-    return float(np.clip(typical_radius(inside, parameters.steps, most=3.0) or 1.0, 0.4, 2.5))
-
-
-# An outline runs at about half of a nucleus's peak. In a blurred stack, light from above and below
-# piles up in the middle, and leaves the true edge further down the flank.
-_SHARP_OUTLINE, _BLURRED_OUTLINE = 0.47, 0.2
-_BLURRED_AND_SHARP_SLOPES = (1.4, 1.9)
-# Shares of a typical nucleus's brightness: where the background ends, and the noise left over.
-_BACKGROUND, _QUIET = 0.35, 0.04
-
-
-def with_levels(
-    parameters: NucleusParameters,
-    signal: NDArray[np.float32],
-    noise: float,
-    mask: NDArray[np.bool_] | None,
-) -> tuple[NucleusParameters, Contrast]:
-    """Find how bright the nuclei are, how noisy the rest is, and so where outlines run."""
-    top_hat = TopHat(signal, parameters.steps)
-    chance = smoothed_noise(noise, PEAK_SIGMA, parameters.steps)
-    tops = (top_hat.height > 0.8 * top_hat.peak) & (top_hat.height > 7 * chance)
-    peaks = top_hat.peak[tops if mask is None else tops & every(mask, top_hat.strides)]
-    if not peaks.size:
-        return replace(parameters, brightness=0.0), Contrast(signal, signal)
-    brightness = float(np.quantile(peaks, 0.5, weights=peaks**1.5, method="inverted_cdf"))
-    sigmas = np.linspace(max(0.1, 0.7 * min(parameters.steps)), PEAK_SIGMA).tolist()
-    quiet = (s for s in sigmas if smoothed_noise(noise, s, parameters.steps) < _QUIET * brightness)
-    parameters = replace(
-        parameters, brightness=brightness, smoothing=next(quiet, PEAK_SIGMA), offset=0.0
-    )
-    parameters = _with_background(
-        parameters, _sample(parameters.contrast_of(signal, top_hat).height, mask)
-    )
-    contrast = parameters.contrast_of(signal, top_hat)
-    slope = steepness(contrast, parameters.steps)
-    in_stack = np.interp(slope, _BLURRED_AND_SHARP_SLOPES, (_BLURRED_OUTLINE, _SHARP_OUTLINE))
-    parameters = replace(
-        parameters, outline=float(in_stack) if is_stack(signal) else _SHARP_OUTLINE
-    )
-    height, peak = (_sample(plane, mask) for plane in contrast)
-    return replace(
-        parameters, covered=float(np.mean(height > parameters.threshold(peak)))
-    ), contrast
-
-
-def _with_background(
-    parameters: NucleusParameters, heights: NDArray[np.float32]
-) -> NucleusParameters:
-    """Move 0 from the background's floor to its middle, and keep nuclei above its clutter."""
-    rest = heights[heights <= max(_BACKGROUND, heights.min())]
-    offset = min(float(np.median(rest)), _BACKGROUND)
-    clutter = 1.48 * float(np.median(np.abs(rest - offset))) / (1 - offset)
-    return replace(
-        parameters,
-        brightness=parameters.brightness * (1 - offset),
-        offset=parameters.brightness * offset,
-        faintest=max(0.15 if len(parameters.radii) == 3 else 0.2, 2 * clutter),
+    image: Image, name: str, stains: Sequence[Stain], radii: Sequence[float | None]
+) -> Parameters:
+    """Choose a stain, and find the ``radii`` that are ``None``, for the network ``name``."""
+    # A network is only nearly equivariant. In this orientation, every mirror image is the same.
+    turn = Orientation.of(image)
+    in_plane = [axis for axis in turn.order if axis >= image.ndim - 2]
+    order = [*range(image.ndim - 2), *in_plane]
+    turn = replace(turn, order=tuple(order))
+    values = turn.view(filled_values(image))
+    mask = None if image.mask is None else turn.view(image.mask)
+    places = subsample(np.arange(values[..., 0].size) if mask is None else np.flatnonzero(mask))
+    sample = values[np.unravel_index(places if places.size else [0], values.shape[:-1])]
+    search = _Search(name, values, np.take(image.steps, order), np.array(radii, float)[order])
+    best = search.best([search.view(stain, sample) for stain in stains], image.spacing is None)
+    view = best.view
+    return Parameters(
+        view.stain,
+        tuple(best.radii[order].tolist()),
+        view.low,
+        view.spread,
+        turn.flipped,
+        order != sorted(order),
+        tuple(np.median(sample, axis=0).tolist()),
+        float(np.percentile(view.stain.signal(sample), 99.5)) - view.low or view.spread,
+        best.peak > 0.5 or None not in radii[-1:],
     )
 
 
-def _sample(plane: NDArray[np.float32], mask: NDArray[np.bool_] | None) -> NDArray[np.float32]:
-    return subsample(plane if mask is None else plane[mask])
+def zooms_for(name: str, radii: Sequence[float]) -> NDArray[np.float64]:
+    """Give the working grid's zooms. Enlarging adds no detail, so it stops a little short."""
+    zooms = np.divide(RADII[name], radii)
+    return np.minimum(zooms, np.maximum(0.8 * zooms, 1))
 
 
-def steepness(contrast: Contrast, steps: Sequence[float]) -> float:
-    """Give the slope on the nuclei's lower flanks, in peaks a radius."""
-    height, peak = contrast
-    flank = np.flatnonzero((peak > 0.5) & (height > 0.2 * peak) & (height < 0.4 * peak))
-    if not flank.size:
-        return np.inf
-    at = np.array(np.unravel_index(subsample(flank, 10_000), height.shape))
-    last = np.subtract(height.shape, 1)[:, None]
-    slopes = [
-        (height[*np.minimum(at + shift, last)] - height[*np.maximum(at - shift, 0)]) / (2 * step)
-        for shift, step in zip(np.eye(height.ndim, dtype=int)[..., None], steps, strict=True)
-    ]
-    return float(np.median(np.linalg.norm(slopes, axis=0) / peak[*at]))
+def _is_smooth(values: Floats) -> bool:
+    """Tell whether a quartic along y and x explains 99% of the variance of 16×16 block means."""
+    means, bases = values.reshape(-1, *values.shape[-2:]).mean(axis=0), []
+    for length in means.shape:
+        starts = np.unique(np.arange(16) * length // 16)
+        sizes = np.diff(starts, append=length)
+        means = np.add.reduceat(means, starts).T / sizes
+        bases.append(np.linalg.qr(np.vander((starts + sizes / 2) / length, 5))[0])
+    y, x = bases
+    return bool(np.var(means - y @ y.T @ means @ x @ x.T) < 0.01 * means.var())
+
+
+class _View(NamedTuple):
+    """A stain, its intensity range, a thumbnail of its signal, and the largest radius."""
+
+    stain: Stain
+    low: float
+    spread: float
+    thumbnail: Floats
+    largest: float
+
+
+@dataclass(frozen=True)
+class _Trial:
+    """A stain at some radii: how sure the network is, overall and at most, and its correction."""
+
+    view: _View
+    radii: NDArray[np.float64]
+    score: float = 0.0
+    peak: float = 0.0
+    factors: Any = 1.0
+
+    def lies_inside(self, other: "_Trial") -> bool:
+        """Tell whether these are nuclei, and the other's objects the cells around them."""
+        ours, theirs = (
+            t.view.thumbnail > np.percentile(t.view.thumbnail, [1, 99]).mean()
+            for t in (self, other)
+        )
+        return bool(
+            self.score >= _RIVAL * other.score
+            and self.view.stain.polarity == other.view.stain.polarity == "bright"
+            and 1 / 3 < self.radii[-1] / other.radii[-1] < 0.8
+            and np.count_nonzero(ours & theirs) > 0.9 * np.count_nonzero(ours)
+        )
+
+
+@dataclass(frozen=True)
+class _Search:
+    """An image in its canonical orientation. ``given`` are the radii, or NaN where unknown."""
+
+    name: str
+    values: Floats
+    steps: NDArray[np.float64]
+    given: NDArray[np.float64]
+
+    def view(self, stain: Stain, sample: Floats) -> _View:
+        low, spread = intensity_range(stain.signal(sample))
+        side = 256 if len(self.steps) == 2 else 48
+        few = self.values[*(slice(None, None, 1 + n // side) for n in self.values.shape[:-1])]
+        few = (stain.signal(few) - low) / spread
+        # From afar, uneven light looks like one large object. Its image is searched for small ones.
+        largest = min(self.values.shape[-3:-1]) / (12 if _is_smooth(few) else 2)
+        return _View(stain, low, spread, np.arcsinh(2 * few), largest)
+
+    def best(self, views: list[_View], unknown_spacing: bool) -> _Trial:
+        trials = [_Trial(v, radii) for v in views for radii in self._octaves(v, unknown_spacing)]
+        if len(trials) == 1 and not np.isnan(self.given).any():
+            return trials[0]
+        trials = each(lambda trial: self._scored(trial, _FIRST_PATCHES), trials)
+        trials.sort(key=lambda trial: -trial.score)
+        leaders = {trial.view.stain: place for place, trial in reversed(list(enumerate(trials)))}
+        places = sorted({*range(min(_FINALISTS, len(trials))), *leaders.values()})
+        hopeful = [trials[at] for at in places if trials[at].score >= _RIVAL * trials[0].score]
+        finalists = each(
+            lambda t: self._corrected(self._scored(self._corrected(t), _FINAL_PATCHES)), hopeful
+        )
+        best = max(finalists, key=lambda trial: trial.score)
+        inner = (t for t in finalists if self.name.startswith("nuclei") and t.lies_inside(best))
+        return max(inner, key=lambda trial: trial.score, default=best)
+
+    def _octaves(self, view: _View, unknown_spacing: bool) -> list[NDArray[np.float64]]:
+        """Give radii to start from. A stack that states no spacing may have thick slices."""
+        first = 0.6 * RADII[self.name][-1]
+        count = min(max(math.floor(math.log2(view.largest / first)), 0) + 1, 6)
+        starts = [first * 2**octave * self.steps[-2:].min() / self.steps for octave in range(count)]
+        if not np.isnan(self.given[-1]):
+            starts = [self.given[-1] * self.steps[-1] / self.steps]
+        if len(self.steps) == 3 and unknown_spacing:
+            starts += [radii * (1 / 3, 1, 1) for radii in starts if radii[0] > 6]
+        return list(map(self._allowed, starts))
+
+    def _corrected(self, trial: _Trial) -> _Trial:
+        return replace(trial, radii=self._allowed(trial.radii * trial.factors), factors=1.0)
+
+    def _allowed(self, radii: NDArray[np.float64]) -> NDArray[np.float64]:
+        return np.where(np.isnan(self.given), np.maximum(radii, 1), self.given)
+
+    def _scored(self, trial: _Trial, n_patches: int) -> _Trial:
+        """Score by the mean probability of what is seen, as if one more object had been missed."""
+        network, view, ndim = shipped(self.name), trial.view, len(trial.radii)
+        outputs = []
+        for box in self._patches(trial, n_patches):
+            signal = view.stain.signal(self.values[box])
+            frame = [slice(0, side) for side in signal.shape]
+            zooms = np.divide(RADII[self.name], trial.radii)
+            grid = WorkingGrid.covering(signal.shape, frame, zooms.tolist(), network.stride)
+            inputs = input_planes(grid.sample(signal), view.low, view.spread)
+            logits = network.predict(inputs, slice(SUITED, LOG_SIZES.start + ndim))
+            outputs.append(logits[:, *grid.over_source()].reshape(1 + ndim, -1))
+        suited, *log_sizes = np.hstack(outputs)
+        suited = sigmoid(suited)
+        weights = suited**2 + 1e-12
+        one_object = ball_volume(ndim) * math.prod(RADII[self.name])
+        logs = np.average(log_sizes, axis=1, weights=weights)
+        logs[-2:] = logs[-2:].mean()
+        score = float(weights.sum() / (suited.sum() + one_object))
+        # What is seen counts for nothing if it is as small as a photon, or larger than it may be.
+        radius = (trial.radii * np.exp(logs))[-2:].max()
+        if np.isnan(self.given[-1]) and not _LEAST_RADIUS <= radius <= 1.5 * view.largest:
+            return replace(trial, score=0.0, peak=0.0)
+        return replace(trial, score=score, peak=float(suited.max()), factors=np.exp(logs))
+
+    def _patches(self, trial: _Trial, count: int) -> list[tuple[slice, ...]]:
+        """Give the boxes in which the signal varies most."""
+        shape, thumbnail = self.values.shape[:-1], trial.view.thumbnail
+        wanted = np.multiply(PATCHES[len(shape)], trial.radii) / RADII[self.name]
+        sides = np.minimum(wanted.astype(int), shape)
+        counts = np.minimum(np.round(shape / sides + 0.3).astype(int), thumbnail.shape)
+        moments = np.stack([np.ones_like(thumbnail), thumbnail, thumbnail**2], axis=-1)
+        for axis, (blocks, length) in enumerate(zip(counts, thumbnail.shape, strict=True)):
+            moments = np.add.reduceat(moments, np.arange(blocks) * length // blocks, axis, float)
+        pixels, sums, squares = moments.reshape(-1, 3).T
+        chosen = np.argsort((sums / pixels) ** 2 - squares / pixels, kind="stable")[:count]
+        shares = np.transpose(np.unravel_index(chosen, counts)) / np.maximum(counts - 1, 1)
+        starts = (shares * (shape - sides)).astype(int)
+        return [tuple(map(slice, start, start + sides)) for start in starts]

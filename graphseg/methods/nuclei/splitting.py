@@ -1,175 +1,183 @@
-"""Split a foreground into round objects: over-segment it, and choose merges by a graph cut.
+"""Split a foreground into objects: over-segment it, and solve a multicut on the fragments.
 
-A watershed of the distance transform gives graph. Greedy agglomeration on their region
-adjacency graph proposes a merge tree, and one graph cut picks its best consistent set of merges.
+The fragments are the watershed basins of the predicted distance transform. Two of them have an edge
+whose cost is the sum of the log odds of all affinities between them, short and long.
 """
 
-from __future__ import annotations
-
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from copy import copy
-from dataclasses import dataclass
-from typing import NamedTuple, Protocol, Self, runtime_checkable
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from ...core.checks import check_number
+from ...core.checks import as_integer_array, check_number, check_shape
 from ...core.errors import InputError
 from ...core.image import Image, ImageLike
-from ...core.labels import overlaps
-from ...core.state import learned
+from ...core.jit import kernel, lean_inline
+from ...core.state import with_state
 from ...imaging.binary import as_foreground
 from ...imaging.distance import distance_transform
-from ...imaging.filters import gaussian
 from ...imaging.watershed import typical_radius, watershed
-from ...inference.dispatch import infer
+from ...inference.base import Engine
+from ...inference.dispatch import as_engine, infer
 from ...network.network import MarkovNetwork
 from ...objects.labelling import Labelling, with_instances
-from ...objects.region_graph import Columns, RegionGraph, Statistics, axes_of, ball_volume
 from ...objects.step import BaseStep
-from .scale_space import is_stack
+from ...potentials.base import Hints
+from .affinities import WorkingGrid, pairs_at
+from .potential import Nuclei, Prediction
 
-
-class Cues(NamedTuple):
-    """What is known of each pixel, for the costs and for splitting.
-
-    Attributes
-    ----------
-    steps : tuple of float
-        The length of a pixel along each axis, in radii of a typical nucleus.
-    costs : (*shape, K) ndarray
-        The cost of the background, and of each type of nucleus.
-    body : ndarray
-        About 1 well inside a nucleus, and under 0.5 at its edge and between two of them.
-    height : ndarray
-        The brightness, from 0 on the background to 1 in a typical nucleus.
-    """
-
-    steps: tuple[float, ...]
-    costs: NDArray[np.float32]
-    body: NDArray[np.float32]
-    height: NDArray[np.float32]
+Labels = NDArray[np.int32]
 
 
 @runtime_checkable
-class HasCues(Protocol):
+class PredictsAffinities(Protocol):
     """A potential that can guide `Split`."""
 
-    def cues(self, image: Image) -> Cues: ...
+    def prediction(self, image: Image) -> Prediction: ...
+
+
+class Oversegmentation(NamedTuple):
+    """Fragments on the working grid, from 1; the peak of each; and their partition network.
+
+    Node 0 of the network is the background, and has no edges.
+    """
+
+    fragments: Labels
+    peaks: NDArray[np.float32]
+    network: MarkovNetwork
 
 
 @dataclass
 class Split(BaseStep):
     """Give each object of the foreground, which is every label but the first, its own number.
 
-    The foreground is over-segmented by a watershed of its distance transform, and the fragments
-    are merged wherever they make a rounder whole. Specks are dropped. Each object takes the class
-    of most of its pixels. It follows the cues of a `Nuclei` potential, and without one, shape.
+    A watershed over-segments the foreground, and a multicut joins the fragments. Parting fragments
+    A and B costs ``Σ (log odds − eagerness)`` over the affinities between their pixels. An object
+    is kept if the log odds that it has a core exceed ``strictness``, and takes the class of most of
+    its pixels. The affinities are those of the model's `Nuclei` or `Cells`; without either, those
+    that `Nuclei` sees in the foreground's shape.
 
     Parameters
     ----------
     radius : float, optional
-        A typical object's radius in pixels of the finest axis, where no `Nuclei` tells it.
+        A typical object's radius in pixels of the finest axis, where no potential tells it.
     eagerness : float
         Above 0 it splits more, and below 0 less. It is in log odds: 1 is a small step.
     strictness : float
         Above 0 it drops more small, faint or ragged objects, and below 0 fewer.
+    min_size : float
+        The share of a typical object's area or volume under which one is dropped, unless the
+        image's border cuts it off.
+    engine : str or Engine
+        What finds the partition: ``"kernighan-lin"``, ``"gaec"``, ``"mutex-watershed"``, ``"ilp"``.
+    seeds : array_like of int, optional
+        Objects to grow from, such as nuclei. Each gives one object, which keeps its number, by a
+        seeded watershed of the affinities in place of the multicut. A mask's parts are numbered.
+
+    Examples
+    --------
+    >>> import graphseg as gs
+    >>> image, _ = gs.testing.synthetic_nuclei((80, 80), 6)
+    >>> model = gs.Model({"nuclei": Nuclei()}, objects=[Split(engine="gaec")])
+    >>> int(model.predict(image).max())
+    6
     """
 
     radius: float | None = None
     eagerness: float = 0.0
     strictness: float = 0.0
-    join_weights_: dict[str, float] | None = learned()
-    keep_weights_: dict[str, float] | None = learned()
-    usual_: TypicalShape | None = learned()
+    min_size: float = 0.1
+    engine: str | Engine = "kernighan-lin"
+    seeds: ArrayLike | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         if self.radius is not None:
             check_number(self.radius, "The radius", 1, 1000)
         check_number(self.eagerness, "eagerness")
         check_number(self.strictness, "strictness")
+        check_number(self.min_size, "min_size", 0)
+        as_engine(self.engine)
+
+    @property
+    def local(self) -> bool:  # type: ignore[override]
+        """Whether it can work tile by tile, which it cannot from seeds."""
+        return self.seeds is None
 
     def apply(self, labelling: Labelling) -> Labelling:
-        return with_instances(
-            labelling, self._instances(self._oversegment(labelling), labelling.scribbles)
-        )
+        inside = labelling.labels > 0
+        if not inside.any():
+            return with_instances(labelling, None)
+        predicted = self._prediction(labelling)
+        if self.seeds is not None:
+            return with_instances(labelling, _grown(self._checked_seeds(inside), inside, predicted))
+        return with_instances(labelling, self._objects(inside, predicted, labelling.scribbles))
+
+    def oversegmentation(self, labelling: Labelling) -> Oversegmentation:
+        """Give the fragments and the network that `apply` solves, to try other engines on."""
+        return oversegment(labelling.labels > 0, self._prediction(labelling), self.eagerness)
 
     def prepare(self, labelling: Labelling) -> Self:
-        """Fix the radius and the usual shape, so that all tiles of an image are split alike."""
-        ready = copy(self)
-        ready.radius = 1 / min(self._cues(labelling)[0])
-        fragments = ready._oversegment(labelling)
-        ready.usual_ = typical_shape(fragments.graph) if fragments else TypicalShape()
-        return ready
+        """Fix the radius, so that all tiles of an image are split alike."""
+        return with_state(self, radius=self._prediction(labelling).radius)
 
     def reach(self, image: Image) -> int:
         """Give the margin that a tile needs, in pixels."""
-        return math.ceil(3 * (self.radius or 10))
+        return math.ceil(4 * (self.radius or 10))
 
-    def fit_objects(
-        self, labellings: Iterable[Labelling], truths: Sequence[NDArray[np.int32]]
-    ) -> Self:
-        """Learn what to merge and what to keep, from true objects: 0 is none, and −1 unknown."""
-        cases = []
-        for labelling, truth in zip(labellings, truths, strict=True):
-            if fragments := self._oversegment(labelling):
-                used = (fragments.numbers > 0) | (truth > 0)
-                cases.append((fragments.graph, fragments.numbers[used], truth[used]))
-        merges = [
-            batch
-            for graph, numbers, truth in cases
-            for batch in merge_samples(graph, _owners(numbers, truth))
+    def _prediction(self, labelling: Labelling) -> Prediction:
+        for _, potential in sorted(labelling.potentials.items()):
+            if isinstance(potential, PredictsAffinities):
+                return potential.prediction(labelling.image)
+        return _from_shape(labelling.labels > 0, labelling.image.steps, self.radius)
+
+    def _objects(
+        self, inside: NDArray[np.bool_], predicted: Prediction, marks: Labels | None
+    ) -> Labels:
+        fragments, peaks, network = oversegment(inside, predicted, self.eagerness)
+        segments = infer(network, self.engine).labels
+        kept = np.isin(segments, segments[1:][peaks[1:] > self.strictness])
+        kept &= ~_too_small(segments[fragments], len(segments), self.min_size * predicted.size)[
+            segments
         ]
-        self.join_weights_ = learn_weights(merges, MERGE_WEIGHTS)
-        keeps = [_keep_samples(*case, self.join_weights_) for case in cases]
-        self.keep_weights_ = learn_weights(keeps, KEEP_WEIGHTS)
-        return self
+        if marks is not None:
+            kept |= np.isin(segments, segments[fragments[predicted.grid.nearest(marks) > 0]])
+        # What is dropped is −1, and so holds its ground against its neighbours.
+        numbers = np.where(kept, segments + 1, -1).astype(np.int32)
+        numbers[0] = 0
+        return _renumbered(_restored(numbers[fragments], predicted.grid, inside))
 
-    def check_fitted_state(self) -> None:
-        """Refuse weights for other features than this step weighs, as a damaged file's may be."""
-        pairs = (self.join_weights_, MERGE_WEIGHTS), (self.keep_weights_, KEEP_WEIGHTS)
-        if any(ours is not None and ours.keys() != usual.keys() for ours, usual in pairs):
-            raise InputError("The weights of its Split are not those that a Split has.")
+    def _checked_seeds(self, inside: NDArray[np.bool_]) -> Labels:
+        from scipy.ndimage import label
 
-    def _cues(
-        self, labelling: Labelling
-    ) -> tuple[Sequence[float], NDArray[np.float32], NDArray[np.float32]]:
-        """Give the steps in radii, the body and the height, as `Cues` describes them."""
-        for potential in labelling.potentials.values():
-            if isinstance(potential, HasCues):
-                cues = potential.cues(labelling.image)
-                return cues.steps, cues.body, cues.height
-        return shape_cues(labelling.labels > 0, labelling.image.steps, self.radius)
-
-    def _oversegment(self, labelling: Labelling) -> Oversegmentation | None:
-        return oversegment(labelling.labels > 0, labelling.image.mask, *self._cues(labelling))
-
-    def _instances(
-        self, fragments: Oversegmentation | None, scribbles: NDArray[np.int32] | None = None
-    ) -> NDArray[np.int32] | None:
-        if fragments is None:
-            return None
-        weights = dict(self.join_weights_ or MERGE_WEIGHTS)
-        weights["bias"] -= self.eagerness
-        groups = merge_fragments(
-            fragments.graph, weights, self.usual_ or typical_shape(fragments.graph)
-        )
-        features = object_features(fragments.graph.merged(groups))
-        kept = log_odds(features, self.keep_weights_ or KEEP_WEIGHTS) > self.strictness
-        if scribbles is not None:
-            kept[groups[fragments.numbers[scribbles > 0] - 1]] = True
-        # Fragments are numbered from 1, and the last entry targets the −1 outside the mask.
-        return np.pad((np.cumsum(kept) * kept)[groups], 1).astype(np.int32)[fragments.numbers]
+        seeds = as_integer_array(self.seeds, "The seeds")  # type: ignore[arg-type]
+        check_shape(seeds, inside.shape, "The array of seeds", "the image")
+        if seeds.min() < 0 or seeds.max() >= 2**24:
+            raise InputError("Seeds are numbered from 1 to 16 million, with 0 for none.")
+        is_mask = not np.ptp(seeds[seeds > 0]) if seeds.any() else False
+        return (label(seeds)[0] if is_mask else seeds).astype(np.int32)
 
 
 def split_touching(
     foreground: ImageLike, *, spacing: Sequence[float] | None = None, radius: float | None = None
-) -> NDArray[np.int32]:
-    """Number the round objects of a binary image from 1, parting those that touch.
+) -> Labels:
+    """Number the round objects of a binary image, parting those that touch, as `Split` does.
 
-    It is `Split` as a function, and ``radius`` means the same.
+    Parameters
+    ----------
+    foreground : Image or array_like
+        A 2D or 3D image whose objects are not zero.
+    spacing : sequence of float, optional
+        As for `Image`.
+    radius : float, optional
+        A typical object's, in pixels of the finest axis; by default from the distance transform.
+
+    Returns
+    -------
+    objects : ndarray of int32
+        Numbered from 1, with 0 for the background and for specks.
 
     Examples
     --------
@@ -178,364 +186,106 @@ def split_touching(
     2
     """
     inside, steps = as_foreground(foreground, spacing)
-    numbers = Split(radius)._instances(
-        oversegment(inside, None, *shape_cues(inside, steps, radius))
-    )
-    return np.zeros(inside.shape, np.int32) if numbers is None else numbers
+    return Split(radius)._objects(inside, _from_shape(inside, steps, radius), None)
 
 
-def _owners(numbers: NDArray[np.integer], truth: NDArray[np.int32]) -> NDArray[np.int64]:
-    """Give the true object in which most of each fragment lies."""
-    return overlaps(numbers[numbers > 0], truth[numbers > 0]).largest().second
-
-
-def _keep_samples(
-    graph: RegionGraph,
-    numbers: NDArray[np.int32],
-    truth: NDArray[np.int32],
-    join_weights: dict[str, float],
-) -> Samples:
-    """Teach to keep an object if it is most of a true one, or mostly in true ones."""
-    groups = merge_fragments(graph, join_weights, typical_shape(graph))
-    objects = np.pad(groups + 1, 1)[numbers]
-    found, true, shared = overlaps(objects, truth)
-    real = (found > 0) & (true > 0)
-    union = np.bincount(objects)[found] + np.bincount(truth + 1)[true + 1] - shared
-    good = np.isin(np.arange(1, groups.max() + 2), found[real & (shared > 0.35 * union)])
-    # A lost object costs more than a stray one, which a user can still see and leave out.
-    sample_weights = np.where(_owners(objects, truth) < 0, 0.0, np.where(good, 1.5, 1.0))
-    return Samples(object_features(graph.merged(groups)), good, sample_weights)
-
-
-# In radii.
-_DEEPEST = 4.0
-
-
-class Oversegmentation(NamedTuple):
-    """The fragments as an image, numbered from 1 with −1 outside the mask, and as a graph."""
-
-    numbers: NDArray[np.int32]
-    graph: RegionGraph
-
-
-def shape_cues(
-    inside: NDArray[np.bool_], steps: Sequence[float], radius: float | None
-) -> tuple[Sequence[float], NDArray[np.float32], NDArray[np.float32]]:
-    """Give the cues of objects that are evenly bright."""
-    radius = radius or max(typical_radius(inside, steps, most=200.0), 1.0)
-    in_radii = tuple(step / radius for step in steps)
-    return in_radii, gaussian(inside, 0.25, in_radii), inside.astype(np.float32)
-
-
-def oversegment(
-    inside: NDArray[np.bool_],
-    mask: NDArray[np.bool_] | None,
-    steps: Sequence[float],
-    body: NDArray[np.float32],
-    height: NDArray[np.float32],
-) -> Oversegmentation | None:
-    """Take the watershed of the distance transform plus ``body``; ``None`` if empty."""
-    if not inside.any():
-        return None
-    if inside.ndim == 3 and not is_stack(body) and len(inside) * steps[0] < 2:
-        return _oversegment_projection(inside, mask, steps, body, height)
-    inside = _without_holes(inside, mask, steps)
-    cores = _without_holes(inside & (body > 0.5), mask, steps)
-    # Necks show best between the cores, and the rest needs some depth to be led to one of them.
-    depth = 0.3 * distance_transform(inside, steps, _DEEPEST)
-    depth += 0.7 * distance_transform(cores, steps, _DEEPEST)
-    depth = gaussian(depth, 0.1, steps)
-    numbers, _ = watershed(depth + body, inside, steps)
-    if mask is not None:
-        numbers[~mask] = -1
+def oversegment(inside: NDArray[np.bool_], predicted: Prediction, bias: float) -> Oversegmentation:
+    """Make the fragments and their region adjacency graph, with long edges where those repel."""
+    ndim = inside.ndim
+    fragments, peaks = watershed(predicted.distance, predicted.grid.nearest(inside), (1.0,) * ndim)
+    keys, odds, touches = [], [], []
+    for offset, affinities in zip(predicted.offsets, predicted.affinities, strict=True):
+        here, there = pairs_at(offset)
+        a, b = fragments[here], fragments[there]
+        between = (a != b) & (a > 0) & (b > 0)
+        a, b = a[between], b[between]
+        keys.append(np.minimum(a, b).astype(np.int64) * len(peaks) + np.maximum(a, b))
+        odds.append(affinities[here][between] - bias)
+        touches.append(np.full(len(a), np.abs(offset).sum() == 1))
+    pairs, edge = np.unique(np.concatenate(keys), return_inverse=True)
+    costs, contacts = (np.bincount(edge, np.concatenate(rows)) for rows in (odds, touches))
+    # A long edge that attracts could join two fragments across a third.
+    used = (contacts > 0) | (costs < 0)
+    edges = np.column_stack(np.divmod(pairs[used], len(peaks)))
     return Oversegmentation(
-        numbers, RegionGraph.of(numbers, depth, {"body": body, "height": height}, steps)
+        fragments, peaks, MarkovNetwork.partition(costs[used], edges, n_nodes=len(peaks))
     )
 
 
-def _oversegment_projection(
-    inside: NDArray[np.bool_],
-    mask: NDArray[np.bool_] | None,
-    steps: Sequence[float],
-    body: NDArray[np.float32],
-    height: NDArray[np.float32],
-) -> Oversegmentation | None:
-    """Cut a stack that is thinner than its objects, and so has shapes only within its slices."""
-    shadow = np.any(inside, axis=0)
-    flat = oversegment(shadow, None, steps[1:], body.max(axis=0), height.max(axis=0))
-    if flat is None:
-        return None
-    numbers = flat.numbers * (inside | ~shadow)
-    return flat._replace(numbers=numbers if mask is None else np.where(mask, numbers, -1))
+def _too_small(objects: Labels, count: int, least: float) -> NDArray[np.bool_]:
+    small = np.bincount(objects.ravel(), minlength=count) < least
+    for axis in range(objects.ndim):
+        small[objects.take([0, -1], axis)] = False
+    return small
 
 
-def _without_holes(
-    inside: NDArray[np.bool_], mask: NDArray[np.bool_] | None, steps: Sequence[float]
-) -> NDArray[np.bool_]:
-    """Fill holes of up to a quarter of an object, such as nucleoli leave."""
-    from scipy.ndimage import label
-
-    gaps = label(~inside)[0]
-    small = np.bincount(gaps.ravel()) * math.prod(steps) < ball_volume(inside.ndim) / 4
-    for axis in np.flatnonzero(np.array(inside.shape) > 1):
-        small[gaps.take([0, -1], axis)] = False
-    filled = inside | small[gaps]
-    return filled if mask is None else filled & mask
+def _from_shape(
+    inside: NDArray[np.bool_], steps: Sequence[float], radius: float | None
+) -> Prediction:
+    radius = radius or max(typical_radius(inside, steps, most=200.0), 2.0)
+    image = Image(inside.astype(np.float32), spacing=tuple(steps))
+    predicted = Nuclei(radius, "bright").prepare(image, Hints()).prediction(image)
+    # The foreground is given, so what is thick has a core, however unlike a nucleus it looks.
+    thickness = predicted.grid.sample(distance_transform(inside, steps, 4 * radius)) / radius
+    return predicted._replace(distance=np.maximum(predicted.distance, 4 * thickness - 4))
 
 
-# Log odds for each unit of features. They are a logistic regression's, on fluorescent, stained and
-# synthetic nuclei together.
-MERGE_WEIGHTS = {
-    "bias": 0.5,
-    "neck": -2.7,
-    "contact": -1.4,
-    "size": -3.5,
-    "misfit": -15.5,
-    "misfit_apart": 16.4,
-    "stretch_apart": 0.5,
-    "unlike": -1.3,
-    "usual_misfit": 12.5,
-    "usual_stretch": 4.2,
-}
-KEEP_WEIGHTS = {
-    "bias": 10.2,
-    "size": 1.9,
-    "misfit": -11.4,
-    "stretch": -0.3,
-    "height": 2.9,
-    "body": -3.6,
-    "border": 5.3,
-    "seam": -3.5,
-}
+def _grown(seeds: Labels, inside: NDArray[np.bool_], predicted: Prediction) -> Labels:
+    """Flood the foreground from the seeds, last of all where neighbours seem to be apart."""
+    from scipy.ndimage import grey_erosion
+    from skimage import segmentation
 
-# Training moves those weights as if this many of its samples had borne them out. It takes many,
-# since the samples of one image are much alike, and say little of the next.
-_PRIOR_SAMPLES = 300.0
+    ndim = inside.ndim
+    together = np.minimum(predicted.affinities[:ndim].min(axis=0), predicted.foreground)
+    heights = predicted.grid.restore(-grey_erosion(together, 2))
+    return segmentation.watershed(heights, seeds, mask=inside | (seeds > 0)).astype(np.int32)
 
 
-class Shapes(NamedTuple):
-    """Measures of fragments, all 0 for a ball of the typical radius.
-
-    Attributes
-    ----------
-    size : ndarray
-        The logarithm of the squared radius of a ball as large.
-    misfit : ndarray
-        How poorly it fills the ellipsoid with the same moments, which only an ellipsoid fills.
-    stretch : ndarray
-        The logarithm of that ellipsoid's longest axis over its shortest.
-    """
-
-    size: NDArray[np.float64]
-    misfit: NDArray[np.float64]
-    stretch: NDArray[np.float64]
-
-    @classmethod
-    def of(cls, fragments: Statistics, ndim: int) -> Self:
-        axes, volume = axes_of(fragments, ndim), fragments.sums["size"] / ball_volume(ndim)
-        misfit = np.sqrt(np.maximum(np.log(axes.prod(axis=1) / volume), 0) * 2 / ndim)
-        return cls(np.log(volume) * 2 / ndim, misfit, np.log(axes[:, -1] / axes[:, 0]))
+def _restored(labels: Labels, grid: WorkingGrid, inside: NDArray[np.bool_]) -> Labels:
+    """Give each pixel ``inside`` the label with most weight among its neighbours on the grid."""
+    places = [np.zeros(1)] * (3 - inside.ndim) + grid.source_places()
+    lifted: Any = (np.ascontiguousarray(a).reshape(-1, *a.shape[-2:]) for a in (labels, inside))
+    return _vote(*lifted, *places).reshape(inside.shape)
 
 
-@dataclass(frozen=True)
-class TypicalShape:
-    """The median shape of an image's objects. Where most are long, a long one needs no cut."""
-
-    misfit: float = 0.13
-    stretch: float = 0.3
-
-    @classmethod
-    def among(cls, objects: Statistics, ndim: int) -> Self:
-        """Take the medians by volume, as if a few more objects were like the defaults."""
-        shapes, prior = Shapes.of(objects, ndim), cls()
-        volumes = np.append(np.minimum(np.exp(shapes.size * ndim / 2), 4), 6)
-        columns = np.append(shapes.misfit, prior.misfit), np.append(shapes.stretch, prior.stretch)
-        return cls(
-            *(float(np.quantile(c, 0.5, weights=volumes, method="inverted_cdf")) for c in columns)
-        )
+def _renumbered(labels: Labels) -> Labels:
+    """Number the objects from 1 in the order of their first pixels."""
+    values, firsts = np.unique(labels[labels > 0], return_index=True)
+    numbers = np.zeros(labels.max(initial=0) + 2, np.int32)
+    numbers[values[np.argsort(firsts)]] = np.arange(1, len(values) + 1)
+    return numbers[labels]
 
 
-def merge_features(graph: RegionGraph, usual: TypicalShape) -> Columns:
-    """Describe each pair of touching fragments, apart and merged."""
-    one, other = (graph.fragments[end] for end in graph.edges.T)
-    boundaries, ndim, merged = graph.boundaries, graph.ndim, one + other
-    first, second, both = (Shapes.of(fragments, ndim) for fragments in (one, other, merged))
-    share, ones = one.sums["size"] / merged.sums["size"], np.ones(len(boundaries))
-    shallower = np.minimum(one.maxima["depth"], other.maxima["depth"])
-    smaller = np.minimum(first.size, second.size)
-    return {
-        "bias": ones,
-        "neck": np.sqrt(np.maximum(1 - boundaries.maxima["depth"] / shallower, 0)),
-        "contact": np.log(boundaries.sums["size"]) / max(ndim - 1, 1) - smaller / 2 - 0.75,
-        "size": both.size,
-        "misfit": both.misfit,
-        "misfit_apart": np.sqrt(share * first.misfit**2 + (1 - share) * second.misfit**2),
-        "stretch_apart": share * first.stretch + (1 - share) * second.stretch,
-        "unlike": np.abs(_log_height(one) - _log_height(other)),
-        "usual_misfit": usual.misfit * ones,
-        "usual_stretch": usual.stretch * ones,
-    }
+@kernel
+def _vote(labels: Labels, inside: NDArray[np.bool_], zs: Any, ys: Any, xs: Any) -> Labels:
+    out, near, weights = np.zeros(inside.shape, np.int32), np.empty(8, np.int32), np.empty(8)
+    for z, y, x in np.ndindex(inside.shape):
+        if not inside[z, y, x]:
+            continue
+        for corner in range(8):
+            i, a = _neighbour(zs[z], corner >> 2, labels.shape[0])
+            j, b = _neighbour(ys[y], corner >> 1 & 1, labels.shape[1])
+            k, c = _neighbour(xs[x], corner & 1, labels.shape[2])
+            near[corner], weights[corner] = labels[i, j, k], a * b * c
+        out[z, y, x] = _heaviest(near, weights)
+    return out
 
 
-def object_features(graph: RegionGraph) -> Columns:
-    """Describe each fragment as an object. The caps keep a large, bright one of any shape."""
-    fragments = graph.fragments
-    shapes = Shapes.of(fragments, graph.ndim)
-    boundary = np.bincount(
-        graph.edges.ravel(), graph.boundaries.sums["size"].repeat(2), len(fragments)
-    )
-    surface = boundary + fragments.sums["rim"] + fragments.sums["border"]
-    return {
-        "bias": np.ones(len(fragments)),
-        "size": np.minimum(shapes.size * graph.ndim / 2, 0.5),
-        "misfit": np.minimum(shapes.misfit, 0.45),
-        "stretch": np.minimum(shapes.stretch, 1.5),
-        "height": np.minimum(_log_height(fragments), 0),
-        "body": np.minimum(fragments.mean("body"), 1),
-        "border": fragments.sums["border"] / surface,
-        "seam": boundary / surface,
-    }
+@lean_inline
+def _neighbour(place: float, above: int, length: int) -> tuple[int, float]:
+    """Give the pixel below or above a place, and its weight in linear interpolation."""
+    pixel = math.floor(place) + above
+    return min(max(pixel, 0), length - 1), 1.001 - abs(place - pixel)
 
 
-def _log_height(fragments: Statistics) -> NDArray[np.float64]:
-    return np.log(np.maximum(fragments.mean("height"), 0.05))
-
-
-def log_odds(features: Columns, weights: Mapping[str, float]) -> NDArray[np.float64]:
-    return np.sum([weight * features[name] for name, weight in weights.items()], axis=0)
-
-
-class Samples(NamedTuple):
-    """Rows of features, the right answer to each, and how much it matters."""
-
-    features: Columns
-    targets: NDArray[np.bool_]
-    sample_weights: NDArray[np.float64]
-
-
-def learn_weights(samples: Sequence[Samples], prior: Mapping[str, float]) -> dict[str, float]:
-    """Fit a logistic regression that stays near the ``prior`` weights where samples are few."""
-    from scipy.optimize import minimize
-    from scipy.special import expit
-
-    if not sum(len(batch.targets) for batch in samples):
-        return dict(prior)
-    rows = np.vstack([np.column_stack([one.features[name] for name in prior]) for one in samples])
-    signs = np.concatenate([2.0 * batch.targets - 1 for batch in samples])
-    sample_weights = np.concatenate([batch.sample_weights for batch in samples])
-    start = np.array(list(prior.values()))
-    # Moving a weight costs by how much that changes the odds, whatever its features's unit.
-    # The floor holds those whose features hardly varies, such as the bias.
-    stiffness = _PRIOR_SAMPLES * np.maximum(rows.var(axis=0), 0.3)
-
-    def loss(weights: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
-        margins, moved = signs * (rows @ weights), weights - start
-        value = sample_weights @ np.logaddexp(0, -margins) + stiffness @ moved**2 / 2
-        return value, stiffness * moved - (sample_weights * signs * expit(-margins)) @ rows
-
-    return dict(zip(prior, minimize(loss, start, jac=True).x.tolist(), strict=True))
-
-
-# A merge with lower log odds than this is not even proposed.
-_HOPELESS = -2.0
-
-
-def typical_shape(graph: RegionGraph) -> TypicalShape:
-    """Merge the fragments once under the default prior, to estimate the objects' shape."""
-    objects = graph.merged(merge_fragments(graph, MERGE_WEIGHTS, TypicalShape()))
-    return TypicalShape.among(objects.fragments, graph.ndim)
-
-
-def merge_fragments(
-    graph: RegionGraph, weights: Mapping[str, float], usual: TypicalShape
-) -> NDArray[np.intp]:
-    """Number the objects from 0, and give each fragment's."""
-    n_fragments = len(graph.fragments)
-    children, odds = _merge_tree(graph, weights, usual)
-    made = np.flatnonzero(best_merges(children - n_fragments, odds))
-    top = np.arange(n_fragments + len(odds))
-    top[children[made]] = n_fragments + made[:, None]
-    while (top[top] != top).any():
-        top = top[top]
-    return np.unique(top[:n_fragments], return_inverse=True)[1]
-
-
-def best_merges(needs: NDArray[np.int64], odds: NDArray[np.float64]) -> NDArray[np.bool_]:
-    """Choose from a merge tree. Each merge needs its two children; a negative one is a fragment.
-
-    A merge is a node of a Markov network, made or not, and costs minus its log odds. So a doubtful
-    one is made if it leads on to a whole, round object. One graph cut finds the best set exactly.
-    """
-    edges = np.column_stack([np.nonzero(needs >= 0)[0], needs[needs >= 0]])
-    if not len(edges):
-        return odds > 0
-    costs = np.column_stack([np.zeros(len(odds)), -odds])
-    network = MarkovNetwork.from_arrays(costs, pairwise=[[0, 0], [np.inf, 0]], edges=edges)
-    return infer(network, "graphcut").labels == 1
-
-
-def _merge_tree(
-    graph: RegionGraph, weights: Mapping[str, float], usual: TypicalShape
-) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
-    """Merge the surest pairs, round by round, and give each merge's two parts and its log odds.
-
-    The parts are numbered with the fragments first, and then the merges.
-    """
-    parts = np.arange(len(graph.fragments))
-    children, odds = [np.empty((0, 2), np.int64)], [np.empty(0)]
-    n_parts = len(parts)
-    while len(graph.edges):
-        score = log_odds(merge_features(graph, usual), weights)
-        chosen = _mutual_best(graph, score, score > _HOPELESS)
-        if not chosen.size:
-            break
-        pairs = graph.edges[chosen]
-        children.append(parts[pairs])
-        odds.append(score[chosen])
-        parts[pairs[:, 0]] = n_parts + np.arange(len(pairs))
-        n_parts += len(pairs)
-        graph, kept = _merge(graph, pairs)
-        parts = parts[kept]
-    return np.concatenate(children), np.concatenate(odds)
-
-
-def _mutual_best(
-    graph: RegionGraph, score: NDArray[np.float64], allowed: NDArray[np.bool_]
-) -> NDArray[np.intp]:
-    """Give the allowed edges that are the best of both their fragments, so can merge at once."""
-    order = np.flatnonzero(allowed)[np.argsort(-score[allowed], kind="stable")]
-    places = np.arange(len(order))
-    best = np.full(len(graph.fragments), len(order))
-    np.minimum.at(best, graph.edges[order].ravel(), places.repeat(2))
-    return order[(best[graph.edges[order]] == places[:, None]).all(axis=1)]
-
-
-def _merge(graph: RegionGraph, pairs: NDArray[np.int64]) -> tuple[RegionGraph, NDArray[np.intp]]:
-    """Contract the edges ``pairs``. Give the new graph, and the old rows that remain."""
-    groups = np.arange(len(graph.fragments))
-    groups[pairs[:, 1]] = pairs[:, 0]
-    kept, groups = np.unique(groups, return_inverse=True)
-    return graph.merged(groups), kept
-
-
-def merge_samples(graph: RegionGraph, owners: NDArray[np.int64]) -> Iterator[Samples]:
-    """Make the right merges in their usual order, and give those and the edges that remain.
-
-    ``owners`` is each fragment's true object: 0 for the background, and −1 where unknown.
-    """
-    usual = typical_shape(graph)
-    while len(graph.edges):
-        features, sides = merge_features(graph, usual), owners[graph.edges]
-        same = sides[:, 0] == sides[:, 1]
-        chosen = _mutual_best(graph, log_odds(features, MERGE_WEIGHTS), same)
-        rows = chosen if chosen.size else np.arange(len(same))
-        rows = rows[(sides[rows].max(axis=1) > 0) & (sides[rows].min(axis=1) >= 0)]
-        smaller = graph.fragments.sums["size"][graph.edges[rows]].min(axis=1)
-        sample_weights = np.minimum(3 * smaller / ball_volume(graph.ndim), 1)
-        yield Samples(
-            {name: column[rows] for name, column in features.items()}, same[rows], sample_weights
-        )
-        if not chosen.size:
-            return
-        graph, kept = _merge(graph, graph.edges[chosen])
-        owners = owners[kept]
+@lean_inline
+def _heaviest(labels: Labels, weights: NDArray[np.float64]) -> int:
+    best, most = 0, 0.0
+    for label in labels:
+        if label != 0 and label != best:
+            total = 0.0
+            for other in range(len(labels)):
+                total += weights[other] * (labels[other] == label)
+            if total > most:
+                best, most = label, total
+    return best

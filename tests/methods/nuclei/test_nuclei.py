@@ -5,16 +5,29 @@ import pytest
 from scipy.ndimage import gaussian_filter
 
 import graphseg as gs
-from graphseg.core.cache import caching
 from graphseg.core.errors import InputError
 from graphseg.core.parallel import limit_threads
-from graphseg.methods.nuclei.potential import NucleusFeatures
 from graphseg.metrics import instance_scores
 from graphseg.testing.phantoms import synthetic_nuclei
 
 
 def found_in(image, **options):
     return gs.load_model("nuclei").predict(image, **options)
+
+
+def quick(steps=20):
+    return gs.load_model("nuclei").set_params(nuclei__training_steps=steps)
+
+
+def discs(radius=8, step=30, count=4):
+    """Give a square lattice of discs, numbered from 1."""
+    y, x = np.indices((step * count,) * 2)
+    inside = np.hypot(y % step - step / 2, x % step - step / 2) < radius
+    return inside * (1 + y // step * count + x // step)
+
+
+def photographed(light, seed=0):
+    return np.random.default_rng(seed).normal(100 + 100 * gaussian_filter(1.0 * light, 1), 5)
 
 
 def marks_on(classes, count=150):
@@ -96,7 +109,7 @@ def test_outlined_nuclei_teach_it_where_outlines_run(tmp_path):
 
     cases = [synthetic_nuclei((130, 130), 14, seed=seed) for seed in range(3)]
     images, truths = zip(*((image, expand_labels(t, 2)) for image, t in cases), strict=True)
-    gs.load_model("nuclei").fit(images[:2], truths[:2]).save(tmp_path / "wide.gseg")
+    quick().fit(images[:2], truths[:2]).save(tmp_path / "wide.gseg")
     trained = instance_scores(gs.load_model(tmp_path / "wide.gseg").predict(images[2]), truths[2])
     assert trained.seg > max(0.8, instance_scores(found_in(images[2]), truths[2]).seg + 0.1)
 
@@ -122,18 +135,6 @@ def test_marks_can_point_to_another_channel():
     assert instance_scores(model.predict(image), truth).f1 > 0.9
 
 
-def test_more_marks_reuse_the_features(monkeypatch):
-    image, truth = synthetic_nuclei((90, 90), 8, seed=71)
-    calls, compute = [], NucleusFeatures.__call__
-    monkeypatch.setattr(NucleusFeatures, "__call__", lambda *a: calls.append(1) or compute(*a))
-    model = gs.load_model("nuclei")
-    with caching():
-        for count in (20, 60):
-            model.fit([image], [marks_on(1 + (truth > 0), count)], label_kind="classes", ignore=0)
-            model.predict(image)
-    assert len(calls) == 1
-
-
 def test_scribbles_are_kept():
     image, truth = synthetic_nuclei((90, 90), 8, seed=7)
     marks = np.zeros_like(truth)
@@ -148,7 +149,7 @@ def test_strokes_are_not_taken_for_outlines(width):
     image, truth = synthetic_nuclei((150, 150), 20)
     strokes = np.zeros_like(truth)
     strokes[20 : 20 + width, 10:140], strokes[60 : 60 + width, 30:100] = 1, 2
-    model = gs.load_model("nuclei").set_params(nuclei__classifier="logistic")
+    model = quick(1).set_params(nuclei__classifier="logistic")
     with pytest.raises(InputError, match="seem to be marks"):
         model.fit([image], [strokes])
     assert model.fit([image], [truth * (truth < 5)]).predict(image).shape == truth.shape
@@ -193,3 +194,78 @@ def test_a_few_slices_are_enough(n_slices):
     image, truth = synthetic_nuclei((120, 120), 12)
     stack, truths = (np.repeat(array[None], n_slices, axis=0) for array in (image.data, truth))
     assert instance_scores(found_in(stack), truths).f1 > 0.85
+
+
+def test_bright_nuclei_and_a_bright_half_hide_no_others():
+    truth = discs()
+    for light in [(truth > 0) * np.where(truth < 3, 8, 1), (truth > 0) * np.where(truth < 9, 5, 1)]:
+        assert instance_scores(found_in(photographed(light)), truth).f1 == 1
+
+
+def test_nuclei_above_each_other_are_parted_despite_blur(rng):
+    z, y, x = np.indices((24, 40, 40))
+    inside = np.hypot((z % 8 - 4) / 3.6, np.hypot(y % 20 - 10, x % 20 - 10) / 7.5) < 1
+    truth = inside * (1 + z // 8 * 4 + y // 20 * 2 + x // 20)
+    image = rng.normal(gaussian_filter(1.0 * inside, (2, 1, 1)), 0.05)
+    assert instance_scores(found_in(image, spacing=(2, 1, 1)), truth).f1 > 0.9
+
+
+def test_the_nuclei_are_taken_and_not_the_cells_around_them():
+    truth, cells = discs(8, 40), discs(14, 40) > 0
+    image = np.dstack([photographed(5 * cells, 1), photographed(truth > 0)])
+    assert instance_scores(found_in(image, channel_axis=-1), truth).iou > 0.85
+
+
+def test_training_fixes_the_channel_and_the_size():
+    truth = discs()
+    beads = np.roll(discs(5), 15, (0, 1)) > 0
+    before, after = (
+        gs.Image(
+            np.dstack([photographed(gain * beads, 1), photographed(truth > 0)]),
+            channel_axis=-1,
+            spacing=(1, 1),
+        )
+        for gain in (0, 10)
+    )
+    model = quick(1).fit([before], [truth])
+    assert instance_scores(model.predict(after), truth).f1 == 1
+    finer = replace(after, spacing=(0.5, 0.5))
+    radii = [model.run(image).settings["radius"] for image in (after, finer)]
+    assert radii == pytest.approx([8, 16], rel=0.05)
+
+
+def test_tiles_count_the_same_objects():
+    pytest.importorskip("dask")
+    image, _ = synthetic_nuclei((200, 240), 45, 7)
+    tiled = np.asarray(found_in(image, tile=128))
+    scores = instance_scores(tiled, found_in(image))
+    assert (scores.f1, scores.iou) == (1, pytest.approx(1, abs=0.01))
+
+
+def test_damaged_weights_are_refused(tmp_path):
+    truth = discs(count=2)
+    model = quick(0).fit([photographed(truth > 0)], [truth])
+    potential = model.fitted_.potentials["nuclei"]
+    network = potential.training_.network
+    damaged = replace(network, kernels=network.kernels[::-1])
+    potential.training_ = replace(potential.training_, network=damaged)
+    model.save(tmp_path / "damaged.gseg")
+    with pytest.raises(InputError, match="damaged"):
+        gs.load_model(tmp_path / "damaged.gseg")
+
+
+@pytest.mark.parametrize(
+    ("name", "least"),
+    [
+        ("nuclei_nih3t3", 0.9),
+        ("nuclei_monuseg", 0.67),
+        ("histology_dsb2018", 0.75),
+        ("cells_isbi2012", 0.73),
+    ],
+)
+def test_accuracy_on_real_images(real_data, name, least):
+    model, scores = gs.load_model("cells" if "cells" in name else "nuclei"), []
+    for path in (real_data / name / "train").glob("*_image.*"):
+        truth = gs.read_labels(path.with_name(path.name.replace("_image", "_labels")))
+        scores.append(instance_scores(model.predict(gs.read_image(path)), truth).f1)
+    assert np.mean(scores) > least

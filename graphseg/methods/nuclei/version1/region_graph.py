@@ -136,11 +136,6 @@ def _faces(
     return np.concatenate(pixels), np.concatenate(others), np.concatenate(areas)
 
 
-def ball_volume(ndim: int) -> float:
-    """Give the length, area or volume inside radius 1."""
-    return (2.0, np.pi, 4 * np.pi / 3)[ndim - 1]
-
-
 def axes_of(fragments: Statistics, ndim: int) -> NDArray[np.float64]:
     """Give the half axes, in rising order, of the ellipsoid with each fragment's second moments."""
     spread = np.empty((len(fragments), ndim, ndim))

@@ -7,14 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ...core.image import Image
-from ...imaging.filters import filled_values, gaussian
-from ...imaging.hessian import sampled_hessian
-from ...imaging.statistics import (
+from ....core.image import Image
+from ....imaging.filters import gaussian
+from ....imaging.hessian import sampled_hessian
+from ....imaging.statistics import (
     mean_square,
     noise_level,
     smoothed_noise,
-    stratified_sample,
     subsample,
     without_outliers,
 )
@@ -184,29 +183,3 @@ def _haematoxylin(red: NDArray[np.float32], green: NDArray[np.float32]) -> tuple
     covariance = np.cov(subsample(red), subsample(green))
     one_stain = covariance[0, 1] > 0.9 * math.sqrt(covariance[0, 0] * covariance[1, 1])
     return (-2 / 3, -1 / 3, 0.0) if one_stain else (-1.0, 0.0, 0.0)
-
-
-def stain_of_labels(
-    images: list[Image], stains: list[tuple[float, ...]], labels: list[NDArray[np.int32]]
-) -> tuple[float, ...] | None:
-    """Give a stain in which every type of nucleus shows; ``None`` if the ``stains`` found do."""
-    n_labels = 1 + max(int(array.max()) for array in labels)
-    rows, classes, spreads = [], [], []
-    for image, found, array in zip(images, stains, labels, strict=True):
-        values = filled_values(image).reshape(-1, image.n_channels)
-        places = stratified_sample([array], 2000, np.random.default_rng(0))[0]
-        sample = values[:: 1 + len(values) // 50_000]
-        signals = np.column_stack([np.eye(image.n_channels), found])
-        spread = (sample @ signals).std(axis=0) + 1e-9
-        rows.append((values[places] - np.median(sample, axis=0)) @ signals / spread)
-        classes.append(array.flat[places])
-        spreads.append(spread[:-1])
-    scores, kinds = np.concatenate(rows), np.concatenate(classes)
-    means = np.array([scores[kinds == k].mean(axis=0) for k in range(n_labels) if k in kinds])
-    by_channel, by_stain = np.hsplit(means[1:] - means[0], [-1])
-    clearest = np.abs(by_channel).max(axis=1, keepdims=True)
-    if (by_stain >= 0.25 * clearest).all():
-        return None
-    stain = (np.sign(by_channel) * (np.abs(by_channel) == clearest)).sum(axis=0).clip(-1, 1)
-    stain /= np.mean(spreads, axis=0)
-    return tuple((stain / np.abs(stain).sum()).tolist()) if stain.any() else None

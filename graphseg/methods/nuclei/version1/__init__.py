@@ -1,0 +1,1 @@
+"""Prediction with the `nuclei` models that were trained and saved in format version 1."""
