@@ -7,6 +7,9 @@ torch = pytest.importorskip("torch")
 
 from graphseg.torch import CRF, hinge_loss, negative_log_likelihood  # noqa: E402
 
+# The tensors are tiny, and spinning threads would fight those of the other test workers.
+torch.set_num_threads(1)
+
 METHODS = ["meanfield", "bp"]
 LOSSES = [negative_log_likelihood, hinge_loss]
 

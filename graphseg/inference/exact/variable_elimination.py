@@ -170,23 +170,14 @@ class Exact(BaseEngine):
         details: dict[str, Any] = {"width": plan.width, "entries": int(plan.entries)}
         found = Solution(self.start(flat), "time_limit", details=details)
         try:
-            if self.task != "mar":  # There the labels are the marginals' own.
-                tree.eliminate(monitor)
-                labels = flat.graph.unpack(tree.best_labels())
-                energy = flat.energy(labels)
-                if energy == np.inf:
-                    return Solution(labels, "optimal")
-                found = replace(
-                    found, labels=labels, lower_bound=energy - _rounding(network, energy)
-                )
+            tree.eliminate(monitor)
+            labels = flat.graph.unpack(tree.best_labels())
+            energy = flat.energy(labels)
+            if energy == np.inf:
+                return Solution(labels, "optimal")
+            found = replace(found, labels=labels, lower_bound=energy - _rounding(network, energy))
             cost = tree.eliminate(monitor, network.n_nodes)
-            if cost == np.inf:
-                return Solution(found.labels, "optimal")
             nodes, tables = tree.marginals(monitor, self.edge_marginals)
-            if self.task == "mar":
-                found = replace(
-                    found, labels=flat.graph.unpack(nodes.argmax(axis=1).astype(np.int32))
-                )
             if (queried := self._queried(flat)) is not None:
                 labels, least = marginal_map(elimination, tree, queried, monitor)
                 details = {**details, "log_probability": cost - least}

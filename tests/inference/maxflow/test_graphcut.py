@@ -1,4 +1,5 @@
 import _thread
+import os
 import sys
 import threading
 import tracemalloc
@@ -180,8 +181,15 @@ def test_a_stuck_pymaxflow_can_be_stopped(rng, monkeypatch):
     monkeypatch.setattr(maxflow, "Graph", {float: lambda *_: threading.Event().wait(60)})
     network = network_of(rng.random((5, 5, 2)))
     assert gs.infer(network, "graphcut", backend="pymaxflow", time_limit=0).status == "time_limit"
+
+    def fork_and_interrupt(fork=os.fork):
+        # Only after the fork, since Python drops an interrupt that comes during its handlers.
+        if child := fork():
+            threading.Timer(0.1, _thread.interrupt_main).start()
+        return child
+
+    monkeypatch.setattr(os, "fork", fork_and_interrupt)
     with pytest.raises(KeyboardInterrupt):
-        threading.Timer(0.1, _thread.interrupt_main).start()
         gs.infer(network, "graphcut", backend="pymaxflow")
 
 
