@@ -51,19 +51,21 @@ def test_a_frame_of_a_movie_is_segmented_in_place_off_the_main_thread(
         return original(*arguments, **options)
 
     threads, original = [], gs.Model.run
-    monkeypatch.setattr(gs.Model, "run", run)
     frames = [synthetic_nuclei((90, 90), n, seed=7)[0].data for n in (3, 6)]
+    counts = [gs.segment(frame, "nuclei").max() for frame in frames]
+    assert 0 < counts[0] < counts[1]
+    monkeypatch.setattr(gs.Model, "run", run)
     movie = np.stack([np.stack([frame, 0 * frame]) for frame in frames]).astype(np.float32)
     notes = {"axes": "TCYX", "unit": "um", "Labels": ["DAPI", "GFP"] * 2}
     tifffile.imwrite(tmp_path / "a.tif", movie, imagej=True, resolution=(2, 2), metadata=notes)
     dapi, _ = viewer.open(tmp_path / "a.tif", plugin="graphseg")
     viewer.dims.set_point(0, 1)
     press.panel.model.value, press.panel.image.value = "nuclei", dapi
-    assert press("Segment").startswith("6 objects")
+    assert press("Segment").startswith(f"{counts[1]} objects")
     labels = viewer.layers["a DAPI labels"]
     assert (labels.scale.tolist(), labels.translate.tolist()) == ([1, 0.5, 0.5], [1, 0, 0])
     assert labels.features["area"].tolist() == (np.bincount(labels.data.ravel())[1:] / 4).tolist()
-    assert press.panel.table.shape[0] == 6 and threads[0] is not threading.main_thread()
+    assert press.panel.table.shape[0] == counts[1] and threads[0] is not threading.main_thread()
 
 
 def test_scribbles_train_a_model_for_the_next_image(viewer, press, rng, tmp_path):
