@@ -81,10 +81,10 @@ def speed():
 
     torch.manual_seed(0)
     logits, labels = torch.randn(64, 26, 100, requires_grad=True), torch.randint(26, (64, 100))
-    peer, layer = torchcrf.CRF(26), CRF(26)
+    peer = torchcrf.CRF(26)
     with torch.no_grad():
         peer.start_transitions.zero_(), peer.end_transitions.zero_()
-        layer.compatibility.copy_(-peer.transitions.normal_())
+        table = (-peer.transitions.normal_()).requires_grad_()
     emissions, tags = logits.detach().permute(2, 0, 1).contiguous().requires_grad_(), labels.T
 
     def backward(loss):
@@ -95,9 +95,9 @@ def speed():
         {
             "pytorch-crf": lambda: backward(-peer(emissions, tags)),
             "`negative_log_likelihood`": lambda: backward(
-                negative_log_likelihood(logits, labels, layer, reduction="sum")
+                negative_log_likelihood(logits, labels, table, reduction="sum")
             ),
-            "`hinge_loss`": lambda: backward(hinge_loss(logits, labels, layer, reduction="sum")),
+            "`hinge_loss`": lambda: backward(hinge_loss(logits, labels, table, reduction="sum")),
         },
         repeats=15,
     )
