@@ -1,7 +1,6 @@
 """The one cache of what is computed from an image. It lasts as long as the run that owns it."""
 
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable
 from contextvars import ContextVar
 from threading import Lock
 from typing import Any, TypeAlias, TypeVar
@@ -9,27 +8,25 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from .context import Setting
+
 Value = TypeVar("Value")
 
 MAX_BYTES = 2**30
 
 Cache: TypeAlias = WeakKeyDictionary[Any, dict[Hashable, Any]]
 
-_entries: ContextVar[Cache | None] = ContextVar("cache", default=None)
+# A run's cache, in a list that stays empty until it is needed: most small runs need none.
+_entries: ContextVar[list[Cache] | None] = ContextVar("cache", default=None)
 _lock = Lock()
 
 
-@contextmanager
-def caching(cache: Cache | None = None) -> Iterator[None]:
+def caching(cache: Cache | None = None) -> Setting:
     """Let `cached` keep its values until the block ends. An inner block shares the outer one's.
 
     Whoever runs a model on one image again and again may bring a ``cache`` that lasts longer.
     """
-    token = _entries.set(next(c for c in (cache, _entries.get(), Cache()) if c is not None))
-    try:
-        yield
-    finally:
-        _entries.reset(token)
+    return Setting(_entries, None if cache is None else [cache], list)
 
 
 def cached(
@@ -48,10 +45,13 @@ def cached(
     ...     cached(image, "sum", lambda: 3), cached(image, "sum", lambda: 4)
     (3, 3)
     """
-    entries = _entries.get()
-    if entries is None:
+    held = _entries.get()
+    if held is None:
         return compute()
     with _lock:
+        if not held:
+            held.append(Cache())
+        entries = held[0]
         own = entries.setdefault(owner, {})
     if key in own:
         return own[key]

@@ -36,7 +36,7 @@ def from_tensors(values: Any) -> Any:
 def as_real_array(values: ArrayLike, what: str) -> NDArray[Any]:
     """Give an array of booleans, integers or floats, without copying one that already is."""
     try:
-        array = np.asarray(from_tensors(values))
+        array = values if type(values) is np.ndarray else np.asarray(from_tensors(values))
     except ValueError as error:
         raise InputError(f"{what} must be one rectangular array of numbers: {error}") from error
     if array.dtype.kind not in "biuf":
@@ -92,6 +92,8 @@ def as_spacing(spacing: Sequence[float] | float, ndim: int) -> tuple[float, ...]
 
 def check_count(value: object, what: str, least: int = 1, most: float = math.inf) -> None:
     """Refuse anything but a whole number from ``least`` to ``most``."""
+    if type(value) is int and least <= value <= most:
+        return
     if isinstance(value, bool) or not isinstance(value, _WHOLE):
         raise InputError(f"{what} must be a whole number, not {value!r}.")
     check_number(value, what, least, most)

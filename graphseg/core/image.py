@@ -142,9 +142,11 @@ class Image:
 
     def inside(self, array: NDArray[Any]) -> NDArray[Any]:
         """Pick from a ``(*shape, ...)`` array the ``(n, ...)`` entries inside the mask."""
+        rows = array.reshape(-1, *array.shape[self.ndim :])
         if self.mask is None:
-            return array.reshape(-1, *array.shape[self.ndim :])
-        return array[self.mask]
+            return rows
+        # A boolean index is slow at picking short rows.
+        return rows.compress(self.mask.ravel(), axis=0) if rows.ndim > 1 else array[self.mask]
 
     def frame(self, index: int) -> "Image":
         """Give the image at one place along the first axis, on the scale of the whole."""

@@ -1,7 +1,7 @@
 """Make Numba's cache of compiled kernels quick to read, and unable to fail.
 
-This is the only module that touches Numba's private names. Where one is missing, or the release
-is newer than those tested, kernels are cached in Numba's ordinary way.
+It touches private names of Numba. Where one is missing, or the release is newer than those
+tested, kernels are cached in Numba's ordinary way.
 """
 
 import logging
@@ -14,6 +14,7 @@ from typing import Any
 import numba
 
 from .atomic import atomic_path
+from .clock import clock
 
 TESTED_RELEASES = (0, 61), (0, 68)
 
@@ -44,6 +45,13 @@ class _GuardedCache:
         return getattr(self._ordinary, name)
 
     def load_overload(self, *arguments: Any) -> Any:
+        clock.pause()
+        try:
+            return self._load(*arguments)
+        finally:
+            clock.resume()
+
+    def _load(self, *arguments: Any) -> Any:
         if self._quick:
             with suppress(Exception):
                 return self._load_without_the_compiler(*arguments)

@@ -12,6 +12,7 @@ from threading import Lock
 from typing import Any, TypeVar
 
 from .checks import check_count
+from .context import Setting
 from .limits import cores
 
 Item = TypeVar("Item")
@@ -28,16 +29,11 @@ def available() -> int:
     return _limit.get() or cores()
 
 
-@contextmanager
-def limit_threads(threads: int | None) -> Iterator[None]:
+def limit_threads(threads: int | None) -> Setting:
     """Let graphseg use this many threads inside the block. ``None`` changes nothing."""
     if threads is not None:
         check_count(threads, "threads", most=1024)
-    token = _limit.set(threads or _limit.get())
-    try:
-        yield
-    finally:
-        _limit.reset(token)
+    return Setting(_limit, threads)
 
 
 def each(
@@ -87,6 +83,8 @@ def _next_of(waiting: deque[Item]) -> Item | None:
 
 def spans(length: int, least: int = 1) -> list[slice]:
     """Part ``range(length)`` into a slice for each thread, each at least ``least`` long."""
+    if length < 2 * least:
+        return [slice(0, length)]
     parts = max(1, min(available(), length // max(least, 1)))
     return [slice(a, b) for a, b in pairwise(length * i // parts for i in range(parts + 1))]
 

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from ..core.cache import caching
 from ..core.checks import check_choice, check_count, check_number
 from ..core.errors import InputError, UnsupportedNetworkError
-from ..core.parallel import limit_threads
+from ..core.parallel import each, limit_threads, spans
 from ..network.costs import check_unchanged
 from ..network.evidence import as_labels
 from ..network.factors import FactorTables
@@ -44,7 +44,7 @@ class Engine(Protocol):
         ...
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(slots=True, eq=False)
 class Solution:
     """What `BaseEngine.solve` finds, in the shapes of the network that it was given.
 
@@ -155,7 +155,7 @@ class BaseEngine(ABC):
 
     def start(self, flat: FlatNetwork) -> NDArray[np.int32]:
         """Give a fresh array of labels to start from: ``init``, or each node's cheapest."""
-        labels = flat.costs.argmin(axis=-1) if self.init is None else self.init
+        labels = _cheapest(flat.costs) if self.init is None else self.init
         return as_labels(labels, flat.graph, flat.n_labels, "initial labels")
 
     def refusal(self, flat: FlatNetwork) -> str | None:
@@ -254,6 +254,7 @@ class BaseEngine(ABC):
                 "Every labelling of this network is forbidden: its infinite costs and evidence "
                 "contradict one another. Make some of them finite."
             )
+        seconds, factors = monitor.seconds, solution.factor_marginals
         return Result(
             labels,
             energy,
@@ -262,16 +263,24 @@ class BaseEngine(ABC):
             lower_bound=bound,
             marginals=solution.marginals,
             edge_marginals=solution.edge_marginals,
-            factor_marginals=_by_term(network, solution.factor_marginals),
+            factor_marginals=_by_term(network, factors) if factors else None,
             persistent=solution.persistent,
             log_partition=solution.log_partition,
-            trace=(*monitor.trace, Step(monitor.seconds, energy, bound)),
-            seconds=monitor.seconds,
+            trace=(*monitor.trace, Step(seconds, energy, bound)),
+            seconds=seconds,
             details=solution.details,
             names=network.graph.names,
             state_names=network.state_names,
             spacing=network.graph.spacing,
         )
+
+
+def _cheapest(costs: NDArray[Any]) -> NDArray[np.intp]:
+    if len(parts := spans(len(costs), 2**18 * len(costs) // max(costs.size, 1) + 1)) == 1:
+        return costs.argmin(axis=-1)
+    labels = np.empty(costs.shape[:-1], np.intp)
+    each(lambda part: costs[part].argmin(axis=-1, out=labels[part]), parts)
+    return labels
 
 
 def _improved(flat: FlatNetwork, found: Solution, monitor: Monitor) -> Solution | None:
@@ -285,10 +294,8 @@ def _improved(flat: FlatNetwork, found: Solution, monitor: Monitor) -> Solution 
 
 
 def _by_term(
-    network: MarkovNetwork, marginals: Sequence[NDArray[np.float64]] | None
-) -> dict[str, NDArray[np.float64]] | None:
-    if not marginals:
-        return None
+    network: MarkovNetwork, marginals: Sequence[NDArray[np.float64]]
+) -> dict[str, NDArray[np.float64]]:
     return dict(zip(network.names_of_kind(FactorTables.kind), marginals, strict=False))
 
 

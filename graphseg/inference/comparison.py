@@ -12,7 +12,8 @@ from ..core.errors import InputError, TooLargeError, UnsupportedNetworkError, un
 from ..network.grid import Grid
 from ..network.network import MarkovNetwork
 from .base import BaseEngine, Engine
-from .dispatch import as_engine, as_network, engine_options, infer
+from .dispatch import as_engine, as_network, infer
+from .registry import engine_options
 from .result import Result
 
 _FORMATS = {"energy": ".8g", "bound": ".8g", "gap": ".4g", "ln Z": ".8g", "seconds": ".3f"}

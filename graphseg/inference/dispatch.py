@@ -1,16 +1,16 @@
 """Run any engine on any network."""
 
-from dataclasses import fields, is_dataclass, replace
+from dataclasses import replace
 from time import perf_counter
 from typing import Any, cast
 
 import numpy as np
 
-from ..core.errors import InputError, UnsupportedNetworkError, unknown_name
+from ..core.errors import InputError, UnsupportedNetworkError
 from ..network.exchange.pgmpy import is_pgmpy_model
 from ..network.network import MarkovNetwork
 from .base import BaseEngine, Engine
-from .registry import engine_class
+from .registry import checked_options, engine_class, engine_options, named_engine
 from .result import Result, Step
 
 
@@ -89,22 +89,9 @@ def as_network(network: Any) -> MarkovNetwork:
 def as_engine(engine: str | Engine, **options: Any) -> Engine:
     """Give the engine of a name, or a copy of an engine object, with these options set."""
     if isinstance(engine, str):
-        return engine_class(engine)(**_checked(options, engine_class(engine)))
+        return named_engine(engine, **options)
     if isinstance(engine, type) or not all(hasattr(engine, a) for a in ("name", "supports", "run")):
         raise InputError(
             f"An engine is a name, or an object with name, supports and run; not {engine!r}."
         )
-    return replace(cast(Any, engine), **_checked(options, engine)) if options else engine
-
-
-def _checked(options: dict[str, Any], engine: Any) -> dict[str, Any]:
-    known = engine_options(engine) if options else []
-    for option in options:
-        if option not in known:
-            raise unknown_name(f"option of engine {engine.name!r}:", option, known)
-    return options
-
-
-def engine_options(engine: Engine | type) -> list[str]:
-    """Give the names of an engine's options: its fields, if it is a dataclass."""
-    return [field.name for field in fields(engine) if field.init] if is_dataclass(engine) else []
+    return replace(cast(Any, engine), **checked_options(options, engine)) if options else engine

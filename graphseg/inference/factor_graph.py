@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..core.jit import Int, inline, kernel, lean_inline, lean_kernel
+from ..core.jit import Int, inline, lean_inline
 from ..core.limits import check_memory
 from ..network.costs import finite_part, has_infinity, times
 from ..network.factors import FactorTables
 from ..network.flat import FlatNetwork
 from .adjacency import breadth_first, sort_arcs
-from .prepared import SAMPLE_SIZE, CostScale, PreparedNetwork, add_change
+from .prepared import SAMPLE_SIZE, CostScale, PreparedNetwork
 from .rows import Index, Row
 
 Integers = NDArray[np.int64]
@@ -196,16 +196,6 @@ class FactorGraph(PreparedNetwork):
     def as_factor_graph(self) -> "FactorGraph":
         return self
 
-    def fuse(self, best: NDArray[np.int32], other: NDArray[np.int32]) -> bool:
-        seen = np.zeros(self.n_nodes, bool), np.zeros(self.n_factors, bool)
-        region = np.empty(self.n_nodes, np.int64)
-        return _fuse(self.flat.costs, self.factors, best, other, region, *seen)
-
-    def arc_consistent(self, costs: NDArray[np.float64]) -> NDArray[np.float64] | None:
-        """Also forbid each label that some factor rules out. Give ``None`` if a node has none."""
-        costs = costs.copy()
-        return costs if not self.has_hard_constraints or _propagate(self.factors, costs) else None
-
     def unpack_marginals(
         self, nodes: NDArray[np.float64], tables: NDArray[np.float64]
     ) -> dict[str, Any]:
@@ -279,88 +269,6 @@ def activate_neighbours(factors: Factors, node: Int, active: NDArray[np.bool_]) 
     for slot in slots_of(factors, node):
         for neighbour in scope_of(factors, factors.owners[slot]):
             active[neighbour] |= neighbour != np.int64(node)
-
-
-@lean_kernel
-def _fuse(
-    costs: NDArray[np.float64],
-    factors: Factors,
-    best: NDArray[np.int32],
-    other: NDArray[np.int32],
-    region: Integers,
-    seen: NDArray[np.bool_],
-    counted: NDArray[np.bool_],
-) -> bool:
-    """Do `PreparedNetwork.fuse`. The nodes ``seen`` and factors ``counted`` start out false."""
-    improved = False
-    for root in range(len(best)):
-        if best[root] == other[root] or seen[root]:
-            continue
-        region[0], seen[root] = root, True
-        done, size, change = 0, 1, (0, 0.0)
-        while done < size:
-            node, done = region[done], done + 1
-            change = add_change(change, costs[node, best[node]], costs[node, other[node]])
-            for slot in slots_of(factors, node):
-                if counted[factors.owners[slot]]:
-                    continue
-                counted[factors.owners[slot]] = True
-                old = entry(factors, slot, row_start(factors, slot, best), best[node])
-                new = entry(factors, slot, row_start(factors, slot, other), other[node])
-                change = add_change(change, old, new)
-                for neighbour in scope_of(factors, factors.owners[slot]):
-                    if best[neighbour] != other[neighbour] and not seen[neighbour]:
-                        region[size], seen[neighbour] = neighbour, True
-                        size += 1
-        if change[0] < 0 or (change[0] == 0 and change[1] < 0):
-            improved = True
-            for node in region[:size]:
-                best[node] = other[node]
-    return improved
-
-
-@kernel
-def _propagate(factors: Factors, costs: NDArray[np.float64]) -> bool:
-    """Enforce generalised arc consistency (Mackworth 1977). Tell whether every node has a label."""
-    n_factors = len(factors.offsets)
-    stack, waiting, count = np.arange(n_factors), np.ones(n_factors, np.bool_), n_factors
-    supported = np.zeros(costs.shape, np.bool_)
-    while count:
-        count -= 1
-        factor = stack[count]
-        waiting[factor] = False
-        if not _find_support(factors, factor, costs, supported):
-            return False
-        for node in scope_of(factors, factor):
-            changed = False
-            for label in range(costs.shape[1]):
-                if costs[node, label] < np.inf and not supported[node, label]:
-                    costs[node, label], changed = np.inf, True
-                supported[node, label] = False
-            for slot in slots_of(factors, node)[: len(factors.nodes) * changed]:
-                if not waiting[factors.owners[slot]]:
-                    stack[count], waiting[factors.owners[slot]] = factors.owners[slot], True
-                    count += 1
-    return True
-
-
-@lean_inline
-def _find_support(
-    factors: Factors, factor: Int, costs: NDArray[np.float64], supported: NDArray[np.bool_]
-) -> bool:
-    """Mark the labels of every allowed entry whose labels are all allowed. Tell if there is one."""
-    table, found = table_of(factors, factor), False
-    first, last = factors.starts[factor], factors.starts[factor + 1]
-    for index in range(len(table)):
-        allowed = table[index] < np.inf
-        for slot in range(first, last):
-            allowed = (
-                allowed and costs[factors.nodes[slot], label_at(factors, slot, index)] < np.inf
-            )
-        for slot in range(first, last if allowed else first):
-            supported[factors.nodes[slot], label_at(factors, slot, index)] = True
-        found |= allowed
-    return found
 
 
 @lean_inline

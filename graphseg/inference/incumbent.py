@@ -12,6 +12,7 @@ from .factor_graph import FactorGraph
 from .monitor import Monitor
 from .pairwise import PairwiseNetwork
 from .prepared import PreparedNetwork
+from .regionwise import take_better_regions
 from .result import Status
 
 # A gap that is this small a share of the energy proves a labelling optimal.
@@ -30,14 +31,17 @@ def prepare(flat: FlatNetwork) -> PreparedNetwork:
 class Incumbent(Generic[Network]):
     """Labels that only ever improve, and a bound that only ever rises.
 
-    ``labels``, ``energy`` and ``bound`` are those of ``network.flat``. If it ``rounds_up``, a bound
-    on whole-numbered energies is raised to the next whole number.
+    ``labels``, ``energy`` and ``bound`` are those of ``network.flat``. Without a ``start``, each
+    node has its cheapest label. If it ``rounds_up``, a bound on whole-numbered energies is raised
+    to the next whole number.
     """
 
-    def __init__(self, network: Network, start: NDArray[np.int32], rounds_up: bool = False) -> None:
+    def __init__(
+        self, network: Network, start: NDArray[np.int32] | None, rounds_up: bool = False
+    ) -> None:
         self._rounds_up = rounds_up and network.has_integer_costs
         self.network = network
-        self.labels = network.source.graph.pack(start)
+        self.labels = network.cheapest.copy() if start is None else network.source.graph.pack(start)
         self.energy = network.flat.energy(self.labels)
         self.bound = -np.inf
         self._loosest = np.inf
@@ -67,7 +71,9 @@ class Incumbent(Generic[Network]):
 
     def offer(self, labels: NDArray[np.integer]) -> bool:
         """Take over the parts of a labelling that are better. Tell whether there were any."""
-        improved = self.network.fuse(self.labels, labels.astype(np.int32, copy=False))
+        improved = take_better_regions(
+            self.network, self.labels, labels.astype(np.int32, copy=False)
+        )
         if improved:
             self.energy = self.network.flat.energy(self.labels)
             vars(self).pop("tolerance", None)

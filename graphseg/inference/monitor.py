@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Callable
-from time import perf_counter
 from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ..core.clock import clock
 from .result import Status, Step
 
 Callback: TypeAlias = Callable[[Step, NDArray[np.int32]], bool | None]
@@ -18,15 +18,15 @@ class Monitor:
 
     def __init__(self, time_limit: float | None = None, callback: Callback | None = None) -> None:
         self.trace: list[Step] = []
-        self._start = perf_counter()
+        self._start = clock()
         self._time_limit = math.inf if time_limit is None else time_limit
         self._callback = callback
         self._stopped = False
 
     @property
     def seconds(self) -> float:
-        """The time since the run began."""
-        return perf_counter() - self._start
+        """The time since the run began, without that spent compiling."""
+        return clock() - self._start
 
     @property
     def seconds_left(self) -> float:

@@ -5,15 +5,14 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from ..core.jit import lean_kernel
 from ..core.limits import check_memory
 from ..network.costs import finite_part
 from ..network.edge_costs import EdgeCosts
 from ..network.flat import FlatNetwork
-from ..network.graph import Graph
-from .adjacency import GENERAL, Adjacency, adjacency_of, arc_cost, breadth_first
+from ..network.grid import Grid
+from .adjacency import GENERAL, Adjacency, adjacency_of, breadth_first
 from .factor_graph import FactorGraph
-from .prepared import SAMPLE_SIZE, CostScale, PreparedNetwork, add_change
+from .prepared import SAMPLE_SIZE, CostScale, PreparedNetwork
 
 
 class PairwiseNetwork(PreparedNetwork):
@@ -24,7 +23,7 @@ class PairwiseNetwork(PreparedNetwork):
         check_memory(16 * graph.n_nodes * source.n_labels + 96 * graph.n_edges, "The edge list")
         super().__init__(source)
         self._merged: NDArray[np.intp] | None = None
-        if isinstance(graph, Graph):
+        if not (isinstance(graph, Grid) and graph.extra_edges is None):
             pairs = self._merge_repeats(self.flat.pairs)
             self.flat = FlatNetwork(pairs.graph, self.flat.costs, pairs)
         self.n_edges = self.n_factors = self.flat.graph.n_edges
@@ -57,6 +56,13 @@ class PairwiseNetwork(PreparedNetwork):
     def has_hard_constraints(self) -> bool:
         return self.adjacency.forbids_pairs
 
+    @cached_property
+    def most_incident_cost(self) -> float:
+        """A limit on `incident_costs`."""
+        if isinstance(grid := self.source.graph, Grid) and grid.extra_edges is None:
+            return grid.connectivity * float(self.scale.largest.max(initial=0))
+        return float(self.incident_costs().max(initial=0))
+
     def incident_costs(self) -> NDArray[np.float64]:
         """Give, for each node, the sum of its edges' largest costs."""
         ends = self.flat.graph.edges.ravel()
@@ -86,10 +92,6 @@ class PairwiseNetwork(PreparedNetwork):
         """Give the steps of a sweep in which each arc visits all labels, or all pairs of them."""
         return self.sweep_steps * (self.n_labels if every_pair else 1)
 
-    def fuse(self, best: NDArray[np.int32], other: NDArray[np.int32]) -> bool:
-        scratch = np.empty(self.n_nodes, np.int64), np.zeros(self.n_nodes, bool)
-        return _fuse(self.flat.costs, self.adjacency, best, other, *scratch)
-
     def unpack_edges(self, tables: NDArray[np.float64]) -> NDArray[np.float64]:
         """Give each edge of ``source`` its table, from ``(n_edges, K, K)`` for those here."""
         return tables if self._merged is None else _turned(tables[self._merged], self.source.pairs)
@@ -109,39 +111,3 @@ def _turned(tables: NDArray[np.float64], pairs: EdgeCosts) -> NDArray[np.float64
     """Transpose the tables of edges that lead from a higher node to a lower one."""
     first, second = pairs.graph.edges.T
     return np.where((first > second)[:, None, None], tables.transpose(0, 2, 1), tables)
-
-
-@lean_kernel
-def _fuse(
-    costs: NDArray[np.float64],
-    adjacency: Adjacency,
-    best: NDArray[np.int32],
-    other: NDArray[np.int32],
-    region: NDArray[np.int64],
-    seen: NDArray[np.bool_],
-) -> bool:
-    """Do `PreparedNetwork.fuse`. ``region`` is scratch space, and ``seen`` starts out false."""
-    improved = False
-    for root in range(len(best)):
-        if best[root] == other[root] or seen[root]:
-            continue
-        region[0], seen[root] = root, True
-        done, size, change = 0, 1, (0, 0.0)
-        while done < size:
-            node, done = region[done], done + 1
-            change = add_change(change, costs[node, best[node]], costs[node, other[node]])
-            for arc in range(adjacency.starts[node], adjacency.starts[node + 1]):
-                neighbour = adjacency.neighbours[arc]
-                inside = best[neighbour] != other[neighbour]
-                if inside and not seen[neighbour]:
-                    region[size], seen[neighbour] = neighbour, True
-                    size += 1
-                if not inside or node < neighbour:
-                    old = arc_cost(adjacency, arc, best[node], best[neighbour])
-                    new = arc_cost(adjacency, arc, other[node], other[neighbour])
-                    change = add_change(change, old, new)
-        if change[0] < 0 or (change[0] == 0 and change[1] < 0):
-            improved = True
-            for index in range(size):
-                best[region[index]] = other[region[index]]
-    return improved

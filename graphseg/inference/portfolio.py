@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.errors import TooLargeError
+from .backtracking import allowed_labels
 from .base import Solution
 from .exact.lns import search
 from .exact.variable_elimination import MOST_TO_TRY, eliminate
@@ -64,13 +65,14 @@ class Portfolio:
             self._briefly()
         else:
             self._until_the_limit()
-        status = self._monitor.interruption or "finished"
+        is_allowed = self._best.energy < np.inf
+        status = self._monitor.interruption or ("finished" if is_allowed else "not_converged")
         details = {"engines": list(dict.fromkeys(self._useful))}
         return self._best.solution(status, engine=self._credit, details=details)
 
     def _briefly(self) -> None:
-        steps = self._best.network.message_steps
-        self._ascend(1, int(np.clip(_MESSAGE_STEPS / steps, 10, 500)), tolerance=2.5e-5)
+        self._ascend(1, self._affordable_iterations(500), tolerance=2.5e-5)
+        self._satisfy(1)
         self._move(1)
         if self._sweep_steps <= _MOST_STEPS_FOR_COMBILP:
             self._combilp(1, _BRIEF_EFFORT)
@@ -81,6 +83,7 @@ class Portfolio:
     def _until_the_limit(self) -> None:
         monitor = self._monitor
         self._ascend(0.5, 2000, tolerance=7.5e-6)
+        self._satisfy(0.3)
         self._move(0.5)
         self._anneal_for(Stage(monitor, 0.1), patience=10)
         if self._sweep_steps <= _MOST_STEPS_FOR_COMBILP:
@@ -94,11 +97,12 @@ class Portfolio:
 
     def _on_factors(self) -> None:
         """Lean on elimination: moves of one node or label do little under factors of any order."""
-        monitor, steps = self._monitor, self._best.network.message_steps
-        self._ascend(0.1, int(np.clip(_MESSAGE_STEPS / (10 * steps), 10, 300)), tolerance=2.5e-5)
+        monitor = self._monitor
+        self._ascend(0.1, self._affordable_iterations(300), tolerance=2.5e-5)
         self._eliminate(0.5, _ELIMINATION_ENTRIES)
         self._move(0.1)
         self._search(0.08, self._best)
+        self._satisfy(0.1)
         self._combilp(0.1, _BRIEF_EFFORT._replace(pairs=2 * _BRIEF_EFFORT.pairs, entries=0))
         if monitor.seconds_left == math.inf:
             return
@@ -107,6 +111,12 @@ class Portfolio:
         while not self._is_over:
             self._search(1, Incumbent(self._best.network, self._restart()))
             self._search(1, self._best)
+
+    def _affordable_iterations(self, most: int) -> int:
+        """A step of TRW-S on factor tables is slower than on edges, and its labels gain less."""
+        network = self._best.network
+        steps = network.message_steps * (10 if network.flat.others else 1)
+        return int(np.clip(_MESSAGE_STEPS / steps, 10, most))
 
     def _restart(self) -> NDArray[np.int32]:
         """Give labels away from the best: annealed ones, or random ones under hard constraints."""
@@ -158,6 +168,17 @@ class Portfolio:
     def _eliminate(self, share: float, entries: float) -> None:
         clock = Stage(self._monitor, share)
         self._stage("exact", partial(eliminate, self._best, clock, entries))
+
+    def _satisfy(self, share: float) -> None:
+        """Mend labels that break a hard constraint, or prove that all do."""
+        best = self._best
+        if best.energy < np.inf or self._is_over:
+            return
+        found = allowed_labels(best.network.flat, best.labels, Stage(self._monitor, share))
+        if found.status == "optimal":
+            best.raise_bound(np.inf)
+        elif best.offer(found.labels):
+            best.report(self._monitor)
 
     def _move(self, share: float) -> None:
         """Polish the labels with the largest moves that the network allows."""

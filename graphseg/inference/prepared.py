@@ -9,11 +9,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from ..core.jit import lean_inline
-from ..core.parallel import chunks
+from ..core.parallel import chunks, each
 from ..network.costs import finite_part
 from ..network.flat import FlatNetwork
-from .rows import row_minima
 
 if TYPE_CHECKING:
     from .factor_graph import FactorGraph
@@ -21,6 +19,7 @@ if TYPE_CHECKING:
 
 # Python runs between batches of this much work, and so can notice Ctrl-C and the time limit.
 _BATCH = 4_000_000
+_PART = 2**13
 
 # Typical costs are judged from about this many of them.
 SAMPLE_SIZE = 20_000
@@ -90,6 +89,8 @@ class PreparedNetwork(ABC):
         The network as it was given. ``source.graph.unpack`` carries answers back to it.
     flat : FlatNetwork
         The new form. Its energies are those of ``source``, less ``constant``.
+    cheapest : (n_nodes,) ndarray
+        Each node's label of the least cost.
     n_factors : int
         The number of edges and other factors.
     """
@@ -98,10 +99,18 @@ class PreparedNetwork(ABC):
 
     def __init__(self, source: FlatNetwork) -> None:
         packed = source.packed()
-        floor = row_minima(packed.costs)
+        costs, self.cheapest = np.empty_like(packed.costs), np.empty(len(packed.costs), np.int32)
+
+        def lower_to_zero(part: slice) -> float:
+            rows = packed.costs[part]
+            self.cheapest[part] = labels = rows.argmin(axis=1)
+            floor = rows[np.arange(len(rows)), labels]
+            np.subtract(rows, floor[:, None], out=costs[part])
+            return float(floor.sum())
+
         self.source = source
-        self.constant = packed.offset + float(floor.sum())
-        self.flat = FlatNetwork(packed.graph, packed.costs - floor, packed.pairs, 0, packed.others)
+        self.constant = packed.offset + math.fsum(each(lower_to_zero, chunks(len(costs), _PART)))
+        self.flat = FlatNetwork(packed.graph, costs, packed.pairs, 0, packed.others)
         self.n_nodes, self.n_labels = packed.costs.shape
 
     @property
@@ -134,14 +143,6 @@ class PreparedNetwork(ABC):
     def message_steps(self) -> float:
         """The steps that it takes to send every min-sum message."""
 
-    @abstractmethod
-    def fuse(self, best: NDArray[np.int32], other: NDArray[np.int32]) -> bool:
-        """Copy into ``best`` each region in which ``other`` is better, and tell whether any was.
-
-        A region is a connected set of nodes where the two differ. No factor joins two of them, so
-        each is decided alone. Fewer forbidden states count before a lower cost.
-        """
-
     @cached_property
     def typical_node_cost(self) -> float:
         """The median of the nodes' largest finite costs other than 0; 0 if there is none."""
@@ -160,10 +161,3 @@ class PreparedNetwork(ABC):
         """Part the nodes into runs that take a moment, if all together take this many steps."""
         size = math.ceil(_BATCH * self.n_nodes / max(steps, 1))
         return [(part.start, part.stop) for part in chunks(self.n_nodes, size)]
-
-
-@lean_inline
-def add_change(change: tuple[int, float], old: float, new: float) -> tuple[int, float]:
-    """Add to the change in the number of forbidden states, and to that in the finite cost."""
-    finite = (new if new < np.inf else 0.0) - (old if old < np.inf else 0.0)
-    return change[0] + int(new == np.inf) - int(old == np.inf), change[1] + finite

@@ -16,11 +16,12 @@ from ..core.limits import check_memory
 from ..core.parallel import limit_threads
 from ..network.flat import FlatNetwork
 from .base import BaseEngine, Engine, lifted
-from .dispatch import as_engine, as_network, engine_options
+from .dispatch import as_engine, as_network
 from .exact.variable_elimination import Exact
 from .mcmc.gibbs import Gibbs
 from .mcmc.sweeper import may_be_reducible
 from .monitor import Monitor, Stage
+from .registry import engine_options
 
 
 @runtime_checkable

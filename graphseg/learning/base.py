@@ -57,7 +57,7 @@ class BaseLearner(ABC):
     max_nodes : int
         Grids with more labelled nodes than this in all are sampled, tile by tile.
     seed : int
-        For anything random.
+        The random seed.
 
     Attributes
     ----------
@@ -123,8 +123,9 @@ class ConvexLearner(BaseLearner):
         Measure each weight by its effect on a node's costs, so that no term's scale matters.
         Without it, ``‖w‖`` is that of the weights as they are.
     safeguard : bool
-        Whether `Model.fit` may use other weights where the training labels cannot support this
-        learner's, and say so. The learner's own `fit` always returns the minimiser.
+        Whether `Model.fit` may replace the learned weights when they would segment badly, as when
+        the labels are scribbles. It then logs a line. The learner's own `fit` always returns the
+        minimiser.
     max_nodes, seed
         As for `BaseLearner`.
     """
@@ -143,11 +144,11 @@ class ConvexLearner(BaseLearner):
 
     @property
     def hinge_is_loose(self) -> bool:
-        """Whether the last fit's loss was so poor a bound on its errors as to say little."""
+        """Whether the last fit's hinge loss was too loose a bound on its errors to be trusted."""
         return False
 
     def batches(self, data: Sequence[Labelled]) -> Sequence[Labelled]:
-        """Join small networks, as far as this learner gains by it."""
+        """Join small networks into batches, where that speeds this learner up."""
         return batched(data)
 
     def learn(self, data: Sequence[Labelled]) -> NDArray[np.float64]:

@@ -73,7 +73,7 @@ def _joined(batch: list[Labelled]) -> Labelled:
 
     joined = MarkovNetwork(graph, first.n_labels, offset=sum(n.offset for n in networks))
     for name, weight in first.term_weights.items():
-        nodes, *blocks = zip(*(_arrays_of(n.terms[name]) for n in networks), strict=True)
+        nodes, *blocks = zip(*(arrays_of(n.terms[name]) for n in networks), strict=True)
         changes = [partial(on_edges, block, own) for block, own in enumerate(blocks)]
         term = first.terms[name].mapped(partial(on_nodes, nodes), changes)
         joined.add(name, term, weight=weight)
@@ -92,7 +92,7 @@ def _graph_of(
     return Graph(shape[0], np.concatenate(edges)), np.cumsum([0, *map(len, edges)])[:-1].tolist()
 
 
-def _arrays_of(term: Term) -> list[Any]:
+def arrays_of(term: Term) -> list[Any]:
     """Give a term's array on the nodes, and that on each block of edges; None where it has none."""
     found: list[Any] = [None] * (1 + len(term.graph.block_shapes))
     note: list[Any] = [partial(found.__setitem__, index) for index in range(len(found))]

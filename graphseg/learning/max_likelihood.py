@@ -40,7 +40,7 @@ class MarkovChainEngine(Engine, Protocol):
 
 @dataclass(kw_only=True)
 class MaxLikelihood(ConvexLearner):
-    """Make each whole labelling likely: train a conditional random field.
+    """Maximum likelihood: the usual training of a conditional random field.
 
     It minimises ``½‖w‖² + C Σ_examples [E(truth) + ln Z]``, whose gradient is the truth's features
     less their mean under the model.
@@ -48,11 +48,10 @@ class MaxLikelihood(ConvexLearner):
     Parameters
     ----------
     engine : str or Engine, optional
-        What gives the model's mean features. With ``ln Z`` (``"exact"``, ``"bp"``) the search is
-        L-BFGS. A sampler's chains persist from one step to the next (persistent contrastive
-        divergence), for 10 sweeps if it is given by name.
-        By default it is exact on chains and trees, all at once, and on other tiny networks; and
-        else ``"gibbs"``.
+        The engine that gives the model's expected features. With ``ln Z`` (``"exact"``, ``"bp"``)
+        the search is L-BFGS. A sampler's chains persist from one step to the next (persistent
+        contrastive divergence), for 10 sweeps if it is given by name. By default it is exact on
+        chains and trees, all at once, and on other tiny networks; and else ``"gibbs"``.
     max_iterations : int
         The most steps. With a sampler all are taken, and the last half is averaged.
     C, normalize, safeguard, max_nodes, seed

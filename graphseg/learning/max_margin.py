@@ -36,7 +36,7 @@ _ENGINE_BLOCKS = 32
 
 @dataclass(kw_only=True)
 class MaxMargin(ConvexLearner):
-    """Make the true labelling beat every other, by as much as the other has wrong nodes.
+    """Max-margin learning: give the true labelling a lower energy than any other, by a margin.
 
     This is the structured SVM with margin rescaling, or max-margin Markov network. With the Hamming
     loss ``Δ``, it minimises a bound on the number of nodes that inference gets wrong::
@@ -51,8 +51,8 @@ class MaxMargin(ConvexLearner):
         from 50 weights on if they are chains or trees, and else from 1,000. ``"qp"`` solves one
         quadratic program that holds the LP relaxation of every network: for a few thousand nodes.
     engine : str or Engine, optional
-        What does loss-augmented inference: by default a cut, expansion or TRW-S, as the terms
-        allow, and on chains and trees under Frank-Wolfe a compiled Viterbi.
+        The engine for loss-augmented inference. By default it is a graph cut, expansion or TRW-S,
+        as the terms allow. Frank-Wolfe uses Viterbi on chains and trees.
     balanced : bool
         Let every class count as much as any other, however few nodes it has. A node's share of
         both ``Δ`` and ``E`` is scaled, since a wider margin alone does not save a rare class.

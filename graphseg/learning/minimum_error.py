@@ -32,26 +32,26 @@ _CALIBRATION_NODES = 8000
 
 @dataclass(kw_only=True)
 class MinimumError(BaseLearner):
-    """Start from the networks' weights, and scale each term while that clearly cuts the errors.
+    """Minimum error rate training: rescale each term's weight to reduce the wrong labels.
 
     It minimises ``Σ_nodes [argmin_y E(y) ≠ truth]`` by coordinate search.
 
     It counts the wrong labels themselves, where `MaxMargin` bounds them, and it keeps a weight
-    until the examples speak against it. So it suits a few terms, with weights of about the right
-    size, and very few examples. It changes no sign, and no weight that is 0. Each label's share of
-    an `EdgeFeatureTerm` rises if that label is found too seldom. Last, it scales all the weights
-    together, which changes no label, so that the examples' probabilities are as sure as is right.
-    A term whose many weights are all alike, as those of a new table are, says nothing yet; the
-    search then starts from the weights of `PseudoLikelihood`.
+    unless a change is significantly better. So it suits a few terms, with weights of about the
+    right size, and very few examples. It changes no sign, and no weight that is 0. In an
+    `EdgeFeatureTerm`, it raises the weights of a label that is predicted too rarely. Last, it
+    calibrates the probabilities by scaling all weights together (temperature scaling), which
+    changes no label. If a term has many weights that are all equal, as a new table has, the search
+    starts from the weights of `PseudoLikelihood`.
 
     Parameters
     ----------
     balanced : bool
         Let every class count as much as any other, however few nodes it has.
     evidence : float
-        By how many standard errors a change must cut the errors.
+        A change is kept only if it lowers the error by this many standard errors.
     tolerance : float
-        By what share it must cut them, too.
+        It must also remove this share of the errors.
     max_iterations : int
         The most times that each network is solved.
     max_nodes, seed

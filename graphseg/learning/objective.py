@@ -35,10 +35,10 @@ class LearningCurve:
     gap : float or None
         The duality gap: how far the returned weights' objective lies above that bound.
     gap_is_proved : bool
-        Whether the engine's own bounds back ``gap``. If not, the engine may have missed worse
-        labellings, and the true gap may be wider.
+        Whether the engine's own lower bounds prove ``gap``. If not, loss-augmented inference may
+        have missed the most violated labelling, and the true gap may be wider.
     replaced_by : str
-        Where a model's weights came from, if the safeguard of `Model.fit` set the learner's aside.
+        Where a model's weights came from, if the safeguard of `Model.fit` replaced the learner's.
     """
 
     objective: NDArray[np.float64]

@@ -6,5 +6,6 @@ from .factors import FactorTables as FactorTables
 from .flat import FlatNetwork as FlatNetwork
 from .groups import FactorGroup as FactorGroup
 from .groups import Reduction as Reduction
+from .st_graphs import st_graph as st_graph
 from .tally import Tally as Tally
 from .topology import Topology as Topology

@@ -1,6 +1,5 @@
 """Arrays of costs: checking, adding and multiplying them, without losing a forbidden state."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,9 +14,9 @@ from ..core.parallel import chunks, each, spans
 from .topology import EdgeArrays, Topology
 
 # Kernels read these as they are, which spares a copy of the largest arrays in a network.
-_NATIVE = tuple(map(np.dtype, (np.float64, np.float32, np.int32, np.int64)))
+_NATIVE = frozenset(map(np.dtype, (np.float64, np.float32, np.int32, np.int64)))
 
-_FEW, _FITS_THE_CACHE, _WORTH_A_THREAD = 9, 2**16, 2**18
+_FEW_LABELS, _SMALL, _FITS_THE_CACHE, _WORTH_A_THREAD = 9, 2**11, 2**16, 2**18
 
 
 def as_costs(
@@ -55,7 +54,7 @@ def as_edge_arrays(
 
     With no such axes, one number may stand for a block, or for all of them.
     """
-    if isinstance(values, int | float) and not tail:
+    if isinstance(values, (int, float)) and not tail:
         return (_as_block(values, graph, 0, what, tail),) * len(graph.ends)
     blocks = _split_blocks(values, graph, what, tail)
     if len(blocks) != len(graph.ends):
@@ -64,11 +63,11 @@ def as_edge_arrays(
             f"for extra edges, with shapes {[shape + tail for shape in graph.block_shapes]}, "
             f"but {len(blocks)} were given."
         )
-    return tuple(_as_block(given, graph, block, what, tail) for block, given in enumerate(blocks))
+    return tuple([_as_block(given, graph, i, what, tail) for i, given in enumerate(blocks)])
 
 
 def _split_blocks(values: Any, graph: Topology, what: str, tail: tuple[int, ...]) -> Any:
-    listed = isinstance(values, list | tuple)
+    listed = isinstance(values, (list, tuple))
     if len(graph.ends) == 1:
         wrapped = listed and len(values) == 1 and np.ndim(values[0]) != len(tail)
         return values if wrapped or (isinstance(values, tuple) and len(values) == 1) else [values]
@@ -82,9 +81,9 @@ def _as_block(
     values: ArrayLike, graph: Topology, block: int, what: str, tail: tuple[int, ...]
 ) -> NDArray[Any]:
     array = as_real_array(values, what)
-    shape = graph.block_shapes[block]
     if array.ndim == 0 and not tail:
         return as_costs(array.astype(np.float64), what, describe=lambda _: "every edge")
+    shape = graph.block_shapes[block]
     if array.shape != shape + tail:
         edges = graph.describe_block(block)
         raise InputError(f"{what} has shape {array.shape}, but {edges} need {shape + tail}.")
@@ -114,19 +113,21 @@ def zero_outside(values: NDArray[Any], mask: NDArray[np.bool_] | None) -> NDArra
 
 def lowest(values: NDArray[Any]) -> float:
     """Give the least value, or 0 if that is less. NaN anywhere gives NaN."""
+    if 0 < values.size <= _SMALL:  # A ufunc takes longer to set up than so few take to read.
+        least = values.item(values.argmin() if values.ndim else 0)
+        return 0.0 if least > 0 else float(least)
     return _reduce(np.minimum, values)
 
 
 def highest(values: NDArray[Any]) -> float:
     """Give the greatest value, or 0 if that is more. NaN anywhere gives NaN."""
+    if 0 < values.size <= _SMALL:
+        most = values.item(values.argmax() if values.ndim else 0)
+        return 0.0 if most < 0 else float(most)
     return _reduce(np.maximum, values)
 
 
 def _reduce(extreme: np.ufunc, values: NDArray[Any]) -> float:
-    if values.size <= _FEW:  # Python is quicker at so few than a call of NumPy is.
-        numbers = [0.0, *values.ravel().tolist()]
-        pick = min if extreme is np.minimum else max
-        return math.nan if any(map(math.isnan, numbers)) else float(pick(numbers))
     if values.size > _WORTH_A_THREAD and values.flags.c_contiguous:
         parts = [values.ravel()[span] for span in spans(values.size, _WORTH_A_THREAD)]
         values = np.array(each(extreme.reduce, parts))
@@ -164,7 +165,7 @@ def check_some_label_allowed(costs: NDArray[Any], graph: Topology, what: str) ->
     if not has_infinity(costs):
         return
     stuck = np.ones(graph.shape, bool) if graph.mask is None else graph.mask.copy()
-    if costs.shape[-1] > _FEW:
+    if costs.shape[-1] > _FEW_LABELS:
         stuck &= (costs == np.inf).all(axis=-1)
     else:  # NumPy is slow to reduce along a short last axis.
         for label in range(costs.shape[-1]):

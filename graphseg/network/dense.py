@@ -1,6 +1,6 @@
 """The term of a fully connected CRF: a Gaussian edge between every two nodes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -14,7 +14,7 @@ from .edge_costs import potts_table
 from .groups import FactorGroup, Reduction
 from .permutohedral import PermutohedralLattice
 from .tally import Tally
-from .terms import ArrayMap, Term
+from .terms import Term
 
 MAX_FEATURES = 256
 _MOST_STATES_TO_LIST = 512
@@ -90,8 +90,9 @@ class DenseTerm(Term):
 
     Parameters
     ----------
-    features : (*shape, d) array_like
-        Each node's ``f``, in standard deviations.
+    features : (*shape, d) array_like, or callable
+        Each node's ``f``, in standard deviations; or a function that gives them, so that they need
+        not be kept.
     table : (K, K) array_like, optional
         A symmetric, finite cost for each pair of labels. The default is Potts, ``1 − I``.
 
@@ -111,12 +112,16 @@ class DenseTerm(Term):
     nonnegative = True
     kernel: DenseKernel
 
-    def __init__(self, features: ArrayLike, table: ArrayLike | None = None) -> None:
-        self.features = as_real_array(features, "The features")
+    def __init__(
+        self, features: ArrayLike | Callable[[], NDArray[Any]], table: ArrayLike | None = None
+    ) -> None:
+        self.features = features if callable(features) else as_real_array(features, "The features")
         self.table = table
 
     def check(self, n_labels: int) -> None:
-        shape, graph = self.features.shape, self.graph
+        given = self.features() if callable(self.features) else self.features
+        features = as_real_array(given, "The features")
+        shape, graph = features.shape, self.graph
         if not n_labels:
             raise InputError("A partition has no fixed labels, so it takes no dense term.")
         if shape[:-1] != graph.shape or not 1 <= shape[-1] <= MAX_FEATURES:
@@ -126,7 +131,7 @@ class DenseTerm(Term):
             )
         table = potts_table(n_labels) if self.table is None else _as_table(self.table, n_labels)
         check_memory(12 * graph.n_nodes * (shape[-1] + 1), "The dense term's lattice")
-        points = graph.pack(self.features)
+        points = graph.pack(features)
 
         def coordinates(part: slice) -> NDArray[np.float64]:
             block = np.array(points[part].T, np.float64, order="C")
@@ -151,9 +156,6 @@ class DenseTerm(Term):
     ) -> NDArray[np.float64]:
         """Give the mean under independent nodes, as mean field has them."""
         return np.array([self.kernel.expected_energy(marginals)])
-
-    def mapped(self, on_nodes: ArrayMap, on_edges: Sequence[ArrayMap]) -> Self:
-        return self.replaced(features=on_nodes(self.features))
 
 
 def _as_table(table: ArrayLike, n_labels: int) -> NDArray[np.float64]:

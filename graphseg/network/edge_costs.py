@@ -174,6 +174,8 @@ class SharedTable(EdgeCosts):
     def agreement_rewards(self) -> EdgeArrays | None:
         if not self.is_potts:
             return None
+        if 0 < (apart := self.table[0, -1]) < np.inf:  # No product is then zero times infinity.
+            return tuple(weighted(np.asarray(s[..., None], float), apart) for s in self.strength)
         return tuple(times(block[..., None], self.table[0, -1:]) for block in self.strength)
 
     def has_costs(self) -> NDArray[np.bool_]:
@@ -181,7 +183,7 @@ class SharedTable(EdgeCosts):
 
     def tally(self, labels: NDArray[np.int32]) -> Tally:
         if self.is_potts:
-            return tally_potts(self.graph, self.table[0, -1], self.strength, labels)
+            return tally_potts(self.graph, self.table.item(0, -1), self.strength, labels)
         return tally_shared(self.graph, self.table, self.strength, labels)
 
     def weighted(self, weight: float) -> EdgeCosts:
@@ -191,6 +193,12 @@ class SharedTable(EdgeCosts):
         if weight <= 0 and any(map(has_infinity, self.strength)):
             return self.as_tables().weighted(weight)
         return SharedTable(self.graph, weighted(self.table, weight), self.strength)
+
+
+class PottsTable(SharedTable):
+    """Strengths times `potts_table`, which is known to be Potts without being read."""
+
+    is_potts = is_symmetric = True
 
 
 @dataclass(frozen=True, eq=False)
@@ -281,6 +289,8 @@ def sum_edge_costs(
     parts: list[EdgeCosts], graph: Topology, n_labels: int
 ) -> tuple[EdgeCosts, float]:
     """Add edge costs in the cheapest shape that holds them. Give the sum, and a constant beside."""
+    if len(parts) == 1 and n_labels > 1 and type(parts[0]) is PottsTable:
+        return parts[0], 0.0
     parts = [part for part in parts if not (one := part.as_shared()) or np.count_nonzero(one.table)]
     if len(parts) == 1:
         return parts[0], 0.0

@@ -5,9 +5,11 @@ from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy import uintp
 from numpy.typing import NDArray
 
-from ..core.jit import lean_inline
+from ..core.jit import lean_inline, lean_kernel, read_only
+from .graph import Graph
 from .grid import Grid
 from .topology import Topology
 
@@ -23,8 +25,18 @@ def edge_rows(
         first, second, rows = grid_rows(graph.shape, graph.offsets[block])
         listed = values.ravel()
         return listed[first:], listed[second:], rows
+    if isinstance(graph, Graph):
+        ends = np.empty((2, len(graph.edges)), values.dtype)
+        _gather(read_only(values.ravel()), graph.edges, ends)
+        return ends[0], ends[1], one_row(len(graph.edges))
     at_first, at_second = (values.reshape(graph.shape)[end].ravel() for end in graph.ends[block])
     return at_first, at_second, one_row(len(at_first))
+
+
+@lean_kernel
+def _gather(values: NDArray[Any], edges: NDArray[np.intp], ends: NDArray[Any]) -> None:
+    for edge in range(len(edges)):
+        ends[0, edge], ends[1, edge] = values[uintp(edges[edge, 0])], values[uintp(edges[edge, 1])]
 
 
 def one_row(n_edges: int) -> Rows:

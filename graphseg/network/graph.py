@@ -70,18 +70,18 @@ def _checked_edges(edges: ArrayLike, n_nodes: int) -> NDArray[np.intp]:
         given = given.reshape(0, 2)
     if given.ndim != 2 or given.shape[1] != 2:
         raise InputError(f"The edges must have shape (E, 2), a row each, not {given.shape}.")
-    if given.size and not 0 <= given.min() <= given.max() < n_nodes:
+    checked = np.array(given, dtype=np.intp, order="C")
+    if given.size and checked.view(np.uintp).max() >= n_nodes:  # Negative numbers wrap.
         row, end = first_place((given < 0) | (given >= n_nodes))
         raise InputError(
             f"Edge {row} ends at node {given[row, end]}, which is out of range: number the "
             f"nodes from 0 to {n_nodes - 1}."
         )
-    loops = given[:, 0] == given[:, 1]
+    loops = checked[:, 0] == checked[:, 1]
     if loops.any():
         (row,) = first_place(loops)
         raise InputError(
             f"Edge {row} joins node {given[row, 0]} to itself. Put that cost in the node's costs."
         )
-    checked = np.array(given, dtype=np.intp, order="C")
     checked.flags.writeable = False
     return checked

@@ -77,26 +77,27 @@ class Grid(Topology):
         offsets: ArrayLike | None = None,
         edges: ArrayLike | None = None,
     ) -> None:
-        self.shape = _checked_shape(shape)
-        self.ndim = len(self.shape)
+        self.shape = shape = _checked_shape(shape)
+        self.ndim = ndim = len(shape)
         if connectivity is not None:
             check_count(connectivity, "The connectivity")
         if offsets is None:
-            self.offsets = _offsets(self.ndim, int(connectivity or 2 * self.ndim))
+            self.offsets = _offsets(ndim, int(connectivity or 2 * ndim))
         elif connectivity is None:
-            self.offsets = _checked_offsets(offsets, self.ndim)
+            self.offsets = _checked_offsets(offsets, ndim)
         else:
             raise InputError("Give a grid its connectivity or its offsets, not both.")
         self.connectivity = 2 * len(self.offsets)
-        self.spacing = (1.0,) * self.ndim if spacing is None else as_spacing(spacing, self.ndim)
-        self.mask = as_mask(mask, self.shape, "the grid")
-        self.ends, self.block_shapes = _blocks(self.shape, self.offsets)
-        self.extra_edges = None if edges is None else _checked_edges(edges, self.shape)
+        self.spacing = (1.0,) * ndim if spacing is None else as_spacing(spacing, ndim)
+        self.mask = as_mask(mask, shape, "the grid")
+        self.ends, self.block_shapes = _blocks(shape, self.offsets)
+        self.extra_edges = None if edges is None else _checked_edges(edges, shape)
         if self.extra_edges is not None:
-            first, second = (np.unravel_index(end, self.shape) for end in self.extra_edges.T)
+            first, second = (np.unravel_index(end, shape) for end in self.extra_edges.T)
             self.ends += ((first, second),)
             self.block_shapes += ((len(self.extra_edges),),)
-        self.is_standard = self.ndim < 4 and edges is None and self.offsets == self._neighbourhood()
+        is_usual = offsets is None or self.offsets == self._neighbourhood()
+        self.is_standard = ndim < 4 and edges is None and is_usual
 
     @property
     def edge_lengths(self) -> tuple[float, ...]:
@@ -170,7 +171,8 @@ class Grid(Topology):
 
 
 def _checked_shape(shape: Sequence[int] | int) -> tuple[int, ...]:
-    sizes = tuple(np.array(shape, ndmin=1).tolist())
+    is_plain = type(shape) is tuple and set(map(type, shape)) == {int}
+    sizes: Any = shape if is_plain else tuple(np.array(shape, ndmin=1).tolist())
     if len(sizes) not in CONNECTIVITIES:
         raise InputError(
             f"A grid has 1 to 4 axes, but the shape {sizes} has {len(sizes)}. "
@@ -178,7 +180,7 @@ def _checked_shape(shape: Sequence[int] | int) -> tuple[int, ...]:
         )
     for size in sizes:
         check_count(size, "Each side of a grid")
-    return sizes
+    return tuple(sizes)
 
 
 def _checked_offsets(offsets: ArrayLike, ndim: int) -> Offsets:

@@ -67,14 +67,14 @@ class MarkovNetwork:
             raise InputError(f"A network needs a gs.Grid or gs.Graph, not {type(graph).__name__}.")
         if n_labels is not None:
             check_count(n_labels, "The number of labels", most=MAX_LABELS)
-        n_labels = n_labels or 0
+        n_labels = int(n_labels or 0)
         check_number(offset, "The offset")
         n_nodes = math.prod(graph.shape)
         check_memory(
-            n_nodes * (4 * int(n_labels) + 16), f"A network of {n_nodes:,} nodes, {n_labels} labels"
+            n_nodes * (4 * n_labels + 16), f"A network of {n_nodes:,} nodes, {n_labels} labels"
         )
         self.graph = graph
-        self.n_labels = int(n_labels)
+        self.n_labels = n_labels
         self.offset = float(offset)
         self.state_names = state_names
         self._terms: dict[str, Term] = {}
@@ -312,9 +312,13 @@ class MarkovNetwork:
 
     def flatten(self) -> FlatNetwork:
         """Sum the weighted terms into the form that engines read."""
-        parts = [term.unweighted(self._weights[name]) for name, term in self._terms.items()]
-        nodes = [part for part in parts if isinstance(part[0], np.ndarray)]
-        groups = [costs for costs, _ in parts if not isinstance(costs, np.ndarray)]
+        nodes, groups = [], []
+        for name, term in self._terms.items():
+            part, factor = term.unweighted(self._weights[name])
+            if isinstance(part, np.ndarray):
+                nodes.append((part, factor))
+            else:
+                groups.append(part)
         costs = sum_node_costs(nodes, self.graph, self.n_labels)
         return FlatNetwork.of(self.graph, costs, groups, self.offset)
 

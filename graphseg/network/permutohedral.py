@@ -5,8 +5,8 @@ lattice, the vertices are *blurred* along each of the lattice's d + 1 directions
 *sliced* out at the points again.
 
 A vertex's key is a random linear function of its coordinates, modulo 2⁶⁴. So one integer serves in
-any dimension, and a step along a direction adds a constant. Points are handled in blocks of a fixed
-size, each with its own list of vertices: threads share nothing, and sums keep their order.
+any dimension, and a step along a direction adds a constant. Points are handled in blocks, each with
+its own list of vertices: threads share nothing, and sums keep their order.
 
 References
 ----------
@@ -19,19 +19,21 @@ from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from ..core.jit import Int, inline, kernel, lean_kernel
 from ..core.parallel import chunks, each, one_blas_thread
+from ..core.simd import as_vectors, packed
 
 Floats: TypeAlias = NDArray[np.float32]
 
-VECTOR = 8  # Rows of values are padded to a multiple of one SIMD vector.
-BLOCK = 4096
+# Longer blocks need fewer calls and share fewer vertices, but there must be some for each thread.
+_FEWEST_BLOCKS, _SHORTEST_BLOCK, _LONGEST_BLOCK = 16, 4096, 20_000
 
+# A row of values is one SIMD vector of up to this many lanes, or several equal ones.
+_WIDEST = 32
+_MOST_UNROLLED = 6
+_WHOLE = 2**16 - 1  # A barycentric weight of 1.
 _VERTICES_A_TASK = 2**14
 
 
@@ -43,13 +45,16 @@ class Block(NamedTuple):
     vertices : (m,) ndarray
         The lattice's vertices that these points touch.
     corners, weights : (n, d + 1) ndarray
-        Each point's vertices, as places in ``vertices``, and its barycentric weights.
+        Each point's vertices, as places in ``vertices``, and its barycentric weights in uint16.
+    scales : (n,) ndarray
+        A factor for each point's weights, which both splatting and slicing apply.
     """
 
     points: slice
     vertices: NDArray[Any]
     corners: NDArray[Any]
-    weights: Floats
+    weights: NDArray[np.uint16]
+    scales: Floats
 
 
 class PermutohedralLattice:
@@ -70,17 +75,20 @@ class PermutohedralLattice:
     ) -> None:
         axes = np.random.default_rng(0).integers(2**64, size=n_dimensions + 1, dtype=np.uint64)
         steps = axes.sum() - np.uint64(n_dimensions + 1) * axes
-        narrow = np.uint16 if BLOCK * (n_dimensions + 1) <= 2**16 else np.uint32
 
         def locate(points: slice) -> Block:
             keys, weights = _enclosing_simplices(_elevate(features(points)), axes, steps)
             distinct, corners = _number_keys(keys.ravel())
-            return Block(points, distinct, corners.astype(narrow).reshape(keys.shape), weights)
+            corners = corners.astype(np.uint16 if len(distinct) <= 2**16 else np.uint32)
+            scales = np.full(len(keys), 1 / _WHOLE, np.float32)
+            return Block(points, distinct, corners.reshape(keys.shape), weights, scales)
 
-        blocks = each(locate, chunks(n_points, BLOCK))
+        blocks = each(locate, blocks_of(n_points))
         keys, numbers = _number_keys(np.concatenate([axes[:0], *(b.vertices for b in blocks)]))
         own = np.split(numbers, np.cumsum([len(block.vertices) for block in blocks]))
         self.blocks = [b._replace(vertices=v) for b, v in zip(blocks, own, strict=False)]
+        # Loops over a tuple's length are unrolled, in kernels compiled for that length.
+        self._corners = (0,) * (n_dimensions + 1) if n_dimensions <= _MOST_UNROLLED else None
         self.n_points, self.n_vertices = n_points, len(keys)
         table = _hash_table(keys)
         self._neighbours = each(lambda step: _neighbours(keys, table, step), steps)
@@ -90,23 +98,29 @@ class PermutohedralLattice:
         """Spread the padded rows of block ``index`` over its own vertices."""
         block = self.blocks[index]
         sums = np.zeros((len(block.vertices), values.shape[1]), np.float32)
-        _splat(block.corners, block.weights, values, sums)
+        _splat(*block[2:], vectors(values), vectors(sums), self._corners)
         return sums
 
-    def blur(self, splatted: Sequence[Floats], transposed: bool = False) -> Floats:
-        """Add up what every block splatted, and blur it. The last row stands for no vertex."""
-        values = self._gathered(splatted)
-        spare, parts = np.zeros_like(values), chunks(self.n_vertices, _VERTICES_A_TASK)
+    def gather(self, splatted: Sequence[Floats]) -> Floats:
+        """Add up what every block splatted. The last row stands for no vertex."""
+        values = np.zeros((self.n_vertices + 1, splatted[0].shape[1]), np.float32)
+        rows = vectors(values)
+        for block, sums in zip(self.blocks, splatted, strict=True):
+            _add_rows(block.vertices, vectors(sums), rows)
+        return values
+
+    def blur(self, values: Floats, transposed: bool = False) -> Floats:
+        """Blur what `gather` gave, which is overwritten."""
+        spare, parts = np.zeros(values.shape, np.float32), chunks(self.n_vertices, _VERTICES_A_TASK)
         for neighbours in self._neighbours[:: -1 if transposed else 1]:
-            tasks = [(neighbours, values, spare, part.start, part.stop) for part in parts]
-            each(lambda task: _blur(*task), tasks)
+            rows = vectors(values), vectors(spare)
+            each(lambda task: _blur(*task), [(neighbours, *rows, p.start, p.stop) for p in parts])
             values, spare = spare, values
         return values
 
     def slice(self, index: int, blurred: Floats, out: Floats) -> None:
         """Add the lattice's values at the points of block ``index`` to the padded rows ``out``."""
-        block = self.blocks[index]
-        _slice(block.vertices, block.corners, block.weights, blurred, out)
+        _slice(*self.blocks[index][1:], vectors(blurred), vectors(out), self._corners)
 
     def filter(self, values: NDArray[Any], transposed: bool = False) -> Floats:
         """Multiply ``(n, C)`` values by the kernel, which missing vertices make asymmetric."""
@@ -114,7 +128,7 @@ class PermutohedralLattice:
         if indices := range(len(self.blocks)):
             rows = [block.points for block in self.blocks]
             splatted = each(lambda i: self.splat(i, padded(values[rows[i]])), indices)
-            blurred = self.blur(splatted, transposed)
+            blurred = self.blur(self.gather(splatted), transposed)
             each(lambda i: self.slice(i, blurred, result[rows[i]]), indices)
         return result[:, : values.shape[1]]
 
@@ -123,42 +137,53 @@ class PermutohedralLattice:
         if not self.blocks:
             return np.zeros((n_labels, n_labels))
         width = padded_width(n_labels)
-        counts = each(lambda b: _splat_labels(*b[1:], labels[b.points], width), self.blocks)
-        blurred = self.blur(counts)
+        counts = self.gather(
+            each(lambda b: _splat_labels(*b[1:], labels[b.points], width), self.blocks)
+        )
+        splatted = counts.astype(np.float64)
         with one_blas_thread():
-            sums = self._gathered(counts).astype(np.float64).T @ blurred.astype(np.float64)
+            sums = splatted.T @ self.blur(counts).astype(np.float64)
         return sums[:n_labels, :n_labels]
 
     @cached_property
     def diagonal(self) -> NDArray[np.float64]:
         """The kernel between each point and itself."""
         neighbours = np.stack(self._neighbours)
-        parts = each(lambda b: _diagonal(b.vertices[b.corners], b.weights, neighbours), self.blocks)
+
+        def of_block(block: Block) -> Any:
+            weights = block.weights * block.scales[:, None]
+            return _diagonal(block.vertices[block.corners], weights, neighbours)
+
+        parts = each(of_block, self.blocks)
         return np.concatenate([np.zeros(0), *parts])
 
-    def _gathered(self, splatted: Sequence[Floats]) -> Floats:
-        values = np.zeros((self.n_vertices + 1, splatted[0].shape[1]), np.float32)
-        for block, sums in zip(self.blocks, splatted, strict=True):
-            _add_rows(block.vertices, sums, values)
-        return values
-
     def _normalise(self) -> None:
-        """Fold ``D^(−1/2)`` into the weights, which both splatting and slicing apply."""
-        ones, indices = np.ones((BLOCK, VECTOR), np.float32), range(len(self.blocks))
+        """Fold ``D^(−1/2)`` into the scales."""
+        ones, indices = (
+            padded(np.ones((min(_LONGEST_BLOCK, self.n_points), 1))),
+            range(len(self.blocks)),
+        )
 
         def scale(index: int) -> None:
-            weights = self.blocks[index].weights
-            sums = np.zeros((len(weights), VECTOR), np.float32)
+            scales = self.blocks[index].scales
+            sums = np.zeros((len(scales), ones.shape[1]), np.float32)
             self.slice(index, blurred, sums)
-            weights /= np.sqrt(sums[:, :1])
+            scales /= np.sqrt(sums[:, 0])
 
         if indices:
-            blurred = self.blur(each(lambda index: self.splat(index, ones), indices))
+            blurred = self.blur(self.gather(each(lambda index: self.splat(index, ones), indices)))
             each(scale, indices)
 
 
+def blocks_of(n_points: int) -> list[slice]:
+    """Give the points of each block, whatever the number of threads."""
+    return chunks(
+        n_points, min(max(-(-n_points // _FEWEST_BLOCKS), _SHORTEST_BLOCK), _LONGEST_BLOCK)
+    )
+
+
 def padded(values: NDArray[Any]) -> Floats:
-    """Give ``(n, C)`` values as float32 rows whose length is a multiple of `VECTOR`."""
+    """Give ``(n, C)`` values as float32 rows that are made of whole SIMD vectors."""
     n, width = values.shape
     rows = np.zeros((n, padded_width(width)), np.float32)
     rows[:, :width] = values
@@ -166,8 +191,15 @@ def padded(values: NDArray[Any]) -> Floats:
 
 
 def padded_width(width: int) -> int:
-    """Round up to a multiple of `VECTOR`."""
-    return -(-width // VECTOR) * VECTOR
+    """Round up to 4 lanes, or to equal vectors whose lanes are a multiple of 8."""
+    step = 4 if width <= 4 else 8 * -(-width // _WIDEST)
+    return -(-width // step) * step
+
+
+def vectors(rows: Floats) -> NDArray[Any]:
+    """Give padded rows as kernels take them."""
+    width = rows.shape[1]
+    return packed(rows, width // -(-width // _WIDEST))
 
 
 @kernel
@@ -188,11 +220,11 @@ def _elevate(features: NDArray[np.float64]) -> NDArray[np.float64]:
 @kernel
 def _enclosing_simplices(
     elevated: NDArray[np.float64], axes: NDArray[np.uint64], steps: NDArray[np.uint64]
-) -> tuple[NDArray[np.uint64], Floats]:
+) -> tuple[NDArray[np.uint64], NDArray[np.uint16]]:
     """Give the ``(n, d + 1)`` keys of each point's vertices, and its barycentric weights."""
     size, n = elevated.shape
     cells, remainders, ranks = _round_to_lattice(elevated)
-    keys, weights = np.empty((n, size), np.uint64), np.empty((n, size), np.float32)
+    keys, weights = np.empty((n, size), np.uint64), np.empty((n, size), np.uint16)
     order, ordered = np.empty(size, np.uint64), np.empty(size, np.float32)
     for i in range(n):
         key = np.uint64(0)
@@ -200,11 +232,17 @@ def _enclosing_simplices(
             key += np.uint64(cells[axis, i] * size) * axes[axis]
             place = np.uint64(size - 1 - ranks[axis, i])
             order[place], ordered[place] = steps[axis], remainders[axis, i]
-        keys[i, 0], weights[i, 0] = key, 1 + ordered[0] - ordered[size - 1]
+        keys[i, 0], weights[i, 0] = key, _quantised(1 + ordered[0] - ordered[size - 1])
         for corner in range(size - 1):
             key += order[corner]
-            keys[i, corner + 1], weights[i, corner + 1] = key, ordered[corner + 1] - ordered[corner]
+            keys[i, corner + 1] = key
+            weights[i, corner + 1] = _quantised(ordered[corner + 1] - ordered[corner])
     return keys, weights
+
+
+@inline
+def _quantised(weight: Any) -> Int:
+    return np.int32(np.float32(weight) * np.float32(_WHOLE) + np.float32(0.5))
 
 
 @inline
@@ -286,82 +324,76 @@ def _neighbours(keys: NDArray[np.uint64], table: NDArray[np.int32], step: Int) -
     return found
 
 
-def _emit_add_vector(_: Any, out: Any, at: Any, factor: Any, values: Any, start: Any) -> Any:
-    """Do ``out.flat[at:][:VECTOR] += factor * values.flat[start:][:VECTOR]`` in SIMD.
-
-    LLVM does not vectorise loops as short as a row of labels.
-    """
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        vector = ir.VectorType(ir.FloatType(), VECTOR)
-
-        def pointer(array: int) -> Any:
-            data = context.make_array(signature.args[array])(context, builder, arguments[array])
-            return builder.bitcast(
-                builder.gep(data.data, [arguments[array + 1]]), vector.as_pointer()
-            )
-
-        factors = ir.Constant(vector, None)
-        for lane in range(VECTOR):
-            factors = builder.insert_element(factors, arguments[2], ir.IntType(32)(lane))
-        product = builder.fmul(factors, builder.load(pointer(3), align=4))
-        builder.store(builder.fadd(builder.load(pointer(0), align=4), product), pointer(0), align=4)
-
-    return types.void(out, types.intp, types.float32, values, types.intp), generate
-
-
-_add_vector: Any = intrinsic(_emit_add_vector)
-
-
-@inline
-def _add_row(out: Floats, row: Int, factor: Any, values: Floats, source: Int) -> None:
-    width = out.shape[1]
-    for column in range(0, width, VECTOR):
-        _add_vector(out, row * width + column, factor, values, source * width + column)
-
-
 @lean_kernel
-def _splat(corners: NDArray[Any], weights: Floats, values: Floats, sums: Floats) -> None:
-    for i in range(len(corners)):
-        for corner in range(corners.shape[1]):
-            _add_row(sums, corners[i, corner], weights[i, corner], values, i)
+def _splat(
+    corners: NDArray[Any],
+    weights: NDArray[Any],
+    scales: Floats,
+    values: Floats,
+    sums: Floats,
+    unrolled: tuple[int, ...] | None,
+) -> None:
+    size = corners.shape[1] if unrolled is None else len(unrolled)
+    for column in range(sums.shape[1]):
+        given, out = as_vectors(values)[:, column], as_vectors(sums)[:, column]
+        for i in range(len(corners)):
+            scaled = given[i] * scales[i]
+            for corner in range(size):
+                out[corners[i, corner]] += scaled * weights[i, corner]
 
 
 @kernel
 def _splat_labels(
-    vertices: NDArray[Any], corners: NDArray[Any], weights: Floats, labels: NDArray[Any], width: int
+    vertices: NDArray[Any],
+    corners: NDArray[Any],
+    weights: NDArray[Any],
+    scales: Floats,
+    labels: NDArray[Any],
+    width: int,
 ) -> Floats:
     """Splat one-hot rows, without writing them out."""
     sums = np.zeros((len(vertices), width), np.float32)
     for i in range(len(corners)):
         for corner in range(corners.shape[1]):
-            sums[corners[i, corner], np.uint32(labels[i])] += weights[i, corner]
+            sums[corners[i, corner], np.uint32(labels[i])] += scales[i] * weights[i, corner]
     return sums
 
 
 @lean_kernel
 def _add_rows(vertices: NDArray[Any], sums: Floats, values: Floats) -> None:
+    given, out = as_vectors(sums), as_vectors(values)
     for place in range(len(vertices)):
-        _add_row(values, vertices[place], np.float32(1), sums, place)
+        for column in range(out.shape[1]):
+            out[vertices[place], column] += given[place, column]
 
 
 @lean_kernel
-def _blur(neighbours: NDArray[Any], values: Floats, out: Floats, start: int, stop: int) -> None:
-    for vertex in range(start, stop):
+def _blur(neighbours: NDArray[Any], values: Floats, blurred: Floats, start: int, stop: int) -> None:
+    given, out = as_vectors(values), as_vectors(blurred)
+    for vertex in range(np.uint64(start), np.uint64(stop)):
         for column in range(out.shape[1]):
-            out[vertex, column] = 0
-        _add_row(out, vertex, np.float32(0.5), values, vertex)
-        _add_row(out, vertex, np.float32(0.25), values, neighbours[vertex, 0])
-        _add_row(out, vertex, np.float32(0.25), values, neighbours[vertex, 1])
+            around = given[neighbours[vertex, 0], column] + given[neighbours[vertex, 1], column]
+            out[vertex, column] = 0.5 * given[vertex, column] + 0.25 * around
 
 
 @lean_kernel
 def _slice(
-    vertices: NDArray[Any], corners: NDArray[Any], weights: Floats, values: Floats, out: Floats
+    vertices: NDArray[Any],
+    corners: NDArray[Any],
+    weights: NDArray[Any],
+    scales: Floats,
+    values: Floats,
+    rows: Floats,
+    unrolled: tuple[int, ...] | None,
 ) -> None:
-    for i in range(len(corners)):
-        for corner in range(corners.shape[1]):
-            _add_row(out, i, weights[i, corner], values, vertices[corners[i, corner]])
+    size = corners.shape[1] if unrolled is None else len(unrolled)
+    for column in range(rows.shape[1]):
+        given, out = as_vectors(values)[:, column], as_vectors(rows)[:, column]
+        for i in range(len(corners)):
+            total = 0.0
+            for corner in range(size):
+                total += given[vertices[corners[i, corner]]] * weights[i, corner]
+            out[i] += total * scales[i]
 
 
 @kernel

@@ -105,3 +105,17 @@ class StarTerm(Term):
 
     def evaluate(self, labels: NDArray[np.int32]) -> tuple[NDArray[np.float64], bool]:
         return np.zeros(0), not self.group.tally(labels).forbidden
+
+    def conflicts(self, labels: NDArray[np.int32]) -> NDArray[np.bool_]:
+        """Mark the object's nodes that have another label on their path, and those others."""
+        given, ancestors = self.graph.pack(labels), np.arange(self.graph.n_nodes)
+        ancestors[self.group.children] = self.group.parents
+        inside, outside = given == self.label, (given >= 0) & (given != self.label)
+        needed, cut_off = inside.copy(), outside.copy()
+        for _ in range(len(given).bit_length()):  # Each round looks twice as far.
+            needed[ancestors[needed]] = True
+            cut_off |= cut_off[ancestors]
+            if np.array_equal(further := ancestors[ancestors], ancestors):
+                break
+            ancestors = further
+        return self.graph.unpack((inside & cut_off) | (outside & needed), False)

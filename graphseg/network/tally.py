@@ -1,7 +1,7 @@
 """Sums in float64: the costs of a labelling, and rows by bin. Labels below zero are outside."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -16,7 +16,9 @@ from .topology import EdgeArrays, Topology
 Labels: TypeAlias = NDArray[np.int32]
 Pair: TypeAlias = tuple[Any, Any]
 
-_PART = 2**17  # Fewer nodes than this are not worth a thread.
+# Fewer nodes than this are not worth a thread. The parts do not depend on the number of threads,
+# so neither does a sum's rounding.
+_PART, _MOST_PARTS = 2**17, 32
 
 
 class Tally(NamedTuple):
@@ -63,9 +65,8 @@ def sum_over_nodes(
     costs, labels = read_only(costs.reshape(-1, costs.shape[-1])), labels.ravel()
     if labels.size <= _PART:
         return sums(costs, labels, *more)
-    # The parts do not depend on the number of threads, so neither does the sum's rounding.
-    parts = chunks(labels.size, _PART)
-    return _add_up(each(lambda part: sums(costs[part], labels[part], *more), parts))
+    parts = chunks(labels.size, max(_PART, labels.size // _MOST_PARTS + 1))
+    return add_up(lambda part: sums(costs[part], labels[part], *more), parts)
 
 
 def sum_over_edges(
@@ -76,15 +77,37 @@ def sum_over_edges(
     *more: Any,
 ) -> Pair:
     """Add up what the kernel ``sums(values, first, second, rows, *more)`` gives for each block."""
+    first, second, parts = 0.0, 0, []
+    for block, own in enumerate(values):
+        arrays = read_only(own.ravel()), *edge_rows(graph, block, labels)
+        if labels.size > _PART:
+            parts += _parted(*arrays, is_uniform=not own.ndim)
+        else:
+            pair = sums(*arrays, *more)
+            first, second = first + pair[0], second + pair[1]
+    return add_up(lambda part: sums(*part, *more), parts) if parts else (first, second)
 
-    def of_block(block: int) -> Pair:
-        return sums(read_only(values[block].ravel()), *edge_rows(graph, block, labels), *more)
 
-    return _add_up((each if labels.size > _PART else map)(of_block, range(len(values))))
+def _parted(
+    values: NDArray[Any], first: Labels, second: Labels, rows: Rows, is_uniform: bool
+) -> list[tuple[Any, ...]]:
+    """Part a block's arguments by its planes, or by its rows if it has one plane."""
+    depth, height, width, plane, line = rows
+    length, stride = (depth, plane) if depth > 1 else (height, line)
+    n_parts, parts = min(depth * height * width // _PART + 1, _MOST_PARTS), []
+    for part in chunks(length * (depth > 0), math.ceil(length / n_parts)):
+        n, start = part.stop - part.start, part.start * stride
+        own = values if is_uniform else values.reshape(length, -1)[part].ravel()
+        own_rows = (n, height, *rows[2:]) if depth > 1 else (1, n, *rows[2:])
+        parts.append((own, first[start:], second[start:], own_rows))
+    return parts
 
 
-def _add_up(pairs: Iterable[Pair]) -> Pair:
-    firsts, seconds = zip(*pairs, strict=True)
+def add_up(pair_of: Callable[[Any], Pair], parts: Sequence[Any]) -> Pair:
+    """Add up the two numbers that each part gives, on all threads."""
+    if len(parts) == 1:
+        return pair_of(parts[0])
+    firsts, seconds = zip(*each(pair_of, parts), strict=True)
     return sum(firsts), sum(seconds)
 
 

@@ -20,7 +20,7 @@ from .costs import (
     times,
     weighted,
 )
-from .edge_costs import EdgeCosts, EdgeTables, SharedTable, potts_table
+from .edge_costs import EdgeCosts, EdgeTables, PottsTable, SharedTable, potts_table
 from .groups import FactorGroup
 from .tally import tally_nodes
 from .topology import Topology
@@ -113,6 +113,10 @@ class Term(ABC):
                 columns.append(costs.conditional_costs(labels))
         return np.stack(columns, axis=-1)
 
+    def conflicts(self, labels: NDArray[np.int32]) -> NDArray[np.bool_] | None:
+        """Mark the nodes whose labels it forbids together, whatever those with −1 then take."""
+        return None
+
     def linear_tables(self) -> LinearTables | None:
         """Give its edges' tables as a map of the weights, for learning on chains and trees."""
         return None
@@ -135,7 +139,7 @@ class Term(ABC):
     def replaced(self, **attributes: Any) -> Self:
         """Give a copy that shares its arrays, with some attributes set anew."""
         changed = object.__new__(type(self))
-        vars(changed).update(vars(self), **attributes)
+        changed.__dict__ = self.__dict__ | attributes
         return changed
 
     def _lacks(self, method: str, purpose: str) -> UnsupportedNetworkError:
@@ -188,10 +192,10 @@ class NodeTerm(Term):
         check_some_label_allowed(self.costs, self.graph, "The node costs")
 
     def weighted(self, weights: NDArray[np.float64]) -> NDArray[Any]:
-        return weighted(self.costs, weights[0])
+        return weighted(self.costs, weights.item(0))
 
     def unweighted(self, weights: NDArray[np.float64]) -> tuple[Any, float]:
-        return self.costs, weights[0] if self.n_weights else 1.0
+        return self.costs, weights.item(0) if self.n_weights else 1.0
 
     def evaluate(self, labels: NDArray[np.int32]) -> tuple[NDArray[np.float64], bool]:
         finite, forbidden = tally_nodes(self.costs, labels)
@@ -275,7 +279,7 @@ class EdgeTerm(Term):
     def check(self, n_labels: int) -> None:
         strength = as_edge_arrays(self.strength, self.graph, "The strength")
         if self.table is None:
-            self.costs = SharedTable(self.graph, potts_table(n_labels), strength)
+            self.costs = PottsTable(self.graph, potts_table(n_labels), strength)
         elif not n_labels:
             raise InputError("A partition has no fixed labels, so its edges take no table.")
         elif _is_one_table(self.table):
@@ -286,7 +290,7 @@ class EdgeTerm(Term):
             self.costs = EdgeTables(self.graph, tuple(map(_scaled, strength, tables)))
 
     def weighted(self, weights: NDArray[np.float64]) -> EdgeCosts:
-        return self.costs.weighted(weights[0])
+        return self.costs.weighted(weights.item(0))
 
     def evaluate(self, labels: NDArray[np.int32]) -> tuple[NDArray[np.float64], bool]:
         finite, forbidden = self.costs.tally(labels)

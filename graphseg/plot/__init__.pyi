@@ -9,6 +9,7 @@ from .learning import learning_curve as learning_curve
 from .overlays import labels as labels
 from .overlays import overlay as overlay
 from .overlays import slices as slices
+from .st_graphs import st_graph as st_graph
 from .summary import overview as overview
 from .terms import costs as costs
 from .uncertainty import entropy as entropy

@@ -39,6 +39,7 @@ def graph(
     *,
     positions: Any = None,
     names: Mapping[int, str] | None = None,
+    factors: bool = False,
 ) -> Axes:
     """Draw a network of up to 1,024 nodes.
 
@@ -53,6 +54,9 @@ def graph(
         Labels colour the nodes, and ``(*shape, K)`` marginals make each a pie chart.
     positions : mapping or (n_nodes, 2) array_like, optional
         The ``(x, y)`` of each node, as networkx's layouts give them.
+    factors : bool, optional
+        Draw the whole factor graph: a square for each edge too, and for each node whose labels
+        differ in cost.
     ax, names : optional
         As for `overlay`.
     """
@@ -70,22 +74,31 @@ def graph(
     if positions is None and not isinstance(topology, Grid):
         places, squares = _force_layout(topology, scopes)
     else:
-        places = _on_grid(topology) if positions is None else _checked(positions, topology)
+        places = _on_grid(topology) if positions is None else checked_positions(positions, topology)
         squares = _beside(places, scopes)
-    shares = np.zeros((len(places), 0)) if labels is None else _shares(labels, network)
+    shares = np.zeros((len(places), 0)) if labels is None else node_shares(labels, network)
     ax = axes_or_new(ax)
-    _draw_edges(ax, places, flat)
+    if factors:
+        has_costs = np.ptp(topology.pack(flat.costs), axis=1) > 0 if flat.n_labels else []
+        small = topology.edges.tolist() + np.argwhere(has_costs).tolist()
+        scopes, squares = scopes + small, np.vstack([squares, _beside(places, small)])
+    else:
+        _draw_edges(ax, places, flat)
     radius = _radius(places) * (0.6 if scopes else 1)
     _draw_factors(ax, places, scopes, squares, radius)
-    _draw_nodes(ax, places, shares, radius)
+    draw_nodes(ax, places, shares, radius)
     if topology.names is not None and len(places) <= _MOST_NAMED_NODES:
-        _write_names(ax, places, list(map(plain, topology.names)), shares, radius)
-    drawn = np.vstack([places, squares])
-    low, high = drawn.min(axis=0) - 1.5 * radius, drawn.max(axis=0) + 1.5 * radius
-    ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), aspect="equal")
-    ax.set_axis_off()
+        write_names(ax, places, list(map(plain, topology.names)), shares, radius)
+    fit_view(ax, np.vstack([places, squares]), radius)
     add_legend(ax, names)
     return ax
+
+
+def fit_view(ax: Axes, places: Places, radius: float) -> None:
+    """Show all the places, to scale and with no axes."""
+    low, high = places.min(axis=0) - 1.5 * radius, places.max(axis=0) + 1.5 * radius
+    ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), aspect="equal")
+    ax.set_axis_off()
 
 
 def _on_grid(grid: Topology) -> Places:
@@ -121,7 +134,8 @@ def _beside(places: Places, scopes: Scopes) -> Places:
     return np.asarray(centres + 1.3 * radius * covered[:, None])
 
 
-def _checked(positions: Any, topology: Topology) -> NDArray[np.float64]:
+def checked_positions(positions: Any, topology: Topology) -> Places:
+    """Give the user's ``(x, y)`` of each node as an array."""
     if isinstance(positions, Mapping):
         nodes = topology.names or range(topology.n_nodes)
         positions = [positions[node] for node in nodes if node in positions]
@@ -131,7 +145,8 @@ def _checked(positions: Any, topology: Topology) -> NDArray[np.float64]:
     return places
 
 
-def _shares(labels: Any, network: MarkovNetwork) -> NDArray[Any]:
+def node_shares(labels: Any, network: MarkovNetwork) -> NDArray[Any]:
+    """Give each node's share of each label, from labels or marginals."""
     topology = network.graph
     given = labels.labels if isinstance(labels, Result | Segmentation) else labels
     if np.shape(given) == (*topology.shape, network.n_labels):
@@ -172,7 +187,8 @@ def _draw_factors(ax: Axes, places: Places, scopes: Scopes, squares: Places, rad
     ax.add_collection(PatchCollection(boxes, facecolors="0.1", zorder=2))
 
 
-def _draw_nodes(ax: Axes, places: Places, shares: NDArray[Any], radius: float) -> None:
+def draw_nodes(ax: Axes, places: Places, shares: NDArray[Any], radius: float) -> None:
+    """Draw each node as a pie chart of its shares, gray where it has none."""
     rims = [Circle(place, radius) for place in places]
     ends = 90 + 360 * np.cumsum(shares, axis=1)
     wedges = [
@@ -192,7 +208,7 @@ def _draw_nodes(ax: Axes, places: Places, shares: NDArray[Any], radius: float) -
     ax.add_collection(PatchCollection(rims, facecolors="none", edgecolors="0.2", zorder=2))
 
 
-def _write_names(
+def write_names(
     ax: Axes, places: Places, names: list[str], shares: NDArray[Any], radius: float
 ) -> None:
     """Write short names in their nodes, and long ones under them."""
@@ -200,6 +216,6 @@ def _write_names(
     dark = brightness(mixed_picture(shares, np.arange(shares.shape[1]))) < 0.5
     for (x, y), name, on_dark in zip(places, names, dark, strict=True):
         if inside:
-            ax.text(x, y, name, ha="center", va="center", size=7, color="w" if on_dark else "k")
+            ax.text(x, y, name, ha="center", va="center", size=8, color="w" if on_dark else "k")
         else:
             ax.text(x, y - 1.2 * radius, name, ha="center", va="top", size="small")

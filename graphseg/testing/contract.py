@@ -11,7 +11,8 @@ import numpy as np
 from ..core.checks import check_choice
 from ..core.errors import UnsupportedNetworkError
 from ..inference.base import BaseEngine, Engine
-from ..inference.dispatch import as_engine, engine_options, infer
+from ..inference.dispatch import as_engine, infer
+from ..inference.registry import engine_options
 from ..inference.result import Result
 from ..network.factors import FactorTables
 from ..network.flat import FlatNetwork
@@ -40,8 +41,8 @@ def check_engine(
     asked twice. Whatever it calls ``"optimal"`` or ``persistent`` agrees with brute force.
 
     An approximate engine must still be right where the nodes are independent, and give a ``ln Z``
-    that is possible. Over ten networks or more, its labels must on average be in the best quarter,
-    and its marginals a quarter nearer the truth than uniform ones.
+    that is possible. Over ten networks or more, it must beat chance: on average its labels are in
+    the best quarter of all labellings, and its marginals err a quarter less than uniform ones.
 
     Parameters
     ----------

@@ -33,7 +33,7 @@ def check_potential(
 
     - again: a second call gives the same, and leaves the image as it was;
     - dtype, scale: so do the same values as floats, and at another bit depth;
-    - crop: what is trained, and adapts to no image, gives half an image its costs in the whole;
+    - crop: half an image gets the costs that it has in the whole, unless the potential adapts;
     - mask: values outside the mask change nothing inside it;
     - tiles: if it states a `reach`, each tile gets the costs that it has in the whole;
     - saving: a dataclass gives the same after `Model.save` and `load_model`.

@@ -34,7 +34,7 @@ def negative_log_likelihood(
     engine: str | Engine | None = None,
     reduction: str = "mean",
 ) -> Tensor:
-    """Give ``−log P(labels) = E(labels) + ln Z``, whose gradient is the truth less the marginals.
+    """Give ``−log P(labels) = E(labels) + ln Z``, the loss of a conditional random field.
 
     Parameters
     ----------
@@ -95,7 +95,7 @@ def hinge_loss(
     labels : (B, *spatial) Tensor of int
         Negative where unknown. Those nodes take their best labels, and add nothing to ``Δ``.
     engine : str or Engine, optional
-        What does loss-augmented inference: by default Viterbi on chains, and else ``"auto"``.
+        The engine for loss-augmented inference: by default Viterbi on chains, and else ``"auto"``.
 
     Returns
     -------

@@ -37,8 +37,10 @@ def test_overlapping_blocks_give_blas_its_threads_back():
 
 
 def test_one_pool_serves_every_number_of_threads():
+    earlier = set(threading.enumerate())  # Another test's traceback may keep a pool alive.
+
     def ours():
-        return [thread for thread in threading.enumerate() if thread.name.startswith("graphseg")]
+        return [t for t in set(threading.enumerate()) - earlier if t.name.startswith("graphseg")]
 
     for count in range(2, 17):
         together = threading.Barrier(count, timeout=30)

@@ -1,5 +1,7 @@
 """TRW-S, the linear program and the integer program: their bounds, and what they prove."""
 
+import _thread
+import threading
 from fractions import Fraction
 from itertools import combinations
 
@@ -12,7 +14,7 @@ import graphseg as gs
 from graphseg.core.errors import InputError, TooLargeError
 from graphseg.inference import adjacency
 from graphseg.inference.incumbent import Incumbent
-from graphseg.inference.lp import combilp
+from graphseg.inference.lp import combilp, solvers
 from graphseg.inference.lp.local_polytope import Relaxation
 from graphseg.inference.message_passing.trws import DualAscent
 from graphseg.inference.monitor import Monitor
@@ -151,6 +153,34 @@ def test_the_compact_program_has_the_bound_of_the_local_polytope(rng, solver):
     bound = gs.infer(as_tables(net), "lp", solver=solver).lower_bound + net.flatten().offset
     assert gs.infer(net, "lp", solver=solver).lower_bound == pytest.approx(bound, rel=1e-6)
     assert bound < brute_force(net).energy - 0.1
+
+
+@pytest.mark.parametrize(
+    ("solver", "name"), [("highs", "by_simplex"), ("clarabel", "by_interior_point")]
+)
+def test_ctrl_c_stops_the_solver_too(rng, monkeypatch, solver, name):
+    solve, answers, ended = getattr(solvers, name), [], threading.Event()
+
+    class Interrupting:
+        """Press Ctrl-C once the solver is under way, which is when it asks a second time."""
+
+        def __init__(self, abandoned):
+            self.abandoned, self.asked = abandoned, 0
+
+        def is_set(self):
+            self.asked += 1
+            if self.asked == 2:
+                _thread.interrupt_main()
+            return self.asked >= 2 and self.abandoned.wait(60)
+
+    def interrupted(*arguments):
+        answers.append(solve(*arguments[:-1], Interrupting(arguments[-1])))
+        ended.set()
+
+    monkeypatch.setattr(solvers, name, interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        gs.infer(network(rng.random((20, 20, 4)), strength=0.3), "lp", solver=solver)
+    assert ended.wait(60) and answers == [None]
 
 
 def test_any_dual_variables_prove_a_true_bound(rng):

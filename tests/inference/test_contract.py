@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import graphseg as gs
-from graphseg.inference.dispatch import as_engine
+from graphseg.inference.dispatch import as_engine, infer_with_hints
 from graphseg.inference.registry import ENGINES
 from graphseg.testing import brute_force, check_engine, small_factor_graphs, small_networks
 from graphseg.testing.networks import small_partitions
@@ -131,3 +131,18 @@ def test_a_group_of_an_unknown_kind_is_refused_by_name():
     for name in set(ENGINES) - {"gaec", "kernighan-lin", "mutex-watershed"}:
         with pytest.raises(gs.UnsupportedNetworkError, match=f"'{name}' does not take counts"):
             gs.infer(network, name)
+
+
+def test_a_shared_engine_lets_no_equal_but_wrong_option_through():
+    network = gs.MarkovNetwork.from_arrays([[0, 1], [1, 0]])
+    gs.infer(network, "graphcut", seed=1)
+    for wrong in (True, 1.0):
+        with pytest.raises(gs.InputError, match="whole number"):
+            gs.infer(network, "graphcut", seed=wrong)
+
+
+def test_a_hint_reaches_only_the_engines_that_have_the_option():
+    network = gs.MarkovNetwork.from_arrays([[0, 1], [0, 1]], strength=5)
+    hints = {"init": np.ones(2, int), "sweeps": 10, "max_iterations": None}
+    assert infer_with_hints(network, "icm", **hints).labels.tolist() == [1, 1]
+    assert infer_with_hints(network, "icm", init=None).labels.tolist() == [0, 0]

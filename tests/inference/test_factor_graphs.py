@@ -145,6 +145,17 @@ def test_elimination_that_reuses_its_memory_finds_the_same_optimum(monkeypatch):
         assert best.is_optimal and net.energy(best.labels) == pytest.approx(optimum)
 
 
+def test_memory_is_reused_even_if_the_first_message_is_large(monkeypatch, rng):
+    edges = np.transpose(np.triu_indices(9, 1))
+    strength = rng.normal(size=len(edges))
+    net = gs.MarkovNetwork.from_arrays(rng.random((9, 2)), strength=strength, edges=edges)
+    monkeypatch.setattr(bucket_tree, "_BATCH", 8)
+    monkeypatch.setattr(variable_elimination, "_MOST_TO_KEEP", 100)
+    best = Incumbent(FactorGraph(net.flatten()), np.zeros(9, np.int32))
+    variable_elimination.eliminate(best, Monitor(), 1e9)
+    assert best.is_optimal and net.energy(best.labels) == pytest.approx(brute_force(net).energy)
+
+
 def test_min_fill_finds_the_width_of_a_shuffled_k_tree_and_of_hubs(rng):
     cliques, edges = [(0, 1, 2)], [(0, 1), (1, 2), (0, 2)]
     for node in range(3, 300):

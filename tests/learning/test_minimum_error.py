@@ -4,6 +4,7 @@ import pytest
 import graphseg as gs
 from graphseg.core.errors import InputError
 from graphseg.learning import MinimumError
+from graphseg.learning.validation import Trial
 from graphseg.network.feature_terms import EdgeFeatureTerm
 
 TRUTH = (np.indices((48, 48)) // 8).sum(axis=0) % 2
@@ -67,3 +68,16 @@ def test_it_stops_at_its_limit_and_says_so():
     assert (len(learner.curve_.objective), learner.curve_.converged) == (2, False)
     with pytest.raises(InputError, match="evidence"):
         MinimumError(evidence=-1)
+
+
+@pytest.mark.parametrize(
+    ("errors", "beats"),
+    [
+        ([8] * 16, True),
+        ([9.9] * 16, False),  # Significant, but too small.
+        ([0] * 3 + [10] * 13, False),  # Large enough, but in too few bands.
+    ],
+)
+def test_a_change_must_be_both_significant_and_large_enough(errors, beats):
+    old, new = (Trial(None, [], np.array(bands) / 1000, None) for bands in ([10] * 16, errors))
+    assert new.beats(old, evidence=2, share=0.1) == beats

@@ -150,3 +150,9 @@ def test_max_margin_learns_to_follow_a_factor():
     network.add("odd", gs.FactorTerm(RING, ONES[3] % 2))
     weights = gs.MaxMargin(C=100).fit([network], [truth])
     assert gs.infer(network.with_weights(weights)).labels.tolist() == truth.tolist()
+
+
+def test_a_pair_given_in_both_orders_is_cut_as_the_sum_of_its_tables():
+    for seed in range(5):
+        network = with_factors([(0, 1), (1, 0), (4, 2), (5, 3)], [[0, 3], [0.2, 0]], seed=seed)
+        assert gs.infer(network, "graphcut").energy == pytest.approx(brute_force(network).energy)

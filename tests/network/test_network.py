@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import graphseg as gs
+from graphseg.network import tally
 from graphseg.network.edge_costs import EdgeTables, LabelRewards, SharedTable
 
 from_arrays = gs.MarkovNetwork.from_arrays
@@ -244,3 +245,16 @@ def test_edge_tables_changed_to_nan_are_noticed(rng):
     assert np.isnan(network.energy([0, 0, 0]))
     with pytest.raises(gs.InputError, match="changed after"):
         gs.infer(network, "icm")
+
+
+@pytest.mark.parametrize("shape", [(700,), (30, 23), (9, 8, 7), (1, 30, 23), (3, 4, 5, 6)])
+def test_an_energy_summed_in_parts_is_the_same(rng, monkeypatch, shape):
+    grid = gs.Grid(shape, 3 ** len(shape) - 1)
+    labels = rng.integers(0, 3, shape)
+    network = gs.MarkovNetwork(grid, 3).add("nodes", gs.NodeTerm(rng.random((*shape, 3))))
+    network.add("uniform", gs.EdgeTerm(rng.random((3, 3)), 2.0))
+    network.add("potts", gs.EdgeTerm(None, [rng.random(block) for block in grid.block_shapes]))
+    network.add("tables", gs.EdgeTerm([rng.random((*block, 3, 3)) for block in grid.block_shapes]))
+    whole = network.energy_by_term(labels)
+    monkeypatch.setattr(tally, "_PART", 50)
+    assert network.energy_by_term(labels) == pytest.approx(whole, rel=1e-12)

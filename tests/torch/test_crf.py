@@ -174,3 +174,13 @@ def test_a_cnn_trained_through_the_layer_beats_the_cnn_alone(real_data):
     alone, through = paired_accuracies(real_data, seeds=range(3))
     gains = through - alone
     assert gains.mean() > 3 * gains.std(ddof=1) / np.sqrt(len(gains))
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_the_mean_is_over_the_labelled_nodes_inside_the_mask(loss):
+    torch.manual_seed(0)
+    logits, table = torch.randn(1, 3, 5), torch.randn(3, 3)
+    labels, mask = torch.tensor([[0, -100, 2, 1, 1]]), torch.tensor([[1, 1, 1, 1, 0]])
+    total = loss(logits, labels, table, mask=mask, reduction="sum")
+    assert total > 0
+    assert torch.isclose(loss(logits, labels, table, mask=mask), total / 3)

@@ -15,10 +15,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ...core.jit import Int, inline, kernel, lean_inline, lean_kernel
+from ...core.jit import Int, kernel, lean_inline, lean_kernel
 from ...core.limits import check_memory
 from ...core.parallel import available, each
 from ...core.progress import track
+from ...core.simd import exp
 from ..factor_graph import Factors, Integers, starts_of
 from ..monitor import Monitor, check_time
 from ..rows import Index, Row
@@ -78,11 +79,12 @@ class BucketTree:
         self._labels = np.argsort(~self._allowed, axis=1, kind="stable")
         self._buckets = buckets = _file(factors, self._allowed.sum(axis=1), plan)
         n_factors, n_nodes = len(factors.offsets), len(costs)
+        # Before the messages are moved, since the first one's offset ends the nodes' tables.
+        self._of_nodes = slice(*buckets.offsets[[n_factors, n_factors + n_nodes]])
         if not keeps_messages:
             _reuse_memory(buckets.offsets[n_factors + n_nodes :], plan)
         self._what = f"Elimination at tree width {plan.width}"
         check_memory(8 * int(buckets.offsets[-1]), self._what, "Use 'bp'.")
-        self._of_nodes = slice(*buckets.offsets[[n_factors, n_factors + n_nodes]])
         self._roots = buckets.offsets[n_factors + n_nodes : -1][np.diff(plan.starts) == 1]
         self._work = plan.messages * buckets.sizes[buckets.order]
         self._tables = np.empty(buckets.offsets[-1])
@@ -216,7 +218,7 @@ def _lay_out(
         offsets[table + 1] = offsets[table] + size
 
 
-@kernel
+@lean_kernel
 def _copy_tables(
     factors: Factors,
     buckets: Buckets,
@@ -361,31 +363,16 @@ def _eliminate(
                 lowest[index] -= math.log(sums[index])
 
 
-@lean_kernel
+@lean_inline
 def _accumulate(costs: Row, lowest: Row, sums: Row, label: int) -> None:
     """Keep the least cost so far, and the sum of ``exp(least − cost)``."""
     for index in range(0 if label else len(sums)):
         sums[index] = 1.0
     for index in range(len(sums) if label else 0):
         cost, least = costs[index], lowest[index]
-        weight = _exp(-abs(cost - least))
+        weight = exp(-abs(cost - least))
         sums[index] = sums[index] * weight + 1 if cost < least else sums[index] + weight
         lowest[index] = cost if cost < least else least
-
-
-@inline
-def _exp(x: float) -> float:
-    """Give ``exp(x)`` to 15 digits, in code that vectorises. NaN and all below −700 give 0."""
-    within = x if x > -700.0 else -700.0
-    whole = np.rint(within * 1.4426950408889634)
-    rest = within - whole * 0.6931471803691238 - whole * 1.9082149292705877e-10
-    series = 1 / 39916800 + rest * (1 / 479001600)
-    series = 1 / 40320 + rest * (1 / 362880 + rest * (1 / 3628800 + rest * series))
-    series = 1 / 24 + rest * (1 / 120 + rest * (1 / 720 + rest * (1 / 5040 + rest * series)))
-    series = 1 + rest * (1 + rest * (1 / 2 + rest * (1 / 6 + rest * series)))
-    # Adding 2**52 leaves the biased exponent in the lowest bits.
-    power = np.int64(np.float64(whole + (2.0**52 + 1023)).view(np.int64) << 52).view(np.float64)
-    return series * power if x > -700.0 else 0.0
 
 
 @kernel
@@ -402,8 +389,8 @@ def _distribute(
         clique = _clique(buckets, step, axis_of)
         size, starts = clique.within.shape[1], np.empty(len(clique.tables), np.int64)
         joint, total = np.empty(size), 0.0
-        for probability in marginals[clique.message :][: clique.n_blocks * size]:
-            total += probability
+        for index in range(clique.n_blocks * size):
+            total += marginals[clique.message + index]
         for block in range(clique.n_blocks):
             _block_starts(buckets, clique, block, starts)
             message, given = (
@@ -416,10 +403,10 @@ def _distribute(
                 _add_to_tables(marginals, clique, starts, label, joint)
 
 
-@lean_kernel
+@lean_inline
 def _condition(joint: Row, message: Row, given: Row, scale: float) -> None:
     for index in range(len(joint)):
-        joint[index] = _exp(message[index] - joint[index]) * given[index] * scale
+        joint[index] = exp(message[index] - joint[index]) * given[index] * scale
 
 
 @lean_inline
@@ -459,9 +446,8 @@ def _backtrack(
             costs = scratch[: buckets.sizes[node]]
             for label in range(len(costs)):
                 costs[label] = 0.0
-            for table in buckets.inputs[
-                buckets.input_starts[step] : buckets.input_starts[step + 1]
-            ]:
+            for place in range(buckets.input_starts[step], buckets.input_starts[step + 1]):
+                table = buckets.inputs[place]
                 start, stride = buckets.offsets[table], 0
                 for axis in range(buckets.starts[table], buckets.starts[table + 1]):
                     start += buckets.strides[axis] * choices[sample, buckets.nodes[axis]]

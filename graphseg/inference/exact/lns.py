@@ -11,6 +11,7 @@ from ...core.checks import check_count
 from ...core.progress import track
 from ...network.costs import finite_part
 from ...network.flat import FlatNetwork
+from ..backtracking import arc_consistent
 from ..base import BaseEngine, Solution
 from ..factor_graph import FactorGraph
 from ..incumbent import Incumbent
@@ -86,7 +87,7 @@ def search(
 ) -> Status:
     """Improve an incumbent by `LNS`, and say why that ended."""
     network, failures = best.network.as_factor_graph(), 0
-    if (costs := network.arc_consistent(network.flat.costs)) is None:
+    if (costs := arc_consistent(network, network.flat.costs)) is None:
         best.raise_bound(np.inf)
         return "optimal"
     # A forbidden entry gets a huge finite cost, so that moves can remove them a few at a time.

@@ -16,6 +16,7 @@ from ...network.costs import finite_part
 from ...network.evidence import node_numbers
 from ...network.flat import FlatNetwork
 from ..adjacency import components
+from ..backtracking import arc_consistent
 from ..base import TASKS, BaseEngine, Solution
 from ..factor_graph import FactorGraph
 from ..incumbent import Incumbent
@@ -54,7 +55,7 @@ class Elimination(NamedTuple):
         """Plan for the network's node costs, or for others, as `best_plan` does."""
         costs = network.flat.costs if costs is None else costs
         if network.table_sizes.sum() <= _MOST_TO_PROPAGATE:
-            kept = network.arc_consistent(costs)
+            kept = arc_consistent(network, costs)
             # If no labelling is allowed, any one of them shows it.
             costs = holding(costs, costs.argmin(axis=1)) if kept is None else kept
         plan = best_plan((costs < np.inf).sum(axis=1), network.neighbours, limit, last, max_message)

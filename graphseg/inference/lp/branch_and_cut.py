@@ -1,24 +1,15 @@
-"""Branch and cut on a network's integer program, by HiGHS.
+"""Branch and cut on a network's integer program, by HiGHS."""
 
-HiGHS is called directly: through cvxpy it could not be stopped, started from a labelling, or
-given further rows.
-"""
-
-from threading import Event
-
-import highspy
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 
 from ...network.factors import FactorTables
 from ..incumbent import Incumbent
 from ..monitor import Monitor
 from .cycle_inequalities import violated_cycles
-from .effort import Effort, wait_for
+from .effort import Effort
 from .local_polytope import Relaxation
-
-_Status = highspy.HighsModelStatus
+from .solvers import Status, add_rows, new_highs, run_highs
 
 # HiGHS's bounds are good to about this share of their size.
 _SOLVER_TOLERANCE = 1e-6
@@ -60,20 +51,6 @@ def branch_and_cut(best: Incumbent, monitor: Monitor, effort: Effort) -> None:
         return
 
 
-def run_highs(highs: highspy.Highs, monitor: Monitor) -> highspy.HighsModelStatus | None:
-    """Solve, and give the outcome; ``None`` if HiGHS overran, and is no longer to be used."""
-    abandoned = Event()
-    highs.setOptionValue("time_limit", highs.getRunTime() + max(monitor.seconds_left, 0.0))
-    for hook in highs.cbSimplexInterrupt, highs.cbMipInterrupt:
-        hook.clear()
-        hook.subscribe(lambda event: event.interrupt(abandoned.is_set()))
-    try:
-        ended = wait_for(highs.run, monitor) is not None
-    finally:
-        abandoned.set()
-    return highs.getModelStatus() if ended else None
-
-
 class _Solver:
     """One HiGHS instance, which holds the program and the cuts found for it."""
 
@@ -85,18 +62,13 @@ class _Solver:
         self.was_misled = False  # Whether its optimum pays a cost that was lowered for it.
         # Whatever costs more than the best labelling so far is out of the question either way.
         costs = np.minimum(costs, 2 * (best.energy - program.constant) / self.unit + 1)
-        self._highs = highspy.Highs()
-        self._set(output_flag=False, threads=1, mip_rel_gap=0.0, mip_abs_gap=0.0)
-        count = len(costs)
-        self._highs.addVars(count, np.zeros(count), np.ones(count))
-        self._highs.changeColsCost(count, np.arange(count), costs)
-        equal = np.arange(len(program.limits)) < program.n_equalities
-        self._add_rows(program.matrix, np.where(equal, program.limits, -np.inf), program.limits)
+        self._highs = new_highs(program, costs)
+        self._set(mip_rel_gap=0.0, mip_abs_gap=0.0)
 
     def cut_cycles(self, pivots: int) -> bool:
         """Forbid what the relaxation gains from frustrated cycles. Tell whether that was enough."""
         best, stalls = self._best, 0
-        while pivots > 0 and self._run(simplex_iteration_limit=pivots) == _Status.kOptimal:
+        while pivots > 0 and self._run(simplex_iteration_limit=pivots) == Status.kOptimal:
             info, before = self._highs.getInfo(), best.bound
             point = np.array(self._highs.getSolution().col_value)
             if self._take(point, info.objective_function_value):
@@ -104,7 +76,7 @@ class _Solver:
             rows, limits = violated_cycles(self._program, point, self._monitor)
             if not len(limits):
                 break
-            self._add_rows(rows, np.full(len(limits), -np.inf), limits)
+            add_rows(self._highs, rows, np.full(len(limits), -np.inf), limits)
             stalled = best.bound - before < _STALLED * (best.energy - best.bound)
             stalls = stalls + 1 if stalled else 0
             pivots = 0 if stalls > 5 else pivots - info.simplex_iteration_count
@@ -119,10 +91,10 @@ class _Solver:
         degrees, fixed = np.diff(program.network.factors.node_starts), list[tuple[int, int]]()
         for _ in range(_PLAIN_NODES):
             status = self._run(simplex_iteration_limit=pivots)
-            if status not in (_Status.kOptimal, _Status.kInfeasible):
+            if status not in (Status.kOptimal, Status.kInfeasible):
                 break
             pivots = max(pivots - highs.getInfo().simplex_iteration_count, 0)
-            if status == _Status.kOptimal:
+            if status == Status.kOptimal:
                 point = np.array(highs.getSolution().col_value)
                 bound = highs.getInfo().objective_function_value
                 if not self._take(point, bound, is_global=not fixed):
@@ -152,15 +124,15 @@ class _Solver:
             start = np.bincount(chosen, minlength=count).astype(np.float64)
             highs.setSolution(count, np.arange(count), start)
         status = self._run(simplex_iteration_limit=Effort().pivots)
-        if status == _Status.kInfeasible:
+        if status == Status.kInfeasible:
             self._best.raise_bound(np.inf)
-        if status not in (_Status.kOptimal, _Status.kTimeLimit):
+        if status not in (Status.kOptimal, Status.kTimeLimit):
             return False
         solution = highs.getSolution()
         point = np.array(solution.col_value) if solution.value_valid else None
         met = self._take(point, highs.getInfo().mip_dual_bound)
-        self.was_misled = status == _Status.kOptimal and not met
-        return status == _Status.kOptimal and met
+        self.was_misled = status == Status.kOptimal and not met
+        return status == Status.kOptimal and met
 
     def _take(
         self, point: NDArray[np.float64] | None, bound: float, is_global: bool = True
@@ -177,16 +149,9 @@ class _Solver:
             best.raise_bound(energy - self.unit * _SOLVER_TOLERANCE * (abs(bound) + 1) - rounding)
         return best.energy <= energy + self.unit * _SOLVER_TOLERANCE + rounding + best.tolerance
 
-    def _run(self, **options: float) -> highspy.HighsModelStatus | None:
+    def _run(self, **options: float) -> Status | None:
         self._set(**options)
         return run_highs(self._highs, self._monitor)
-
-    def _add_rows(
-        self, rows: sparse.csr_array, lower: NDArray[np.float64], upper: NDArray[np.float64]
-    ) -> None:
-        self._highs.addRows(
-            len(upper), lower, upper, rows.nnz, rows.indptr, rows.indices, rows.data
-        )
 
     def _set(self, **options: float) -> None:
         for name, value in options.items():

@@ -1,7 +1,9 @@
-"""The linear programming relaxation, solved through cvxpy."""
+"""The linear programming relaxation."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from functools import partial
+from threading import Event
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,9 +15,6 @@ from ..incumbent import Incumbent, prepare
 from ..monitor import Monitor, Stage
 from ..moves.icm import ICM
 from .effort import wait_for
-
-if TYPE_CHECKING:
-    from .local_polytope import Relaxation
 
 # On a local polytope with few labels, an interior point overtakes the simplex method at this size.
 _SIMPLEX_VARIABLES, _FEW_LABELS = 30_000, 4
@@ -81,7 +80,7 @@ class LP(BaseEngine):
         best.raise_bound(best.network.scale.trivial_bound)
         if best.network.n_nodes == 0:
             return best.solution("optimal", marginals=np.zeros(flat.costs.shape))
-        optimum = wait_for(lambda: self._optimum(best, monitor), monitor)
+        optimum = wait_for(partial(self._optimum, best, monitor), monitor)
         if optimum is None:
             return best.solution(monitor.interruption or "not_converged")
         best.raise_bound(optimum.bound)
@@ -92,40 +91,19 @@ class LP(BaseEngine):
         best.report(monitor)
         return best.solution("converged", marginals=flat.graph.unpack(optimum.pseudo_marginals, 0))
 
-    def _optimum(self, best: Incumbent, monitor: Monitor) -> _Optimum | None:
+    def _optimum(self, best: Incumbent, monitor: Monitor, abandoned: Event) -> _Optimum | None:
         from .local_polytope import Relaxation
+        from .solvers import by_interior_point, by_simplex
 
         program, solver = Relaxation(best.network), self.solver
         if solver == "auto":
             large = not program.compact and len(program.costs) > _SIMPLEX_VARIABLES
             solver = "clarabel" if large and best.network.n_labels <= _FEW_LABELS else "highs"
-        return _solve(program, solver, best.energy, monitor)
-
-
-def _solve(program: "Relaxation", solver: str, energy: float, monitor: Monitor) -> _Optimum | None:
-    import cvxpy
-
-    costs, unit = program.scaled_costs(energy)
-    point, split = cvxpy.Variable(len(costs), nonneg=True), program.n_equalities
-    rows = [program.matrix[:split] @ point == program.limits[:split]]
-    if split < len(program.limits):
-        rows.append(program.matrix[split:] @ point <= program.limits[split:])
-    problem = cvxpy.Problem(cvxpy.Minimize(costs @ point), rows)
-    # The steps of `problem.solve`, which would warn of the inaccuracy that is allowed for below.
-    data, chain, inverse = problem.get_problem_data(solver.upper(), solver_opts={})
-    if monitor.interruption:
-        return None
-    options = {"time_limit": max(monitor.seconds_left, 0.0)}
-    try:
-        found = chain.invert(chain.solve_via_data(problem, data, solver_opts=options), inverse)
-    except cvxpy.SolverError:
-        return None
-    if found.status == cvxpy.INFEASIBLE:
-        return _Optimum(np.inf, None)
-    if found.status not in (cvxpy.OPTIMAL, cvxpy.OPTIMAL_INACCURATE):
-        return None
-    # A solver's own objective can lie above the optimum. The dual's value cannot.
-    duals = np.hstack([found.dual_vars[row.id] for row in rows])
-    return _Optimum(
-        program.bound(unit * duals), program.pseudo_marginals(found.primal_vars[point.id])
-    )
+        costs, unit = program.scaled_costs(best.energy)
+        solve = by_simplex if solver == "highs" else by_interior_point
+        if abandoned.is_set() or (found := solve(program, costs, monitor, abandoned)) is None:
+            return None
+        if found.point is None or found.duals is None:
+            return _Optimum(np.inf, None)
+        # A solver's own objective can lie above the optimum. The dual's value cannot.
+        return _Optimum(program.bound(unit * found.duals), program.pseudo_marginals(found.point))

@@ -12,7 +12,7 @@ from ..monitor import Monitor
 from ..partition.cycles import cycle_packing, violated_cycles
 from ..partition.kernighan_lin import KernighanLin
 from ..partition.multicut import Labels, Multicut
-from .branch_and_cut import run_highs
+from .solvers import run_highs
 
 
 def solve_exactly(flat: FlatNetwork, monitor: Monitor, init: Any) -> Solution:

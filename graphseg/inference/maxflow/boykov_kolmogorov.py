@@ -5,7 +5,7 @@ repeats three stages: *growth* until two trees of opposite sides touch, *augment
 from root to root, and *adoption* of the orphans whose arcs to their parents are now saturated. In
 the end the source trees hold the nodes of label 1.
 
-`residual_graph` builds the graph and drives this search, which starts from every node.
+`solvers` builds the graph and drives this search, which starts from every node.
 `moves.dynamic_maxflow` is its one-sided relative, for cuts in which few nodes take part.
 
 Y. Boykov and V. Kolmogorov, "An experimental comparison of min-cut/max-flow algorithms for energy
@@ -19,39 +19,9 @@ from numpy import uintp
 from numpy.typing import NDArray
 
 from ...core.jit import Int, lean_inline, lean_kernel
+from .residual_graph import ResidualGraph, neighbour, opposite, within
 
-
-class ResidualGraph(NamedTuple):
-    """A two-label problem after some flow has been pushed. Its minima are the same.
-
-    Nodes are numbered in C order. Direction ``d`` leads from a node to ``node + steps[d]``, and
-    direction ``d ^ 1`` leads back. Arcs that would leave the grid or its mask have no capacity.
-
-    Attributes
-    ----------
-    excess : (N,) ndarray of int
-        The residual capacity from the source or, if negative, to the sink (a deficit): how much
-        less a node pays with label 1 than with label 0.
-    residual : (D, N) ndarray of int
-        Each arc's residual capacity: what a node pays with label 1 if that neighbour has label 0.
-    steps : (D,) ndarray of int64
-        Each offset's own step has an even index.
-    starts, directions : ndarray of int64, or None on a grid
-        On a graph each arc is a direction of its own, which only its tail has: node ``i`` has
-        ``directions[starts[i]:starts[i + 1]]``. Then ``residual`` is a view that ignores the node.
-    current_arcs : (N, 2) ndarray of int64, or None on a grid
-        Where in a hub's list its growth and its adoption last succeeded, and will look first.
-    """
-
-    excess: NDArray[Any]
-    residual: NDArray[Any]
-    steps: NDArray[np.int64]
-    starts: NDArray[np.int64] | None = None
-    directions: NDArray[np.int64] | None = None
-    current_arcs: NDArray[np.int64] | None = None
-
-
-FREE, SOURCE, SINK = 0, 1, 2
+FREE, SOURCE, SINK = 0, 1, 2  # The lowest bit is the label.
 ROOT, ORPHAN = -1, -2  # In place of a direction to the parent.
 
 # A node with more arcs than this is a hub. If every path through it read its list from the start,
@@ -79,10 +49,10 @@ class SearchTrees(NamedTuple):
     orphans : The nodes that have lost their parents; before that, the path that cut them off.
     """
 
-    side: NDArray[np.uint8]
+    side: NDArray[np.int8]
     parent: NDArray[np.signedinteger]
     timestamp: NDArray[np.int64]
-    is_active: NDArray[np.uint8]
+    is_active: NDArray[np.int8]
     active: NDArray[np.uint32]
     orphans: NDArray[np.uint32]
 
@@ -93,20 +63,19 @@ State = NDArray[np.int64]
 
 def new_trees(size: int, few_directions: bool) -> SearchTrees:
     """Allocate the trees of this many nodes."""
-    side, is_active = np.empty((2, size), np.uint8)
-    active, orphans = np.empty((2, size), np.uint32)
-    parent: Any = np.empty(size, np.int8 if few_directions else np.int64)
-    return SearchTrees(side, parent, np.zeros(size, np.int64), is_active, active, orphans)
+    marks, queues = np.empty((3, size), np.int8), np.empty((2, size), np.uint32)
+    parent: Any = marks[1] if few_directions else np.empty(size, np.int32)
+    return SearchTrees(marks[0], parent, np.zeros(size, np.int64), marks[2], queues[0], queues[1])
 
 
 def new_state(first: int, last: int, clock: int) -> State:
     """Begin a search of the nodes ``first:last``, later than any that has touched them."""
     state = np.zeros(32, np.int64)  # Long enough that no two threads write to one cache line.
-    state[FIRST], state[LAST], state[HEAD], state[CLOCK] = first, last, first, clock
+    state[FIRST], state[LAST], state[CLOCK] = first, last, clock
     return state
 
 
-@lean_kernel
+@lean_inline
 def initialise_roots(graph: ResidualGraph, trees: SearchTrees, first: int, last: int) -> Int:
     """Make a root of each node with an excess or a deficit. Count those that change sides."""
     excess, side = graph.excess[first:last], trees.side[first:]
@@ -114,15 +83,22 @@ def initialise_roots(graph: ResidualGraph, trees: SearchTrees, first: int, last:
     trees.is_active[first:last] = False
     moved = np.uint32(0)
     for i in range(excess.size):
-        rooted = np.uint8(SOURCE * (excess[i] > 0) + SINK * (excess[i] < 0))
+        rooted = np.int8(SOURCE * (excess[i] > 0) + SINK * (excess[i] < 0))
         moved = np.uint32(moved + (rooted != side[i]))
         side[i] = rooted
     return moved
 
 
 @lean_kernel
-def grow_along(graph: ResidualGraph, trees: SearchTrees, state: State, direction: int) -> None:
-    """Attach free nodes to the tree ahead of them: one pass, much faster than `_grow`."""
+def grow_along(graph: ResidualGraph, trees: SearchTrees, state: State, directions: Any) -> None:
+    """Make new trees, and attach free nodes to the tree ahead of them: much faster than `_grow`."""
+    initialise_roots(graph, trees, state[FIRST], state[LAST])
+    for direction in directions:
+        _grow_along(graph, trees, state, direction)
+
+
+@lean_inline
+def _grow_along(graph: ResidualGraph, trees: SearchTrees, state: State, direction: int) -> None:
     first, step = state[FIRST], graph.steps[direction]
     here, there = trees.side[first : max(first, state[LAST] - step)], trees.side[first + step :]
     out, back = graph.residual[direction, first:], graph.residual[direction ^ 1, first + step :]
@@ -137,18 +113,22 @@ def grow_along(graph: ResidualGraph, trees: SearchTrees, state: State, direction
             here[i], parent[i] = there[i], direction
 
 
-@lean_kernel
-def activate_frontier(
+@lean_inline
+def _activate_frontier(
     graph: ResidualGraph, trees: SearchTrees, state: State, first: int, last: int
 ) -> None:
-    """Activate the nodes of ``first:last`` whose trees can grow."""
+    """Fill an empty queue with the nodes of ``first:last`` whose trees can grow.
+
+    On a graph, the caller has marked them in ``is_active``.
+    """
+    slot = uintp(state[FIRST])
     for start in range(first, last, 256):
-        stop, marked = min(start + 256, last), False
-        for direction in range(graph.steps.size):
+        stop, marked = min(start + 256, last), graph.starts is not None
+        for direction in range(0 if marked else graph.steps.size):
             marked |= _mark_growing(graph, trees, state, start, stop, direction)
         for node in range(uintp(start), uintp(stop if marked else start)):
-            if trees.is_active[node]:
-                _enqueue(trees, state, node)
+            trees.active[slot], slot = node, slot + uintp(trees.is_active[node])
+    state[HEAD], state[N_ACTIVE] = state[FIRST], np.int64(slot) - state[FIRST]
 
 
 @lean_inline
@@ -185,21 +165,34 @@ def activate(trees: SearchTrees, state: State, node: Int) -> None:
     """Queue a node for growth, unless it is queued already."""
     if not trees.is_active[node]:
         trees.is_active[node] = True
-        _enqueue(trees, state, node)
-
-
-@lean_inline
-def _enqueue(trees: SearchTrees, state: State, node: Int) -> None:
-    slot = state[HEAD] + state[N_ACTIVE]
-    trees.active[uintp(slot if slot < state[LAST] else slot - state[LAST] + state[FIRST])] = node
-    state[N_ACTIVE] += 1
+        slot = state[HEAD] + state[N_ACTIVE]
+        slot = slot if slot < state[LAST] else slot - state[LAST] + state[FIRST]
+        trees.active[uintp(slot)] = node
+        state[N_ACTIVE] += 1
 
 
 @lean_kernel
-def search(graph: ResidualGraph, trees: SearchTrees, state: State, budget: int) -> None:
-    """Grow, augment and adopt until no node is active, or about ``budget`` steps are done."""
-    state[WORK] = 0
-    while state[N_ACTIVE] and state[WORK] < budget:
+def search(
+    graph_fields: Any,
+    tree_fields: Any,
+    state: State,
+    afresh: bool,
+    first: int,
+    last: int,
+    budget: int,
+) -> bool:
+    """Grow, augment and adopt for about ``budget`` steps. Tell whether no node is left active.
+
+    It first makes new trees if ``afresh``, and activates the frontier among ``first:last``. The
+    graph and the trees come as plain tuples, which Numba takes from Python much sooner.
+    """
+    graph, trees = ResidualGraph(*graph_fields), SearchTrees(*tree_fields)
+    if afresh:
+        initialise_roots(graph, trees, state[FIRST], state[LAST])
+    if first < last:
+        _activate_frontier(graph, trees, state, first, last)
+    limit = state[WORK] + budget
+    while state[N_ACTIVE] and state[WORK] < limit:
         node = uintp(trees.active[state[HEAD]])
         direction = _grow(graph, trees, state, node)
         if direction < 0:
@@ -209,6 +202,7 @@ def search(graph: ResidualGraph, trees: SearchTrees, state: State, budget: int) 
         else:
             _augment(graph, trees, state, node, uintp(direction))
             _adopt_orphans(graph, trees, state)
+    return bool(state[N_ACTIVE] == 0)
 
 
 @lean_inline
@@ -220,14 +214,14 @@ def _grow(graph: ResidualGraph, trees: SearchTrees, state: State, node: Int) -> 
     if side != FREE:
         for slot in slots:
             direction = _direction(graph.directions, slots, end, slot)
-            other = _neighbour(graph, node, direction)
+            other = neighbour(graph, node, direction)
             if not _within(state, other) or trees.side[other] == side:
                 continue
             if _residual_to_child(graph, side, node, direction) > state[DELTA]:
                 if trees.side[other] != FREE:
                     _set_current_arc(graph.current_arcs, node, GROWTH, slots, slot)
                     return np.int64(direction)
-                trees.side[other], trees.parent[other] = side, _opposite(direction)
+                trees.side[other], trees.parent[other] = side, opposite(direction)
                 activate(trees, state, other)
     return -1
 
@@ -237,15 +231,15 @@ def _augment(
     graph: ResidualGraph, trees: SearchTrees, state: State, node: Int, direction: Int
 ) -> None:
     """Augmentation: saturate the path from a source root to a sink root across an arc."""
-    tail, head, across = node, _neighbour(graph, node, direction), direction
+    tail, head, across = node, neighbour(graph, node, direction), direction
     if trees.side[node] == SINK:
-        tail, head, across = head, tail, _opposite(direction)
+        tail, head, across = head, tail, opposite(direction)
     first = uintp(state[FIRST])
     middle, supply = _trace(graph, trees, SOURCE, tail, first)
     last, demand = _trace(graph, trees, SINK, head, middle)
     amount = min(graph.residual[across, tail], supply, demand)
     graph.residual[across, tail] -= amount
-    graph.residual[_opposite(across), head] += amount
+    graph.residual[opposite(across), head] += amount
     _push(graph, trees, state, SOURCE, first, middle, amount)
     _push(graph, trees, state, SINK, middle, last, amount)
     state[WORK] += np.int64(last - first)
@@ -262,7 +256,7 @@ def _trace(
         if trees.parent[node] == ROOT:
             return slot, min(least, abs(graph.excess[node]))
         least = min(least, _residual_to_parent(graph, side, node, up))
-        node = _neighbour(graph, node, up)
+        node = neighbour(graph, node, up)
 
 
 @lean_inline
@@ -282,9 +276,9 @@ def _push(
         up, parent = uintp(trees.parent[node]), uintp(trees.orphans[slot])
         out, back = (
             graph.residual[up, node] - upward,
-            graph.residual[_opposite(up), parent] + upward,
+            graph.residual[opposite(up), parent] + upward,
         )
-        graph.residual[up, node], graph.residual[_opposite(up), parent] = out, back
+        graph.residual[up, node], graph.residual[opposite(up), parent] = out, back
         if (back if side == SOURCE else out) <= delta:
             orphan(trees, state, node)
         node = parent
@@ -314,11 +308,11 @@ def _find_parent(graph: ResidualGraph, trees: SearchTrees, state: State, node: I
     state[WORK] += min(len(slots), HUB)
     for slot in slots:
         direction = _direction(graph.directions, slots, end, slot)
-        other = _neighbour(graph, node, direction)
+        other = neighbour(graph, node, direction)
         if not _within(state, other) or trees.side[other] != side:
             continue
         if _residual_to_parent(graph, side, node, direction) > state[DELTA]:
-            depth = _depth(graph, trees, state[CLOCK], other)
+            depth = _depth(graph, trees, state, other)
             if depth < nearest:
                 nearest, best = depth, direction
             if depth == 0 or (nearest < _TICK and _is_hub(graph.current_arcs, slots)):
@@ -331,19 +325,20 @@ def _find_parent(graph: ResidualGraph, trees: SearchTrees, state: State, node: I
 
 
 @lean_inline
-def _depth(graph: ResidualGraph, trees: SearchTrees, clock: int, node: Int) -> int:
+def _depth(graph: ResidualGraph, trees: SearchTrees, state: State, node: Int) -> int:
     """Give a node's distance from its root, and note it along the way; `_TICK` if it has none."""
-    top = node
+    top, clock = node, state[CLOCK]
     depth: Int = 0
     while trees.timestamp[top] < clock and trees.parent[top] >= 0:
-        top, depth = _neighbour(graph, top, uintp(trees.parent[top])), depth + 1
+        top, depth = neighbour(graph, top, uintp(trees.parent[top])), depth + 1
+    state[WORK] += depth
     if trees.parent[top] == ORPHAN:
         return _TICK
     depth = min(depth + max(trees.timestamp[top] - clock, 0), _TICK - 1)
     below = depth
     while node != top:
         trees.timestamp[node] = clock + max(below, 0)
-        node, below = _neighbour(graph, node, uintp(trees.parent[node])), below - 1
+        node, below = neighbour(graph, node, uintp(trees.parent[node])), below - 1
     return depth
 
 
@@ -355,11 +350,11 @@ def _free_orphan(graph: ResidualGraph, trees: SearchTrees, state: State, node: I
     slots, end = _slots(graph, node, ADOPTION)
     for slot in slots:
         direction = _direction(graph.directions, slots, end, slot)
-        other = _neighbour(graph, node, direction)
+        other = neighbour(graph, node, direction)
         if _within(state, other) and trees.side[other] == side:
             if _residual_to_parent(graph, side, node, direction) > state[DELTA]:
                 activate(trees, state, other)
-            if uintp(trees.parent[other]) == _opposite(direction):
+            if uintp(trees.parent[other]) == opposite(direction):
                 orphan(trees, state, other)
 
 
@@ -367,7 +362,7 @@ def _free_orphan(graph: ResidualGraph, trees: SearchTrees, state: State, node: I
 def _residual_to_parent(graph: ResidualGraph, side: Int, node: Int, up: Int) -> Int:
     """Flow runs away from the root in a source tree, and towards it in a sink tree."""
     if side == SOURCE:
-        return graph.residual[_opposite(up), _neighbour(graph, node, up)]
+        return graph.residual[opposite(up), neighbour(graph, node, up)]
     return graph.residual[up, node]
 
 
@@ -389,9 +384,9 @@ def _slots(graph: ResidualGraph, node: Int, stage: int) -> tuple[range, Int]:
 def _slots_of(starts: Any, current_arcs: Any, n_steps: int, node: Int, stage: int) -> Any:
     if starts is None:
         return range(uintp(0), uintp(n_steps)), uintp(n_steps)
-    start, stop = starts[node], starts[node + uintp(1)]
-    skipped = current_arcs[node, stage] if stop - start > HUB else 0
-    return range(uintp(start + skipped), uintp(stop + skipped)), uintp(stop)
+    start, stop = uintp(starts[node]), uintp(starts[node + uintp(1)])
+    skipped = uintp(current_arcs[node, stage]) if stop - start > uintp(HUB) else uintp(0)
+    return range(start + skipped, stop + skipped), stop
 
 
 @lean_inline
@@ -412,20 +407,10 @@ def _is_hub(current_arcs: Any, slots: range) -> bool:
 def _set_current_arc(current_arcs: Any, node: Int, stage: int, slots: range, slot: Int) -> None:
     if current_arcs is not None:  # noqa: SIM102
         if len(slots) > HUB:
-            skipped = current_arcs[node, stage] + np.int64(slot - slots.start)
+            skipped = np.int64(current_arcs[node, stage] + slot - slots.start)
             current_arcs[node, stage] = skipped % np.int64(len(slots))
 
 
 @lean_inline
-def _neighbour(graph: ResidualGraph, node: Int, direction: Int) -> Int:
-    return node + uintp(graph.steps[direction])
-
-
-@lean_inline
-def _opposite(direction: Int) -> Int:
-    return direction ^ uintp(1)
-
-
-@lean_inline
 def _within(state: State, node: Int) -> bool:
-    return node - uintp(state[FIRST]) < uintp(state[LAST] - state[FIRST])
+    return within(state[FIRST], state[LAST], node)

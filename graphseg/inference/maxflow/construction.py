@@ -5,27 +5,33 @@ It follows Kolmogorov and Zabih, "What energy functions can be minimized via gra
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from ...core.jit import lean_inline, lean_kernel, read_only
-from ...network.costs import finite_part, has_infinity, highest, times, zero_outside
-from ...network.edge_rows import Rows, numbered_rows, one_row, row_start
+from ...network.costs import finite_part, highest, times, zero_outside
+from ...network.edge_rows import Rows, numbered_rows, row_start
 from ...network.flat import FlatNetwork
 from ...network.graph import Graph
 from ...network.grid import Grid
 from ...network.star import StarConstraints
-from ...network.tally import sum_over_edges, sum_over_nodes
+from ...network.tally import add_up
 from ...network.topology import EdgeArrays, Topology
+from .edge_list import count_arcs
+from .lattice import lattice_of
 from .quantisation import (
     WIDE,
+    Arcs,
     Quantisation,
-    cut_edges,
+    Sides,
+    cut_block,
+    cut_listed,
     cut_terminal_arcs,
     fill_excess,
-    fill_residual,
+    fill_listed,
 )
 
 
@@ -36,13 +42,20 @@ class Capacities(NamedTuple):
     factor: float = 1.0
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class CutProblem:
     """Terminal capacities, held as the nodes' costs, and a capacity each way on every edge.
 
     An edge pays ``cost01`` if its first end takes 0 and its second 1, and ``cost10`` the other
     way round. Nothing is negative, and the sum differs from the network's energy by a constant.
     If most of a grid's edges have no capacity, ``fan_out`` is about how many a node has that do.
+
+    Attributes
+    ----------
+    lattice : Lattice or None
+        The grid's layout, if all edges lie at fixed offsets. If not, solvers take it `packed`.
+    arcs : list of Arcs
+        Each block's capacities, as kernels read them.
     """
 
     graph: Topology
@@ -51,18 +64,40 @@ class CutProblem:
     cost10: Capacities
     fan_out: int | None = None
 
-    @property
-    def is_symmetric(self) -> bool:
-        """Whether each edge is known to pay the same both ways."""
-        return self.cost01 is self.cost10
+    def __post_init__(self) -> None:
+        grid, (ups, up), (downs, down) = as_lattice(self.graph), self.cost01, self.cost10
+        self.lattice = grid and lattice_of(grid.shape, grid.offsets)
+        self.node_costs = read_only(self.costs.ravel())
+        self.arcs: list[Arcs] = []
+        for block, values in enumerate(ups):
+            rising = read_only(values.ravel())
+            falling = rising if downs is ups else read_only(downs[block].ravel())
+            self.arcs.append((rising, up, falling, down, self.cost01 is self.cost10))
 
     @property
     def _ways(self) -> tuple[Capacities, ...]:
-        return (self.cost01,) if self.is_symmetric else (self.cost01, self.cost10)
+        return (self.cost01,) if self.cost01 is self.cost10 else (self.cost01, self.cost10)
 
     def largest_capacity(self) -> float:
-        """Give the most that any edge can pay."""
-        return max(factor * _largest(self.graph, blocks) for blocks, factor in self._ways)
+        """Give the most that any edge which exists can pay."""
+        graph, largest = self.graph, 0.0
+        for blocks, factor in self._ways:
+            for block, values in enumerate(blocks):
+                if values.ndim and graph.mask is not None:
+                    values = zero_outside(values, graph.edge_mask(block))
+                largest = max(factor * highest(values), largest)
+        return largest
+
+    def largest_degree(self) -> int:
+        """Give the most edges that any node has."""
+        return len(self.lattice.steps) if self.lattice else int(self.degrees.max(initial=1))
+
+    @cached_property
+    def degrees(self) -> NDArray[np.uint32]:
+        """The number of edges of each node of a graph."""
+        degrees = np.zeros(self.graph.n_nodes, np.uint32)
+        count_arcs(self.graph.edges, degrees)
+        return degrees
 
     def finite_total(self) -> float:
         """Give the sum of all that is finite: no allowed labelling pays more."""
@@ -73,50 +108,48 @@ class CutProblem:
             total += finite_part(capacities).sum()
         return float(total)
 
-    def is_integral(self) -> bool:
-        """Tell whether all costs are integers, where that shows without reading them all."""
-        return self.costs.dtype.kind == "i" and all(
-            factor % 1 == 0 and (values.dtype.kind == "i" or (not values.ndim and values % 1 == 0))
-            for blocks, factor in (self.cost01, self.cost10)
-            for values in blocks
-        )
+    def packed(self) -> "CutProblem":
+        """Give the same problem on a `Graph` of the nodes inside the mask."""
+        graph = self.graph
+        if isinstance(graph, Graph):
+            return self
+        ways = [Capacities((graph.pack_edges(blocks),), factor) for blocks, factor in self._ways]
+        listed = Graph(graph.n_nodes, graph.edges)
+        return CutProblem(listed, graph.pack(self.costs), ways[0], ways[-1])
 
-    def listed(self, quantisation: Quantisation, dtype: DTypeLike) -> tuple[NDArray[Any], ...]:
-        """Give the packed nodes' excess, and the edges' two capacities, all quantised."""
-        excess, costs = np.empty(self.graph.n_nodes, dtype), self.graph.pack(self.costs)
-        fill_excess(excess, read_only(costs.ravel()), quantisation.node_limit, quantisation.scale)
-        residuals = []
-        for blocks, factor in self._ways:
-            given = read_only(self.graph.pack_edges(blocks))
-            residuals.append(np.empty(len(given), dtype))
-            rows = one_row(len(given))
-            fill_residual(
-                residuals[-1], given, factor, quantisation.edge_limit, quantisation.scale, 0, rows
-            )
-        return excess, residuals[0], residuals[-1]
+    def quantised(self, quantisation: Quantisation) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """Give a graph's `ResidualGraph.excess`, and the capacities of each edge's two arcs."""
+        (scale, edge_limit, node_limit, _), graph = quantisation, self.graph
+        excess, residual = np.empty(graph.n_nodes, np.int64), np.empty(2 * graph.n_edges, np.int64)
+        fill_excess(excess, self.node_costs, node_limit, scale)
+        fill_listed(residual, self.arcs[0], edge_limit, scale)
+        return excess, residual
 
     def capacity(self, labels: NDArray[np.int32]) -> float:
         """Give the capacity of a labelling's cut."""
-        return self.value(labels, Quantisation(1.0, np.inf, np.inf, WIDE))[0]
+        exact = Quantisation(1.0, np.inf, np.inf, WIDE)
+        return self.value(labels.astype(np.int8).ravel(), exact)[1]
 
-    def value(self, labels: NDArray[np.int32], quantisation: Quantisation) -> tuple[float, float]:
-        """Give the capacity of a labelling's cut, and the rounding error in it."""
-        scale, edge_limit, node_limit, _ = quantisation
-        value, error = sum_over_nodes(cut_terminal_arcs, self.costs, labels, node_limit, scale)
-        ways = [(self.cost01, -1)] if self.is_symmetric else [(self.cost01, 1), (self.cost10, 0)]
-        for (blocks, factor), never_from in ways:
-            options = factor, never_from, edge_limit, scale
-            more = sum_over_edges(cut_edges, self.graph, blocks, labels, *options)
-            value, error = value + more[0], error + more[1]
-        return value, error
+    def value(self, sides: Sides, quantisation: Quantisation) -> tuple[Any, float, float]:
+        """Give a cut's labels, its capacity, and the rounding error in that."""
+        (scale, edge_limit, node_limit, _), lattice = quantisation, self.lattice
+        labels, width = np.empty(sides.size, np.int32), lattice.width if lattice else sides.size
 
+        def read(lines: tuple[int, int]) -> tuple[float, float]:
+            first, last = lines[0] * width, lines[1] * width
+            costs, own = self.node_costs[2 * first : 2 * last], labels[first:last]
+            capacity, error = cut_terminal_arcs(costs, sides[first:last], own, node_limit, scale)
+            for block, arcs in enumerate(self.arcs):
+                if lattice:
+                    cut = cut_block(sides, arcs, lattice.blocks[block], lines, edge_limit, scale)
+                else:
+                    cut = cut_listed(sides, arcs, self.graph.edges, edge_limit, scale)
+                capacity, error = capacity + cut[0], error + cut[1]
+            return capacity, error
 
-def _largest(graph: Topology, blocks: EdgeArrays) -> float:
-    """Give the largest value on the edges that exist, and at least 0."""
-    return max(
-        highest(zero_outside(values, graph.edge_mask(block)) if values.ndim else values)
-        for block, values in enumerate(blocks)
-    )
+        # The parts do not depend on the number of threads, so neither does the sums' rounding.
+        capacity, error = add_up(read, lattice.parts if lattice else [(0, 1)])
+        return labels.reshape(self.graph.shape), capacity, error
 
 
 def as_lattice(graph: Topology) -> Grid | None:
@@ -124,17 +157,11 @@ def as_lattice(graph: Topology) -> Grid | None:
     return graph if isinstance(graph, Grid) and graph.extra_edges is None else None
 
 
-def flat_steps(shape: tuple[int, ...], offsets: Sequence[tuple[int, ...]]) -> NDArray[np.int64]:
-    """Give how far each offset leads among the numbers of a grid's nodes."""
-    return np.array(offsets, np.int64) @ np.cumprod([1, *shape[:0:-1]])[::-1]
-
-
 def as_cut_problem(flat: FlatNetwork) -> CutProblem:
     """Rewrite a submodular network with two labels. The usual kinds need no copy."""
-    pairs = flat.pairs.as_shared()
-    if pairs and not has_infinity(pairs.table):
+    if pairs := flat.pairs.as_shared():
         (same, cost01), (cost10, same_too) = pairs.table.tolist()
-        if same == same_too <= min(cost01, cost10):
+        if same == same_too and same <= cost01 < np.inf and same <= cost10 < np.inf:
             up = _scaled(pairs.strength, cost01 - same)
             down = up if cost01 == cost10 else _scaled(pairs.strength, cost10 - same)
             return CutProblem(flat.graph, flat.costs, up, down)
@@ -198,10 +225,10 @@ def normal_form(
     with np.errstate(invalid="ignore"):
         extra = np.subtract(costs[:, 1], costs[:, 0], dtype=np.float64)
     shared = flat.pairs.as_shared()
-    each = () if shared else flat.pairs.as_tables().tables
+    own = () if shared else flat.pairs.as_tables().tables
     for block, rows in enumerate(numbered_rows(graph)):
         shape = graph.block_shapes[block]
-        tables = shared.table if shared else each[block]
+        tables = shared.table if shared else own[block]
         strength = shared.strength[block].astype(np.float64, copy=False) if shared else np.ones(1)
         edges = read_only(tables.reshape(-1, 2, 2)), read_only(strength.ravel())
         both, flipped = np.zeros((2, *shape)), np.full(shape, may_flip)

@@ -11,7 +11,8 @@ from ...core.errors import InputError, MissingDependencyError, TooLargeError
 from ...network.grid import Grid
 from ..monitor import Monitor
 from . import cuda_kernels as kernels
-from .construction import Capacities, flat_steps
+from .construction import Capacities
+from .lattice import flat_steps, lattice_of
 from .quantisation import NARROW, Quantisation
 
 _THREADS, _BLOCKS = 512, 1024
@@ -40,6 +41,7 @@ class DeviceProblem:
         if grid.size >= kernels.UNREACHED:
             raise TooLargeError(f"A GPU cuts up to 2³⁰ nodes, not {grid.size:,}. Use tiles.")
         self.graph, self._costs = grid, _on_device(costs)
+        self.lattice = lattice_of(grid.shape, grid.offsets)
         self._mask = _on_device(np.asarray(True if grid.mask is None else grid.mask).view(np.uint8))
         self._blocks, factors = [], (float(cost01.factor), float(cost10.factor))
         for index, size in enumerate(map(math.prod, grid.block_shapes)):
@@ -89,9 +91,9 @@ class DeviceProblem:
         """Give the sum of all that is finite: no allowed labelling pays more."""
         return self._total
 
-    def is_integral(self) -> bool:
-        """Tell whether `value` can be spared. On a GPU it takes no time to speak of."""
-        return False
+    def largest_degree(self) -> int:
+        """Give the most edges that any node has."""
+        return self.graph.connectivity
 
     def minimum(self, quantisation: Quantisation, monitor: Monitor) -> Any:
         """Give the minimum with the fewest 1s, on the GPU; or ``None`` if time runs out."""
@@ -100,7 +102,7 @@ class DeviceProblem:
         _check_fits(
             size * ((grid.connectivity + 1) * dtype.itemsize + 12), f"A cut of {size:,} nodes"
         )
-        steps = cuda.to_device(np.outer(flat_steps(grid.shape, grid.offsets), [1, -1]).ravel())
+        steps = cuda.to_device(self.lattice.steps)
         graph = cuda.device_array(size, dtype), cuda.device_array((len(steps), size), dtype), steps
         _launch(kernels.fill_nodes, self._costs, self._mask, node_limit, scale, graph)
         for direction, block, count in self._blocks:
@@ -116,14 +118,14 @@ class DeviceProblem:
                 return heights
         return None
 
-    def value(self, labels: Any, quantisation: Quantisation) -> tuple[float, float]:
-        """Give the capacity of a labelling's cut, and the rounding error in it."""
+    def value(self, labels: Any, quantisation: Quantisation) -> tuple[Any, float, float]:
+        """Give a cut's labels, its capacity, and the rounding error in that."""
         (scale, edge_limit, node_limit, _), sums = quantisation, _new_sums()
         _launch(kernels.cut_nodes, self._costs, labels, node_limit, scale, sums)
         for _, block, size in self._blocks:
             _launch(kernels.cut_edges, block, size, self._mask, labels, edge_limit, scale, sums)
         value, error, _ = sums.copy_to_host().sum(axis=1).tolist()
-        return value, error
+        return labels, value, error
 
 
 def _geometry(grid: Grid, block: int) -> tuple[tuple[int, ...], ...]:

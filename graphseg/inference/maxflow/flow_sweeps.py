@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...core.jit import lean_inline, lean_kernel
-from .boykov_kolmogorov import ResidualGraph
+from .boykov_kolmogorov import SearchTrees, initialise_roots
+from .residual_graph import ResidualGraph
 
 # A sweep pushes this much of a node's excess. What stays behind damps oscillation.
 _PUSHED_SHARE = 0.99
@@ -18,25 +19,24 @@ _GOLDEN = 2654435769  # Its multiples spread evenly over 32 bits.
 
 
 @lean_kernel
-def active_share(graph: ResidualGraph, samples: int) -> float:
+def active_share(graph_fields: Any, first: int, last: int, samples: int) -> float:
     """Estimate the share of the nodes that have excess, and an arc to a neighbour that has none."""
-    size, count = graph.excess.size, 0
-    for sample in range(min(samples, size)):
-        node = int((sample * _GOLDEN & 0xFFFFFFFF) * np.float64(size) / 2**32)
+    graph, count = ResidualGraph(*graph_fields), 0
+    for sample in range(samples):
+        node = first + int((sample * _GOLDEN & 0xFFFFFFFF) * np.float64(last - first) / 2**32)
         if graph.excess[node] > 0:
-            for direction in range(graph.steps.size):
-                if (
-                    graph.residual[direction, node]
-                    and graph.excess[node + graph.steps[direction]] <= 0
-                ):
+            for direction, step in enumerate(graph.steps):
+                is_open = first <= node + step < last and graph.residual[direction, node] > 0
+                if is_open and graph.excess[node + step] <= 0:
                     count += 1
                     break
-    return count / min(samples, size)
+    return count / samples
 
 
 @lean_kernel
 def sweep(
-    graph: ResidualGraph,
+    graph_fields: Any,
+    tree_fields: Any,
     first: int,
     last: int,
     first_turn: int,
@@ -44,16 +44,19 @@ def sweep(
     along_rows: int,
     fan_out: int,
     buffers: NDArray[Any],
-) -> None:
+) -> Any:
     """Carry excesses and deficits across the grid, so that opposite signs meet and cancel.
 
     This is sequential message passing (Kolmogorov 2006) written as a flow: each node pushes an
     equal share to each neighbour ahead of it. Each turn has its own corner to start from.
     ``along_rows`` is the direction with a step of 1, and ``fan_out`` the usual number of
     neighbours ahead. The two ``buffers`` are about a row long, with a zero at each end.
+    Afterwards it makes new roots, and gives how many nodes have changed sides.
     """
+    graph = ResidualGraph(*graph_fields)
     for turn in range(first_turn, last_turn):
         _sweep_once(graph, first, last, turn, along_rows, fan_out, buffers)
+    return initialise_roots(graph, SearchTrees(*tree_fields), first, last)
 
 
 @lean_inline

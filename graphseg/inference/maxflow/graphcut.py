@@ -12,14 +12,13 @@ from ...core.errors import InputError, UnsupportedNetworkError
 from ...network.costs import check_unchanged
 from ...network.flat import FlatNetwork
 from ...network.star import StarConstraints
-from ...network.topology import Topology
 from ...network.transforms import crop_to_mask
 from ..base import BaseEngine, Solution
 from ..monitor import Monitor
-from .construction import as_cut_problem, as_lattice, with_stars
+from .construction import CutProblem, as_cut_problem, as_lattice, with_stars
 from .pymaxflow import cut_by_pymaxflow
 from .quantisation import NARROW, WIDE, Quantisation
-from .residual_graph import GraphSolver, GridCut
+from .solvers import GraphSolver, GridSolver
 from .submodular import find_violation, swap_choices
 
 BACKENDS = ("auto", "pymaxflow")
@@ -39,7 +38,8 @@ class GraphCut(BaseEngine):
 
     If every edge has ``θ(0, 0) + θ(1, 1) ≤ θ(0, 1) + θ(1, 0)``, then the energy
     ``E(x) = Σ θᵢ(xᵢ) + Σ θᵢⱼ(xᵢ, xⱼ)`` is a constant plus the capacity of the cut between the nodes
-    of label 1 and those of label 0 [1]_ [2]_. The maximum flow is Boykov and Kolmogorov's [3]_.
+    of label 1 and those of label 0 [1]_ [2]_. The maximum flow is Boykov and Kolmogorov's [3]_,
+    finished by push-relabel [4]_ where paths are long.
 
     Parameters
     ----------
@@ -72,6 +72,8 @@ class GraphCut(BaseEngine):
        IEEE TPAMI 26(2), 2004.
     .. [3] Y. Boykov and V. Kolmogorov, "An experimental comparison of min-cut/max-flow algorithms
        for energy minimization in vision", IEEE TPAMI 26(9), 2004.
+    .. [4] A. Goldberg and R. Tarjan, "A new approach to the maximum-flow problem", JACM 35(4),
+       1988.
     """
 
     name = "graphcut"
@@ -109,6 +111,7 @@ class GraphCut(BaseEngine):
         cut = minimum_cut(crop.flat, "cuda" if self.device == "cuda" else self.backend, monitor)
         if cut is None:
             return Solution(self.start(flat) if start is None else start, "time_limit")
+        # Summed as for every engine, so that equal labels have equal energies to the last bit.
         labels, energy = crop.uncropped(cut.labels), crop.flat.energy(cut.labels)
         bound = energy - cut.rounding_error
         monitor.report(energy, lambda: labels, bound)
@@ -187,19 +190,19 @@ def cuda_cut(
     return DeviceCut(cut.labels.reshape(problem.graph.shape), energy, energy - cut.rounding_error)
 
 
-class Cut(NamedTuple):
+@dataclass(slots=True, eq=False)
+class Cut:
     """A labelling, −1 outside the mask, and the most by which any other could be cheaper.
 
-    ``capacity`` is its cut's, or ``None`` if there was no need to add that up. ``solver`` holds the
-    maximum flow, unless PyMaxflow found it. ``flow`` can go on from it: it is there if a grid's own
-    costs were cut, with no edge clipped.
+    ``capacity`` is its cut's. ``solver`` holds the maximum flow, unless PyMaxflow found it.
+    ``flow`` can go on from it: it is there if a grid's own costs were cut, with no edge clipped.
     """
 
     labels: Any
     rounding_error: float
-    capacity: Any
+    capacity: float
     solver: Any
-    flow: GridCut | None = None
+    flow: GridSolver | None = None
 
 
 def minimum_cut(flat: FlatNetwork, backend: str, monitor: Monitor) -> Cut | None:
@@ -207,63 +210,63 @@ def minimum_cut(flat: FlatNetwork, backend: str, monitor: Monitor) -> Cut | None
 
     ``backend`` is one of `BACKENDS`, or ``"cuda"``.
     """
-    problem = with_stars(as_cut_problem(flat), flat.groups_of(StarConstraints))
-    grid = as_lattice(problem.graph)
-    if backend == "cuda" and grid:
-        from .cuda import DeviceProblem
-
-        on_device = DeviceProblem(grid, problem.costs, problem.cost01, problem.cost10)
-        cut = solve_cut(on_device, backend, monitor)
-        return cut and cut._replace(labels=cut.labels.copy_to_host().reshape(grid.shape))
+    problem = as_cut_problem(flat)
+    if flat.others:
+        problem = with_stars(problem, flat.groups_of(StarConstraints))
     if backend == "cuda":
+        return _cut_on_device(problem, monitor)
+    if problem.lattice and backend == "auto":
+        cut = solve_cut(problem, backend, monitor)
+    elif cut := solve_cut(problem.packed(), backend, monitor):
+        cut.labels = flat.graph.unpack(cut.labels)
+    if cut and problem.costs is not flat.costs:
+        cut.flow = None
+    return cut
+
+
+def _cut_on_device(problem: CutProblem, monitor: Monitor) -> Cut | None:
+    from .cuda import DeviceProblem
+
+    if not (grid := as_lattice(problem.graph)):
         raise UnsupportedNetworkError(f"Engine 'graphcut' {_NO_GRID}.")
-    cut = solve_cut(problem, backend, monitor)
-    if cut and not grid and problem.graph is not flat.graph:  # The stars' paths suit no grid.
-        cut = cut._replace(labels=flat.graph.unpack(cut.labels))
-    return cut._replace(flow=None) if cut and problem.costs is not flat.costs else cut
+    on_device = DeviceProblem(grid, problem.costs, problem.cost01, problem.cost10)
+    if cut := solve_cut(on_device, "cuda", monitor):
+        cut.labels, cut.flow = cut.labels.copy_to_host().reshape(grid.shape), None
+    return cut
 
 
 def solve_cut(problem: Any, backend: str, monitor: Monitor) -> Cut | None:
     """Find the minimum cut in the narrowest integers that prove it; ``None`` if time runs out.
 
     Where the rounding error is too large, the cut is made again more finely: no edge need be
-    worth more than the cut just found, however huge it is. ``problem`` is a `CutProblem` or, for
-    the backend ``"cuda"``, a `DeviceProblem`.
+    worth more than the cut just found, however huge it is. ``problem`` is a `CutProblem` on a
+    lattice or a `Graph` or, for the backend ``"cuda"``, a `DeviceProblem`.
     """
-    graph = problem.graph
-    grid = as_lattice(graph) if backend != "pymaxflow" else None
-    bits = NARROW if grid and grid.n_nodes > _FEW_NODES else WIDE
+    bits = NARROW if problem.lattice and problem.graph.n_nodes > _FEW_NODES else WIDE
     limit, tolerance = problem.largest_capacity(), _TOLERANCE[bits]
     if limit == np.inf:
         limit, bits = 2 * problem.finite_total(), WIDE
-    limit, degree = limit or 1.0, _largest_degree(graph)
+    limit, degree = limit or 1.0, problem.largest_degree()
     solver: Any = None
     while True:
         check_unchanged(limit)
         quantisation = Quantisation.fitting(limit, degree, bits)
         if backend == "pymaxflow":
-            labels = cut_by_pymaxflow(problem, quantisation, monitor)
+            sides = cut_by_pymaxflow(problem, quantisation, monitor)
         elif backend == "cuda":
-            labels = problem.minimum(quantisation, monitor)
+            sides = problem.minimum(quantisation, monitor)
         else:
-            arguments = problem, quantisation, monitor
-            solver = GridCut(grid, *arguments) if grid else GraphSolver(*arguments)
-            labels = solver.minimum()
-        if labels is None:
+            solver = (GridSolver if problem.lattice else GraphSolver)(
+                problem, quantisation, monitor
+            )
+            sides = solver.minimum()
+        if sides is None:
             return None
-        if bits == NARROW and quantisation.scale >= 1 and problem.is_integral():
-            return Cut(labels, 0.0, None, solver, solver)
-        value, error = problem.value(labels, quantisation)
+        labels, value, error = problem.value(sides, quantisation)
         check_unchanged(value)
         if value == np.inf:
             return Cut(labels, 0.0, value, solver)
         if error <= tolerance * value or (bits == WIDE and 4 * value >= limit):
             return Cut(labels, error, value, solver, solver if bits == NARROW else None)
         limit, bits, tolerance = min(limit, 2 * value), WIDE, _TOLERANCE[WIDE]
-        solver = None  # Which frees its memory.
-
-
-def _largest_degree(graph: Topology) -> int:
-    if grid := as_lattice(graph):
-        return grid.connectivity
-    return int(np.bincount(graph.edges.ravel()).max(initial=1))
+        solver = sides = None  # Which frees their memory.

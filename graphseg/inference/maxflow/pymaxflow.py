@@ -21,16 +21,17 @@ _QUICK_EDGES = 150_000
 
 def cut_by_pymaxflow(
     problem: CutProblem, quantisation: Quantisation, monitor: Monitor
-) -> NDArray[np.int32] | None:
-    """Give the minimum with the fewest 1s, or ``None`` if time runs out."""
+) -> NDArray[np.int8] | None:
+    """Give a graph's minimum with the fewest 1s, or ``None`` if time runs out."""
     maxflow = require("maxflow", "pymaxflow", "backend='pymaxflow'")
     graph = problem.graph
     n_nodes, n_edges = graph.n_nodes, graph.n_edges
     if n_nodes == 0:
-        return np.full(graph.shape, -1, np.int32)
+        return np.zeros(0, np.int8)
     check_memory(100 * n_nodes + 120 * n_edges, f"A cut of {n_edges:,} edges by PyMaxflow")
 
-    excess, cost01, cost10 = problem.listed(quantisation, np.float64)
+    excess, residual = (values.astype(np.float64) for values in problem.quantised(quantisation))
+    cost10, cost01 = residual.reshape(-1, 2).T
 
     def solve() -> NDArray[np.bool_]:
         solver = maxflow.Graph[float](n_nodes, n_edges)
@@ -43,7 +44,7 @@ def cut_by_pymaxflow(
 
     apart = n_edges > _QUICK_EDGES and hasattr(os, "fork")
     ones = _in_child_process(solve, monitor) if apart else solve()
-    return None if ones is None else graph.unpack(ones.astype(np.int32))
+    return None if ones is None else ones.astype(np.int8)
 
 
 def _in_child_process(

@@ -8,10 +8,12 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy import uintp
 from numpy.typing import NDArray
 
 from ...core.checks import first_place
-from ...core.jit import lean_inline, lean_kernel, read_only
+from ...core.jit import Int, lean_inline, lean_kernel, read_only
+from ...core.parallel import chunks
 from ...network.costs import lowest
 from ...network.edge_costs import SharedTable
 from ...network.edge_rows import Rows, numbered_rows, one_row, row_start
@@ -20,14 +22,20 @@ from ...network.flat import FlatNetwork
 # Batches of the labels that an engine's moves bring together, for K labels: rows of (a, b, c, d).
 Choices: TypeAlias = Callable[[int], Iterator[NDArray[np.intp]]]
 
+_BATCH = 2**15
+_LANES = 32  # So many edges are screened at once.
+
 
 def expansion_choices(n_labels: int) -> Iterator[NDArray[np.intp]]:
     """Both ends may leave any label for the same new one."""
-    choices = np.empty((n_labels**2, 4), np.intp)
-    choices[:, 0], choices[:, 1] = np.divmod(np.arange(n_labels**2), n_labels)
-    for label in range(n_labels):
-        choices[:, 2:] = label
-        yield choices
+    labels = np.arange(n_labels)
+    parts = chunks(n_labels, _BATCH // n_labels**2)
+    choices = np.empty((parts[0].stop, n_labels, n_labels, 4), np.intp)
+    choices[..., 0], choices[..., 1] = labels[:, None], labels
+    for part in parts:
+        batch = choices[: part.stop - part.start]
+        batch[..., 2:] = labels[part, None, None, None]
+        yield batch.reshape(-1, 4)
 
 
 def swap_choices(n_labels: int) -> Iterator[NDArray[np.intp]]:
@@ -62,7 +70,11 @@ def _first_violating_edge(
 ) -> tuple[int, str] | None:
     """Give the number of an edge that is not submodular, and the inequality that it violates."""
     arrays = read_only(tables), read_only(costs), *rows
-    for batch in choices(costs.shape[1]):
+    n_labels = costs.shape[1]
+    screens = n_labels > 2 and len(tables) >= _LANES
+    for batch in choices(n_labels):
+        if screens and _all_hold(arrays[0], batch, np.empty((n_labels, n_labels, _LANES))):
+            continue
         edge, choice = first_violation(*arrays, batch)
         if edge >= 0:
             return edge, _describe(tables[edge], *batch[choice])
@@ -70,7 +82,7 @@ def _first_violating_edge(
 
 
 def _violation_in_shared(pairs: SharedTable, choices: Choices) -> str | None:
-    attractive = pairs.is_potts and pairs.table[0, -1] >= 0
+    attractive = pairs.is_potts and pairs.table.item(0, -1) >= 0
     violation = None if attractive else _violation_in_table(pairs.table, choices)
     if violation and _first_edge(pairs, sign=1):
         return f"in the pairwise table, {violation}"
@@ -88,9 +100,10 @@ def _violation_in_table(table: NDArray[np.float64], choices: Choices) -> str | N
 
 def _any_negative(pairs: SharedTable) -> bool:
     """Tell whether an edge that exists has a negative strength."""
-    if all(lowest(block) >= 0 for block in pairs.strength):
-        return False
-    return bool((pairs.graph.pack_edges(pairs.strength) < 0).any())
+    for block in pairs.strength:
+        if not lowest(block) >= 0:
+            return bool((pairs.graph.pack_edges(pairs.strength) < 0).any())
+    return False
 
 
 def _first_edge(pairs: SharedTable, sign: int) -> str | None:
@@ -111,6 +124,28 @@ def _describe(table: NDArray[Any], a: Any, b: Any, c: Any, d: Any) -> str:
         f"{table[a, b] + table[c, d]:g}, more than cost({a}, {d}) + cost({c}, {b}) = "
         f"{table[a, d] + table[c, b]:g}"
     )
+
+
+@lean_kernel
+def _all_hold(tables: NDArray[Any], choices: NDArray[np.intp], lanes: NDArray[np.float64]) -> bool:
+    """Tell whether all inequalities hold with no allowance made. Edges lie side by side in SIMD."""
+    a: Int
+    b: Int
+    for start in range(0, len(tables), _LANES):
+        first, n_broken = uintp(min(start, len(tables) - _LANES)), 0
+        for a in range(uintp(len(lanes))):
+            for b in range(uintp(len(lanes))):
+                for lane in range(uintp(_LANES)):
+                    lanes[a, b, lane] = tables[first + lane, a, b]
+        for choice in choices:
+            a, b, c, d = uintp(choice[0]), uintp(choice[1]), uintp(choice[2]), uintp(choice[3])
+            for lane in range(uintp(_LANES)):
+                n_broken += (
+                    lanes[a, b, lane] + lanes[c, d, lane] > lanes[a, d, lane] + lanes[c, b, lane]
+                )
+        if n_broken:
+            return False
+    return True
 
 
 @lean_kernel

@@ -100,7 +100,7 @@ class Workspace(NamedTuple):
 def checkerboard_rewards(flat: FlatNetwork) -> EdgeArrays | None:
     """Give each block's rewards for agreeing, labels last, if these sweeps can take them."""
     grid, pairs = flat.graph, flat.pairs
-    if not isinstance(grid, Grid) or flat.n_labels > OUTSIDE:
+    if not (isinstance(grid, Grid) and grid.is_standard) or flat.n_labels > OUTSIDE:
         return None
     if flat.others or (rewards := pairs.agreement_rewards()) is None:
         return None
@@ -214,9 +214,15 @@ def _lay_out(
     if all(block.ndim == 1 for block in rewards) and np.ptp(rewards) == 0:
         return np.float32(rewards[0][0]), np.zeros((0, 1, 0), np.float32)
     laid_out = np.zeros((len(rewards), rewards[0].shape[-1], n_places), np.float32)
-    for rows, block, (first, _) in zip(laid_out, rewards, grid.pairs(places), strict=True):
-        for label, row in enumerate(rows):
-            row[first] = block[..., label]
+
+    def move(offset: int, first: NDArray[np.intp], part: slice) -> None:
+        block = np.broadcast_to(rewards[offset], (*first.shape, laid_out.shape[1]))
+        for label, row in enumerate(laid_out[offset]):
+            row[first[part]] = block[part, ..., label]
+
+    for offset, (first, _) in enumerate(grid.pairs(places)):
+        least = _WORTH_A_THREAD * len(first) // max(first.size, 1)
+        each(partial(move, offset, first), spans(len(first), least))
     return np.float32(0), laid_out
 
 

@@ -36,6 +36,8 @@ MAX_SWEEPS = 10**9
 # Each batch of sweeps is this many times as long as the last, up to a limit.
 _GROWTH = 8
 
+_CHEAP_TO_CHECK = 10_000  # Nodes times labels.
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Sampler(BaseEngine):
@@ -46,8 +48,9 @@ class Sampler(BaseEngine):
     ``"r_hat"``, which is near 1 once the chains agree, ``"standard_error"``, the largest of any
     marginal, and ``"last"``, the first chain's last labels, from which another run can go on.
 
-    Under ``task="mar"``, or with several chains, the status is ``"finished"`` only if R̂, the
-    standard errors and short chains from dispersed starts all support the marginals.
+    At one temperature, the status is ``"finished"`` only if R̂, the standard errors and short
+    chains from dispersed starts all support the marginals. Beyond 10,000 nodes times labels, only
+    ``task="mar"`` or several chains ask for these checks, and other runs are ``"not_converged"``.
 
     Parameters
     ----------
@@ -96,8 +99,9 @@ class Sampler(BaseEngine):
         check_memory(24 * self.chains * n_counts, "Sampling", "Use fewer chains, or a crop.")
         sweeper = self.sweeper(flat)
         chains = self.start_chains(sweeper)
-        # The marginals are the point of the task "mar", and of running several chains.
-        needs_diagnostics = self.task == "mar" or (self.chains > 1 and not self._anneals)
+        # The checks can take longer than the run, and so a large one must ask for them.
+        is_wanted = self.chains > 1 or graph.n_nodes * n_labels <= _CHEAP_TO_CHECK
+        needs_diagnostics = self.task == "mar" or (is_wanted and not self._anneals)
         length = max(1, self.sweeps // N_BATCHES) if needs_diagnostics else MAX_SWEEPS
         counts = [BatchMeans(sweeper, self.edge_marginals, length) for _ in chains]
         for _ in self.kept_batches(sweeper, chains, monitor):
@@ -116,7 +120,7 @@ class Sampler(BaseEngine):
             standard_error(counts),
             max(difference(own, marginals) for own in frequencies) if self.chains > 1 else 0.0,
         )
-        status: Status = "not_converged" if found.r_hat == np.inf else "finished"
+        status: Status = "finished" if self._anneals and found.r_hat != np.inf else "not_converged"
         if kept < self.sweeps:
             status = monitor.interruption or "time_limit"
         elif needs_diagnostics:

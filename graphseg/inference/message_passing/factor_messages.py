@@ -22,8 +22,9 @@ from ...network.costs import finite_part
 from ..factor_graph import FactorGraph, Factors, Integers, slots_of, starts_of, table_of
 from ..monitor import Monitor
 from ..prepared import PreparedNetwork
-from ..rows import Index, Row, greater, least, lesser, probabilities, row_minima, soft_min
-from .messages import BACKWARD, EdgeMessages, Messages, message_ceiling
+from ..rows import Index, Row, greater, least, lesser, row_minima, soft_min
+from .layout import Layout
+from .messages import BACKWARD, EdgeMessages, Messages, Steps, message_ceiling
 
 
 class State(NamedTuple):
@@ -63,11 +64,11 @@ class FactorMessages(Messages):
         soft: bool = False,
         damping: float = 0.0,
     ) -> None:
-        factors, n_nodes, order = network.factors, network.n_nodes, network.tree_order
-        starts, loopy = starts_of(factors.sizes), order is None
+        factors, n_nodes, loopy = network.factors, network.n_nodes, network.tree_order is None
+        starts = starts_of(factors.sizes)
         check_memory(24 * int(starts[-1]), "A message for each factor")
-        order = np.arange(n_nodes) if order is None else order
-        rank = np.argsort(order)[factors.nodes]
+        layout = Layout(network, network.message_steps)
+        rank, self._schedule = layout.rank[factors.nodes], layout.schedule
         ends = (way.reduceat(rank, factors.starts[:-1]) for way in (np.maximum, np.minimum))
         self.network, self.constants = network, np.zeros(n_nodes)
         self._state = State(
@@ -75,7 +76,7 @@ class FactorMessages(Messages):
             starts,
             received=np.zeros(starts[-1]),
             sent=np.zeros(starts[-1]),
-            order=order,
+            order=layout.order,
             ahead=np.array([rank != end[factors.owners] for end in ends]),
             changes=np.zeros((2, n_nodes)),
             constants=self.constants,
@@ -85,39 +86,40 @@ class FactorMessages(Messages):
             ceiling=message_ceiling(network),
         )
         self._divides = reweighted and loopy
-        self._scratch = (
-            np.empty(network.table_sizes.max(initial=0)),
-            np.empty((3, network.n_labels)),
-        )
-        self._batches = network.batches(network.message_steps)
+        self._longest = network.table_sizes.max(initial=0)
 
-    def _send(self, direction: int, first: int, last: int, threshold: float) -> bool:
-        steps = direction, first, last, self._divides
-        return _sweep(self.network.factors, self._state, *steps, *self._scratch)
+    def _scratch(self) -> tuple[Row, Row]:
+        return np.empty(self._longest), np.empty((3, self.network.n_labels))
+
+    def _send(self, steps: Steps) -> bool:
+        batch = *steps[:3], self._divides
+        return _sweep(self.network.factors, self._state, *batch, *self._scratch())
 
     def decode(self, monitor: Monitor) -> NDArray[np.int32]:
         labels = self.beliefs().argmin(axis=1).astype(np.int32)
-        state = self._state._replace(sent=self._state.sent.copy())
-        for first, last in () if state.soft else self._batches:
-            _decode(self.network.factors, state, labels, first, last, *self._scratch)
-            if monitor.interruption:
-                break
+        if not self._state.soft:
+            state = self._state._replace(sent=self._state.sent.copy())
+
+            def label(first: int, last: int) -> None:
+                _decode(self.network.factors, state, labels, first, last, *self._scratch())
+
+            self._schedule.run(label, monitor)
         return labels
 
     def beliefs(self) -> NDArray[np.float64]:
         return self._state.costs + self._at_nodes(self._state.received)
 
-    def factor_marginals(self, beliefs: NDArray[np.float64]) -> dict[str, Any]:
+    def factor_marginals(self) -> dict[str, Any]:
         starts = starts_of(self.network.table_sizes)
         check_memory(16 * int(starts[-1]), "The factors' marginals")
         tables = np.empty(starts[-1])
         _factor_marginals(self.network.factors, self._state, starts, tables)
-        return self.network.unpack_marginals(probabilities(beliefs), tables)
+        return self.network.unpack_marginals(self.marginals(), tables)
 
     def reduced_costs(self) -> tuple[NDArray[np.float64], float]:
         state, network = self._state, self.network
         excess, minima = np.empty(len(state.sent)), np.empty(network.n_factors)
-        _min_marginals(network.factors, state, excess, minima, *self._scratch)
+        _min_marginals(network.factors, state, excess, minima, *self._scratch())
         nodes = state.costs - self._at_nodes(finite_part(state.sent))
         floors = row_minima(nodes)
         size = np.abs(floors).sum() + np.abs(minima).sum() + self.size
@@ -165,7 +167,7 @@ def _sweep(
     """Do steps ``first:last`` of a sweep. ``joint`` and ``rows`` are scratch space."""
     ahead, behind, belief = state.ahead[direction], state.ahead[1 - direction], rows[2]
     for step in range(first, last):
-        node = state.order[len(state.order) - 1 - step if direction == BACKWARD else step]
+        node = state.order[first + last - 1 - step if direction == BACKWARD else step]
         slots, n_ahead, constant = slots_of(factors, node), 0, 0.0
         state.changes[direction, node] = 0.0
         for slot in slots:

@@ -1,38 +1,49 @@
 """The mean-field approximation: the nearest distribution in which all nodes are independent."""
 
-import math
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ...core.jit import float_kernel, lean_inline, lean_kernel
 from ...core.limits import check_memory
+from ...core.parallel import chunks, each
 from ...core.progress import track
+from ...core.simd import (
+    Lanes,
+    as_vectors,
+    exp,
+    lane_count,
+    lane_max,
+    lane_sum,
+    log,
+    maximum,
+    streamed,
+    where_less,
+)
 from ...network.dense import DenseKernels
 from ...network.factors import FactorTables
 from ...network.flat import FlatNetwork
-from ..adjacency import AGREEMENT, Adjacency, arc_cost, reward_row
+from ..adjacency import AGREEMENT, POTTS, Adjacency, arc_cost, arcs_of, reward_row
 from ..base import TASKS, Solution
-from ..factor_graph import (
-    Factors,
-    activate_neighbours,
-    label_at,
-    scope_of,
-    slots_of,
-    table_of,
-)
-from ..incumbent import Incumbent, prepare
+from ..factor_graph import Factors, label_at, scope_of, slots_of, table_of
+from ..incumbent import Incumbent
 from ..monitor import Monitor, Stage
 from ..pairwise import PairwiseNetwork
 from ..prepared import PreparedNetwork
 from ..result import Status
-from ..rows import Index, Row, least, probabilities
+from ..rows import Index, Row
 from .dense_meanfield import DenseMessages
 from .iterative import IterativeEngine
+from .layout import Layout, layout_of
+from .messages import least, likeliest
+from .min_convolution import times
 from .trws import DualAscent
+
+# Under stronger edges, float32 would blur the differences between a node's own costs.
+_MOST_IN_FLOAT32 = 1000.0
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -104,18 +115,18 @@ class MeanField(IterativeEngine):
         start = None if self.init is None else np.eye(flat.n_labels)[graph.pack(self.start(flat))]
         messages = DenseMessages(dense, costs, start)
         has_edges = any(block.any() for block in flat.pairs.blocks)
-        edges = cache(lambda: PairwiseNetwork(replace(flat, others=())))
+        edges = cache(lambda: _Factorised(PairwiseNetwork(replace(flat, others=()))))
 
         def labels() -> NDArray[np.int32]:
             return graph.unpack(messages.labels())
 
-        for _ in track(range(self.max_iterations), "Mean field"):
+        for done in track(range(1, self.max_iterations + 1), "Mean field"):
             if has_edges:
-                beliefs, field = messages.beliefs.astype(float), messages.expected_costs()
-                _Factorised(edges(), beliefs, field).sweep(self.tolerance, monitor)
-                change = messages.adopt(beliefs)
+                edges().start(messages.beliefs.astype(float), messages.expected_costs())
+                edges().sweep(self.tolerance, monitor)
+                change = messages.adopt(edges().beliefs())
             else:
-                change = messages.update()
+                change = messages.update(is_last=done == self.max_iterations)
             if self.callback:  # The energy costs half as much as an iteration.
                 monitor.report(flat.energy(labels()), labels)
             if monitor.interruption or change <= self.tolerance:
@@ -125,40 +136,43 @@ class MeanField(IterativeEngine):
         if self.task == "map":
             return found
         beliefs = messages.beliefs / messages.beliefs.sum(axis=1, keepdims=True, dtype=float)
-        bound = _Factorised(edges(), beliefs, edges().flat.costs).log_partition()
+        edges().start(beliefs)
+        bound = edges().log_partition()
         bound -= sum(kernel.expected_energy(beliefs) for kernel in dense.kernels)
         return replace(found, marginals=graph.unpack(beliefs, 0), log_partition=bound)
 
     def _in_turn(self, flat: FlatNetwork, monitor: Monitor) -> Solution:
         """Update one node after another, which is coordinate descent on the free energy."""
-        network = prepare(flat)
-        best = Incumbent(network, self.start(flat))
+        best = self._incumbent(flat)
+        network = best.network
         if network.has_hard_constraints and best.energy == np.inf:
             DualAscent(best).run(Stage(monitor), max_iterations=20, tolerance=0)
             if best.bound == np.inf:
                 return best.solution("optimal")
-        fit = _Factorised(network, self._first_beliefs(best), network.flat.costs)
+        fit = _Factorised(network, quick=True)
+        fit.start(self._first_beliefs(best))
         status = self._iterate(fit, best, monitor)
+        fit.to_float64()
         return Solution(
             best.unpacked(),
             status,
-            marginals=flat.graph.unpack(fit.beliefs, 0),
+            marginals=flat.graph.unpack(fit.beliefs(), 0),
             log_partition=fit.log_partition(),
         )
 
-    def _first_beliefs(self, best: Incumbent) -> NDArray[np.float64]:
-        costs = best.network.flat.costs
+    def _first_beliefs(self, best: Incumbent) -> NDArray[np.float64] | None:
         # Any uncertainty at both ends of a forbidden pair would make the mean energy infinite.
         if best.energy < np.inf and (self.init is not None or best.network.has_hard_constraints):
-            return (best.labels[:, None] == np.arange(costs.shape[1])).astype(np.float64)
-        return probabilities(costs)
+            return (best.labels[:, None] == np.arange(best.network.n_labels)).astype(np.float64)
+        return None
 
     def _iterate(self, fit: "_Factorised", best: Incumbent, monitor: Monitor) -> Status:
-        for _ in track(range(self.max_iterations), "Mean field"):
-            fit.sweep(self.tolerance, monitor)
-            best.offer(fit.beliefs.argmax(axis=1))
+        for done in track(range(1, self.max_iterations + 1), "Mean field"):
+            settled = fit.sweep(self.tolerance, monitor)
+            if settled or monitor.interruption or self._decodes(done, best.network.n_nodes):
+                best.offer(fit.labels())
             monitor.report(best.energy + best.network.constant, best.unpacked)
-            if monitor.interruption or not fit.active.any():
+            if settled or monitor.interruption:
                 return monitor.interruption or "converged"
         return "not_converged"
 
@@ -173,127 +187,240 @@ def _products(
     return joint
 
 
-class _Factorised:
-    """A distribution for each node, as it is being fitted."""
+class Fit(NamedTuple):
+    """What a sweep reads and changes, by the places of a `Layout`.
 
-    def __init__(
-        self, network: PreparedNetwork, beliefs: NDArray[np.float64], costs: NDArray[np.float64]
-    ) -> None:
-        self.beliefs = beliefs
-        self.active = np.ones(network.n_nodes, bool)
-        self._constant = network.constant
-        adjacency, factors, steps, longest = None, None, network.message_steps, network.n_labels
+    Attributes
+    ----------
+    costs, beliefs : (n_nodes, K) ndarray
+        Each node's own costs, and its distribution.
+    residuals : (n_nodes,) ndarray
+        The most that a neighbour's probability has changed in one step since the node's own turn.
+    labels : (n_nodes,) ndarray
+        Its likeliest label.
+    """
+
+    order: NDArray[np.int64]
+    ahead: int
+    costs: Row
+    beliefs: Row
+    residuals: Row
+    labels: Row
+
+
+class _Factorised:
+    """A distribution for each node, as it is being fitted.
+
+    If ``quick``, vectors are in float32 until no change exceeds its rounding noise.
+    """
+
+    def __init__(self, network: PreparedNetwork, quick: bool = False) -> None:
+        self._network, self._longest, self._noise = network, network.n_labels, 0.0
         if pairwise := network.as_pairwise():
-            adjacency = pairwise.adjacency
-            steps = pairwise.steps(every_pair=adjacency.form > AGREEMENT)
+            steps = pairwise.steps(every_pair=pairwise.adjacency.form > AGREEMENT)
+            self._layout, self._factors = layout_of(pairwise, steps), None
+            if quick and self._layout.width > 1 and pairwise.most_incident_cost <= _MOST_IN_FLOAT32:
+                self._noise = 2.0**-22 * (4 + pairwise.most_incident_cost)
         else:
             graph = network.as_factor_graph()
-            factors, longest = graph.factors, graph.table_sizes.max(initial=longest)
-        self._arrays, self._batches = (costs, adjacency, factors, beliefs), network.batches(steps)
-        self._scratch = np.empty((3, longest))
+            self._layout, self._factors = Layout(graph, graph.message_steps), graph.factors
+            self._longest = graph.table_sizes.max(initial=network.n_labels)
+        self._in_float64 = self._layout
+        if self._noise:
+            self._layout = self._layout.in_float32()
 
-    def sweep(self, tolerance: float, monitor: Monitor) -> None:
-        for first, last in self._batches:
-            _sweep(*self._arrays, self.active, first, last, float(tolerance), self._scratch)
-            if monitor.interruption:
-                break
+    def start(self, beliefs: Row | None, costs: Row | None = None) -> None:
+        """Begin from these beliefs, or else from the costs alone. ``costs`` replace the nodes'."""
+        layout, shape = self._layout, (self._layout.n_places, self._network.n_labels)
+        self._allocate(layout.zeros(*shape) if beliefs is None else layout.on_nodes(beliefs), costs)
+        if beliefs is None:
+            each(lambda batch: _start(self._fit, *batch), layout.schedule.batches)
+
+    def _allocate(self, beliefs: Row, costs: Row | None = None) -> None:
+        layout, self._beliefs = self._layout, beliefs
+        costs = layout.costs(self._network.flat.costs if costs is None else costs)
+        self._labels, residuals = layout.zeros(layout.n_places), layout.zeros(layout.n_places)
+        residuals.fill(np.inf)
+        arrays = map(layout.lanes, (costs, beliefs, residuals, self._labels))
+        self._fit = Fit(layout.order, layout.ahead, *arrays)
+        adjacency = None if self._factors else layout.adjacency
+        self._arrays: tuple[Fit, Any, Any] = self._fit, adjacency, self._factors
+
+    def to_float64(self) -> None:
+        """Go on in full precision, from beliefs that sum to 1 in it."""
+        if not self._noise:
+            return
+        rough, labels, self._layout, self._noise = (
+            self._beliefs,
+            self._labels,
+            self._in_float64,
+            0.0,
+        )
+        self._allocate(self._layout.zeros(*rough.shape))
+        self._labels[:] = labels
+
+        def normalise(part: slice) -> None:
+            totals = rough[part].sum(axis=1, dtype=float, keepdims=True)
+            np.divide(rough[part], totals.clip(min=0.5), out=self._beliefs[part])
+
+        each(normalise, chunks(len(rough), 2**14))
+
+    def sweep(self, tolerance: float, monitor: Monitor) -> bool:
+        """Update each node whose neighbours have changed. Tell whether all have settled."""
+        threshold, changes = max(float(tolerance), self._noise), [0.0]
+
+        def update(first: int, last: int) -> None:
+            changes.append(_sweep(*self._arrays, first, last, *self._scratch(first), threshold))
+
+        settled = self._layout.schedule.run(update, monitor) and max(changes) <= threshold
+        if settled and threshold > tolerance:
+            self.to_float64()
+        return settled and threshold == tolerance
+
+    def beliefs(self) -> NDArray[np.float64]:
+        return self._layout.of_nodes(self._beliefs)
+
+    def labels(self) -> NDArray[np.int32]:
+        return self._layout.of_nodes(self._labels).astype(np.int32)
 
     def log_partition(self) -> float:
-        parts = (_free_energy(*self._arrays, *batch, self._scratch) for batch in self._batches)
-        return -self._constant - sum(parts)
+        def of_batch(batch: tuple[int, int]) -> float:
+            return _free_energy(*self._arrays, batch[0], batch[1], *self._scratch(batch[0]))
+
+        parts = each(of_batch, self._layout.schedule.batches)
+        return -self._network.constant - sum(parts)
+
+    def _scratch(self, first: int) -> tuple[Any, Any]:
+        """Give a batch a row for its mean costs, and two for conflicts, which vectors lack."""
+        layout = self._layout
+        spare = np.empty((2, self._longest)) if layout.width == 1 else None
+        return layout.scratch(first, self._network.n_labels), spare
+
+
+@lean_kernel
+def _start(fit: Fit, first: int, last: int) -> None:
+    """Give each node the distribution of its own costs."""
+    fit = as_vectors(fit)
+    for step in range(first, last):
+        node = Index(fit.order[step]) * lane_count(fit.costs)
+        _softmin(fit.costs[node], fit.beliefs[node], fit.beliefs[node])
 
 
 @lean_kernel
 def _sweep(
-    costs: NDArray[np.float64],
+    fit: Fit,
     adjacency: Adjacency | None,
     factors: Factors | None,
-    beliefs: NDArray[np.float64],
-    active: NDArray[np.bool_],
     first: int,
     last: int,
+    scratch: Row,
+    spare: Row | None,
     tolerance: float,
-    scratch: NDArray[np.float64],
-) -> None:
-    """Give each active node of ``first:last`` its best distribution, given its neighbours'.
+) -> float:
+    """Give each node of a batch its best distribution, if its residual exceeds ``tolerance``.
 
-    A change above ``tolerance`` activates them. There is an ``adjacency`` or else ``factors``.
+    There is an ``adjacency`` or else ``factors``. The answer is the largest change.
     """
-    field, conflicts = scratch[0, : costs.shape[1]], scratch[1, : costs.shape[1]]
-    for node in range(first, last):
-        if not active[node]:
+    fit, field, largest = as_vectors(fit), as_vectors(scratch), 0.0
+    for step in range(Index(first), Index(last)):
+        group = Index(fit.order[step])
+        node = group * lane_count(field)
+        if lane_max(fit.residuals[node]) <= tolerance:
             continue
-        active[node] = False
-        _expected_costs(costs, adjacency, factors, beliefs, node, False, scratch)
-        _to_probabilities(field, conflicts)
-        change = 0.0
-        for label in range(len(field)):
-            change = max(change, abs(field[label] - beliefs[node, label]))
-        if factors is not None and change > tolerance:
-            activate_neighbours(factors, node, active)
-        if adjacency is not None and change > tolerance:
-            for arc in range(adjacency.starts[node], adjacency.starts[node + 1]):
-                active[adjacency.neighbours[arc]] = True
-        for label in range(len(field)):
-            beliefs[node, label] = field[label]
+        _expected_costs(fit, as_vectors(adjacency), factors, group, False, field, spare)
+        if spare is not None:  # Only the fewest conflicts count: the limit of ever higher costs.
+            fewest = least(spare[0, : len(field)])
+            for label in range(len(field)):
+                field[label] = np.inf if spare[0, label] > fewest else field[label]
+        fit.labels[node] = likeliest(field)
+        change = _softmin(field, field, fit.beliefs[node])
+        if adjacency is not None:
+            for arc in arcs_of(adjacency, group):
+                neighbour = Index(adjacency.neighbours[arc])
+                fit.residuals[neighbour] = maximum(change, fit.residuals[neighbour])
+        if factors is not None:
+            for slot in slots_of(factors, node):
+                for other in scope_of(factors, factors.owners[slot]):
+                    fit.residuals[other] = maximum(change, fit.residuals[other])
+        fit.residuals[node], largest = 0.0, maximum(change, largest)
+    return float(lane_max(largest))
+
+
+@lean_inline
+def _softmin(costs: Row, weights: Row, beliefs: Row) -> Lanes:
+    """Turn costs into ``beliefs``, by way of ``weights``. Give the largest change."""
+    lowest, total, change = least(costs), 0.0, 0.0
+    for label in range(len(costs)):
+        weights[label] = weight = exp(lowest - costs[label])
+        total += weight
+    scale = 1 / total
+    for label in range(len(costs)):
+        probability = weights[label] * scale
+        change = maximum(abs(probability - beliefs[label]), change)
+        beliefs[label] = probability
+    return change
 
 
 @lean_kernel
 def _free_energy(
-    costs: NDArray[np.float64],
+    fit: Fit,
     adjacency: Adjacency | None,
     factors: Factors | None,
-    beliefs: NDArray[np.float64],
     first: int,
     last: int,
-    scratch: NDArray[np.float64],
+    scratch: Row,
+    spare: Row | None,
 ) -> float:
     """Give the mean energy less the entropy, for these nodes and their shares of their factors."""
-    field, conflicts, total = scratch[0, : costs.shape[1]], scratch[1], 0.0
-    for node in range(first, last):
-        _expected_costs(costs, adjacency, factors, beliefs, node, True, scratch)
+    fit, field, total = as_vectors(fit), as_vectors(scratch), 0.0
+    for step in range(Index(first), Index(last)):
+        group = Index(fit.order[step])
+        node = group * lane_count(field)
+        _expected_costs(fit, as_vectors(adjacency), factors, group, True, field, spare)
         for label in range(len(field)):
-            probability = beliefs[node, label]
-            if probability > 0:
-                if conflicts[label] > 0:
-                    return np.inf
-                total += probability * (
-                    (field[label] + costs[node, label]) / 2 + math.log(probability)
-                )
-    return total
+            probability = fit.beliefs[node, label]
+            if spare is not None and probability > 0 and spare[0, label] > 0:
+                return np.inf
+            cost = (field[label] + fit.costs[node, label]) / 2 + log(maximum(probability, 1e-300))
+            total += where_less(0.0, probability, probability * cost, 0.0)
+    return float(lane_sum(total))
 
 
 @lean_inline
 def _expected_costs(
-    costs: NDArray[np.float64],
+    fit: Fit,
     adjacency: Adjacency | None,
     factors: Factors | None,
-    beliefs: NDArray[np.float64],
-    node: int,
+    group: Any,
     as_edges: bool,
-    scratch: NDArray[np.float64],
+    field: Row,
+    spare: Row | None,
 ) -> None:
-    """Find each label's mean finite cost, and its mean number of forbidden states.
+    """Find each label's mean finite cost, and in ``spare[0]`` its mean number of conflicts.
 
-    They go in the first two rows of ``scratch``. If ``as_edges``, each factor's cost is scaled so
-    that, like an edge's, it counts twice over all of its nodes.
+    If ``as_edges``, each factor's cost is scaled so that, like an edge's, it counts twice over all
+    of its nodes.
     """
-    n_labels = costs.shape[1]
-    field, conflicts = scratch[0, :n_labels], scratch[1, :n_labels]
-    for label in range(n_labels):
-        field[label] = costs[node, label]
-        conflicts[label] = np.inf if costs[node, label] == np.inf else 0.0
+    costs = fit.costs[group * lane_count(field)]
+    for label in range(len(field)):
+        streamed(fit.beliefs[group * lane_count(field)], label, fit.ahead)
+        field[label] = streamed(costs, label, fit.ahead)
+        if spare is not None:
+            spare[0, label] = np.inf if costs[label] == np.inf else 0.0
     if adjacency is not None:
-        _add_edges(adjacency, beliefs, node, field, conflicts)
+        for arc in arcs_of(adjacency, group):
+            _add_edge(adjacency, fit.beliefs[Index(adjacency.neighbours[arc])], arc, field, spare)
     if factors is not None:
-        for slot in slots_of(factors, node):
+        for slot in slots_of(factors, group):
             share = 2 / len(scope_of(factors, factors.owners[slot])) if as_edges else 1.0
-            _add_factor(factors, beliefs, slot, share, scratch)
+            _add_factor(factors, fit.beliefs, slot, share, field, spare)
 
 
 @lean_inline
-def _add_factor(factors: Factors, beliefs: Row, slot: int, share: float, scratch: Row) -> None:
-    factor, weights, size = factors.owners[slot], scratch[2], 1
+def _add_factor(
+    factors: Factors, beliefs: Row, slot: int, share: float, field: Row, spare: Any
+) -> None:
+    factor, weights, size = factors.owners[slot], spare[1], 1
     weights[0] = 1.0
     for other in range(factors.starts[factor + 1] - 1, factors.starts[factor] - 1, -1):
         for label in range(factors.sizes[other] - 1, -1, -1):
@@ -303,39 +430,38 @@ def _add_factor(factors: Factors, beliefs: Row, slot: int, share: float, scratch
         size *= factors.sizes[other]
     for index, cost in enumerate(table_of(factors, factor)):
         if cost == np.inf:
-            scratch[1, label_at(factors, slot, index)] += weights[index]
+            spare[0, label_at(factors, slot, index)] += weights[index]
         else:
-            scratch[0, label_at(factors, slot, index)] += share * weights[index] * cost
+            field[label_at(factors, slot, index)] += share * weights[index] * cost
 
 
 @lean_inline
-def _add_edges(adjacency: Adjacency, beliefs: Row, node: int, field: Row, conflicts: Row) -> None:
-    n_labels = len(field)
-    for arc in range(adjacency.starts[node], adjacency.starts[node + 1]):
-        theirs = beliefs[Index(adjacency.neighbours[Index(arc)])]
-        slot = Index(adjacency.arcs[Index(arc)])
-        edge = slot >> Index(1)
-        table = adjacency.tables[edge if len(adjacency.tables) > 1 else Index(0)]
-        strength = adjacency.strength[edge]
-        apart = strength * table[0, n_labels - 1]
-        if adjacency.form <= AGREEMENT and apart < np.inf:
-            rewards = adjacency.rewards[reward_row(adjacency, arc)]
-            for label in range(n_labels):
-                field[label] += (1 - theirs[label]) * apart - theirs[label] * rewards[label]
-        elif not adjacency.forbids_pairs:
-            _add_mean(field, table, strength, theirs, slot & Index(1))
-        else:
-            for other in range(n_labels):
-                for label in range(n_labels if theirs[other] > 0 else 0):
-                    cost = arc_cost(adjacency, arc, label, other)
-                    if cost == np.inf:
-                        conflicts[label] += theirs[other]
-                    else:
-                        field[label] += theirs[other] * cost
+def _add_edge(adjacency: Adjacency, theirs: Row, arc: Any, field: Row, spare: Row | None) -> None:
+    slot, tables, n_labels = Index(adjacency.arcs[arc]), adjacency.tables, len(field)
+    edge = slot >> Index(1)
+    table, strength = tables[edge if len(tables) > 1 else Index(0)], adjacency.strength[edge]
+    apart, agrees = times(strength, table[0, n_labels - 1]), adjacency.form <= AGREEMENT
+    if spare is not None and adjacency.forbids_pairs and not (agrees and apart < np.inf):
+        for other in range(n_labels):
+            for label in range(n_labels if theirs[other] > 0 else 0):
+                cost = arc_cost(adjacency, np.int64(arc), label, other)
+                if cost == np.inf:
+                    spare[0, label] += theirs[other]
+                else:
+                    field[label] += theirs[other] * cost
+    elif adjacency.form == POTTS:
+        for label in range(n_labels):
+            field[label] += (1 - theirs[label]) * apart
+    elif agrees:
+        rewards = adjacency.rewards[reward_row(adjacency, int(arc))]
+        for label in range(n_labels):
+            field[label] += (1 - theirs[label]) * apart - theirs[label] * rewards[label]
+    else:
+        _add_mean(field, table, strength, theirs, slot & Index(1))
 
 
 @float_kernel
-def _add_mean(field: Row, table: Row, strength: float, theirs: Row, turned: np.uint64) -> None:
+def _add_mean(field: Row, table: Row, strength: Lanes, theirs: Row, turned: np.uint64) -> None:
     """Add a finite table's mean over its columns or, if ``turned``, over its rows."""
     for row in range(len(field)):
         if turned:
@@ -347,17 +473,3 @@ def _add_mean(field: Row, table: Row, strength: float, theirs: Row, turned: np.u
             for column in range(len(field)):
                 mean += theirs[column] * table[row, column]
             field[row] += strength * mean
-
-
-@lean_inline
-def _to_probabilities(field: Row, conflicts: Row) -> None:
-    """Take the softmin of the labels with the fewest conflicts: the limit of ever higher costs."""
-    fewest, total = least(conflicts), 0.0
-    for label in range(len(field)):
-        field[label] = np.inf if conflicts[label] > fewest else field[label]
-    lowest = least(field)
-    for label in range(len(field)):
-        field[label] = math.exp(lowest - field[label])
-        total += field[label]
-    for label in range(len(field)):
-        field[label] /= total

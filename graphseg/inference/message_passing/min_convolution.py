@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...core.jit import lean_inline, lean_kernel
+from ...core.simd import Lanes, lane_max, maximum, minimum, where_equal, where_less
 from ..adjacency import AGREEMENT, BANDED, LINEAR, QUADRATIC, Adjacency, arc_cost, reward_row
-from ..rows import Row, least, lesser
+from ..rows import Index, Row
 
 # A cost this far above the least adds nothing to a sum of probabilities in float64.
 _NEGLIGIBLE = 40.0
@@ -20,74 +21,73 @@ _EXP_FITS = 600.0
 
 @lean_inline
 def min_message(
-    adjacency: Adjacency, arc: int, own: Row, out: Row, scratch: NDArray[np.float64]
+    adjacency: Adjacency, arc: int, own: Row, out: Row, scratch: NDArray[np.float64] | None
 ) -> None:
-    """Set ``out[b]`` to the least ``own[a] + cost(a, b)``. ``scratch`` is two spare rows."""
-    edge, tables = adjacency.arcs[arc] >> 1, adjacency.tables
+    """Set ``out[b]`` to the least ``own[a] + cost(a, b)``.
+
+    One node has two ``scratch`` rows. A vector has none, and no infinite or quadratic table.
+    """
+    edge, tables = Index(adjacency.arcs[arc] >> 1), adjacency.tables
     strength, last = adjacency.strength[edge], len(own) - 1
+    slope, cap = strength * tables[0, 0, min(last, 1)], times(strength, tables[0, 0, last])
     if adjacency.form <= AGREEMENT:
-        _agreement(
-            own,
-            out,
-            arc_cost(adjacency, arc, 0, last),
-            adjacency.rewards,
-            reward_row(adjacency, arc),
-        )
-    elif strength == 0:
+        _agreement(own, out, cap, adjacency.rewards[reward_row(adjacency, arc)])
+    elif scratch is not None and strength == 0:
         for b in range(len(out)):
             out[b] = 0.0
+    elif scratch is not None and adjacency.form == QUADRATIC:
+        _quadratic(own, out, slope, cap, scratch)
     elif adjacency.form == BANDED:
         _banded(own, out, tables[0, 0], strength)
     elif adjacency.form == LINEAR:
-        _linear(own, out, strength * tables[0, 0, 1], strength * tables[0, 0, last])
-    elif adjacency.form == QUADRATIC:
-        _quadratic(own, out, strength * tables[0, 0, 1], strength * tables[0, 0, last], scratch)
+        _linear(own, out, slope, cap)
     else:
-        table = tables[edge if len(tables) > 1 else 0]
+        table = tables[edge if len(tables) > 1 else Index(0)]
         _general(own, out, table, strength, adjacency.arcs[arc] & 1)
 
 
 @lean_inline
-def _agreement(own: Row, out: Row, apart: float, rewards: NDArray[np.float64], row: int) -> None:
+def times(strength: Lanes, cost: Lanes) -> Lanes:
+    """Multiply, where zero times infinity is zero."""
+    product = strength * cost
+    return where_equal(product, product, product, 0.0)
+
+
+@lean_inline
+def _agreement(own: Row, out: Row, apart: Lanes, rewards: Row) -> None:
     """The near end either takes the same label, or the best of the others."""
+    best = second = np.inf
+    for a in range(len(own)):
+        best, second = minimum(own[a], best), minimum(maximum(own[a], best), second)
     for b in range(len(own)):
-        out[b] = lesser(own[b] - rewards[row, b], apart)
-    for b in range(len(own)):
-        # Only an edge that repels makes the best label give way to the second best.
-        if (apart < -rewards[row, b]) & (own[b] == 0):
-            own[b] = np.inf
-            out[b] = lesser(-rewards[row, b], least(own) + apart)
-            own[b] = 0.0
+        out[b] = minimum(own[b] - rewards[b], apart + where_less(best, own[b], best, second))
 
 
 @lean_kernel
-def _banded(own: Row, out: Row, penalties: Row, strength: float) -> None:
+def _banded(own: Row, out: Row, penalties: Row, strength: Lanes) -> None:
     """Try the labels at each distance whose penalty is below the cap."""
     for b in range(len(own)):
-        out[b] = lesser(own[b], strength * penalties[-1])
+        out[b] = minimum(own[b], strength * penalties[-1])
     distance = 1
     while penalties[distance] < penalties[-1]:
-        penalty, own_above, out_above = (
-            strength * penalties[distance],
-            own[distance:],
-            out[distance:],
-        )
+        penalty = strength * penalties[distance]
+        own_above, out_above = own[distance:], out[distance:]
         for b in range(len(own_above)):
-            out[b] = lesser(own_above[b] + penalty, out[b])
+            out[b] = minimum(own_above[b] + penalty, out[b])
         for a in range(len(out_above)):
-            out_above[a] = lesser(own[a] + penalty, out_above[a])
+            out_above[a] = minimum(own[a] + penalty, out_above[a])
         distance += 1
 
 
-@lean_kernel
-def _linear(own: Row, out: Row, slope: float, cap: float) -> None:
+@lean_inline
+def _linear(own: Row, out: Row, slope: Lanes, cap: Lanes) -> None:
     """The lower envelope of cones (Felzenszwalb and Huttenlocher 2006)."""
     reach = cap
     for b in range(len(own)):
-        out[b] = reach = lesser(own[b], reach + slope)
+        out[b] = reach = minimum(own[b], reach + slope)
     for b in range(len(own) - 1, -1, -1):
-        reach = lesser(out[b], reach + slope)
-        out[b] = lesser(reach, cap)
+        reach = minimum(out[b], reach + slope)
+        out[b] = minimum(reach, cap)
 
 
 @lean_kernel
@@ -111,24 +111,24 @@ def _quadratic(own: Row, out: Row, slope: float, cap: float, scratch: NDArray[np
         while count > 1 and lowest_from[count - 1] > b:
             count -= 1
         c = centres[count - 1]
-        out[b] = lesser(own[int(c)] + slope * (b - c) * (b - c), cap)
+        out[b] = minimum(own[int(c)] + slope * (b - c) * (b - c), cap)
 
 
 @lean_kernel
-def _general(own: Row, out: Row, table: NDArray[np.float64], strength: float, turned: int) -> None:
+def _general(own: Row, out: Row, table: NDArray[np.float64], strength: Lanes, turned: int) -> None:
     """Try every pair. The near end's labels are the table's rows, or if ``turned`` its columns."""
     for b in range(len(out)):
         out[b] = np.inf
     for a in range(len(own)):
         near = own[a]
-        if near == np.inf:
+        if lane_max(-near) == -np.inf:
             continue
         if turned:
             for b in range(len(out)):
-                out[b] = lesser(near + strength * table[b, a], out[b])
+                out[b] = minimum(near + strength * table[b, a], out[b])
         else:
             for b in range(len(out)):
-                out[b] = lesser(near + strength * table[a, b], out[b])
+                out[b] = minimum(near + strength * table[a, b], out[b])
 
 
 @lean_inline

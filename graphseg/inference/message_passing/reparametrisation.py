@@ -42,17 +42,16 @@ class Reparametrisation:
         messages = cast(EdgeMessages, ascent.messages)
         _spread(messages, monitor)
         check_time(monitor)
-        best, state = ascent.best, messages.state
-        network, beliefs = messages.network, messages.beliefs()
-        check_memory(state.messages.nbytes + 4 * beliefs.nbytes, "Locating the gap")
-        edges = network.flat.graph.edges
+        best, network = ascent.best, messages.network
+        rows = 4 * (network.n_edges + network.n_nodes)
+        check_memory(8 * rows * network.n_labels, "Locating the gap")
+        edges, beliefs = network.flat.graph.edges, messages.beliefs()
         returned = finite_part(beliefs - row_minima(beliefs))
-        returned *= _RETURNED * state.gamma[:, None]
+        returned *= _RETURNED * messages.gamma[:, None]
         # Any amount may be returned. Huge ones would drown the edges' own costs, to no purpose.
         returned = np.minimum(returned, 1e4 * network.scale.small)
-        self.costs = state.costs
-        self.shifts = returned[edges.ravel()]
-        np.subtract(state.messages, self.shifts, out=self.shifts)
+        self.costs, self.shifts = messages.costs, messages.as_costs()
+        self.shifts -= returned[edges.ravel()]
 
         self.reduced_costs = beliefs - np.diff(network.adjacency.starts)[:, None] * returned
         self.node_minima = row_minima(self.reduced_costs)[:, 0]
@@ -77,13 +76,14 @@ class Reparametrisation:
 
 def _spread(messages: EdgeMessages, monitor: Monitor) -> None:
     """Let nodes keep part of their beliefs. TRW-S sends all, which leaves ties on most edges."""
+    messages.to_float64()
     state = messages.state
     messages.state = state._replace(gamma=_SENT * state.gamma)
     for direction in (FORWARD, BACKWARD) * _ROUNDS_OF_SPREADING:
         if not monitor.interruption:
             messages.sweep(direction, -1.0, monitor)
     messages.state = state
-    state.residuals[:] = np.inf
+    messages.activate_all()
 
 
 @lean_kernel

@@ -23,8 +23,10 @@ class Expansion(MoveEngine):
     ----------
     warm_start : bool
         Whether a grid of over 1,024 nodes whose edges share a table first runs a few sweeps of
-        TRW-S. They give the moves their first flows and, without ``init``, their first labels.
-        Otherwise the moves start from ``init`` or label 0, as published.
+        TRW-S. They give the moves their initial flows and, without ``init``, their initial labels,
+        which a large network then improves by moves within blocks, on all cores. Other pairwise
+        networks of that size start from ``init`` or the labels of ICM. Otherwise the moves start
+        from ``init`` or label 0, as published.
     max_iterations : int
         The most cycles over the labels.
     backend : {"auto", "pymaxflow"}
@@ -34,7 +36,7 @@ class Expansion(MoveEngine):
     -------
     Result
         From `run`: labels that no expansion improves, under the status ``"converged"``.
-        ``details["warm_start"]`` is ``"trws"`` if the first labels came from it.
+        ``details["warm_start"]`` is ``"trws"`` or ``"icm"`` if the first labels came from one.
 
     Examples
     --------
@@ -53,6 +55,7 @@ class Expansion(MoveEngine):
 
     name = "expansion"
     guarantees = ("local",)
+    starts_by_icm = True
 
     def objection(self, flat: FlatNetwork) -> str | None:
         violation = find_violation(flat, expansion_choices)

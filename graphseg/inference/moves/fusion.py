@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -12,7 +13,7 @@ from ...core.checks import as_real_array, check_count
 from ...core.errors import InputError
 from ...core.limits import check_memory
 from ...core.progress import track
-from ...network.costs import finite_part
+from ...network.costs import finite_part, has_infinity
 from ...network.edge_costs import EdgeTables
 from ...network.evidence import as_labels
 from ...network.flat import FlatNetwork
@@ -86,11 +87,17 @@ class Fusion(BaseEngine):
         return replace(super().translated(lift), proposals=proposals)
 
     def solve(self, flat: FlatNetwork, monitor: Monitor) -> Solution:
-        proposals: Sequence[Any] = range(flat.n_labels)
-        if self.proposals is not None:
-            proposals = self._checked(flat)
-        start = self.start(flat) if self.init is not None or not self.proposals else proposals[0]
-        fuser = Fuser(flat, allowed_start(flat, start.copy()), by_qpbo, monitor)
+        if self.proposals is None:
+            descend = partial(self._descend, flat, monitor, range(flat.n_labels))
+            return descend_to_allowed(descend, flat, self.start(flat), monitor)
+        proposals = self._checked(flat)
+        start = proposals[0].copy() if self.init is None else self.start(flat)
+        return self._descend(flat, monitor, proposals, start)
+
+    def _descend(
+        self, flat: FlatNetwork, monitor: Monitor, proposals: Sequence[Any], start: Labels | None
+    ) -> Solution:
+        fuser = Fuser(flat, allowed_start(flat, start), by_qpbo, monitor)
         monitor.report(fuser.energy, lambda: fuser.labels)
         failures = 0
         for _ in track(range(self.max_iterations), "Fusion"):
@@ -100,7 +107,8 @@ class Fusion(BaseEngine):
                     monitor.report(fuser.energy, lambda: fuser.labels)
                 failures = 0 if helped else failures + 1
                 if monitor.interruption or failures == len(proposals):
-                    return Solution(fuser.labels, monitor.interruption or "converged")
+                    status = monitor.interruption or "converged"
+                    return Solution(fuser.labels, status, energy=flat.energy(fuser.labels))
         return Solution(fuser.labels, "not_converged")
 
     def _checked(self, flat: FlatNetwork) -> list[Labels]:
@@ -170,17 +178,36 @@ class Fuser:
         return FlatNetwork(graph, costs, EdgeTables(graph, tuple(blocks)))
 
 
-def allowed_start(flat: FlatNetwork, init: NDArray[np.int32] | None) -> NDArray[np.int32]:
+def blank_start(graph: Topology) -> Labels:
+    """Give label 0 everywhere. Each node's cheapest would be noisy, and could trap the moves."""
+    return np.zeros(graph.shape, np.int32) if graph.mask is None else graph.mask - np.int32(1)
+
+
+def allowed_start(flat: FlatNetwork, init: Labels | None) -> Labels:
     """Give ``init`` or label 0, with its cheapest label for each node whose own is forbidden."""
-    graph, labels = flat.graph, init
-    if labels is None:  # Each node's cheapest label would be a noisy start, which can trap moves.
-        labels = np.zeros(graph.shape, np.int32) if graph.mask is None else graph.mask - np.int32(1)
-        own = flat.costs[..., 0]
-    else:
+    labels = blank_start(flat.graph) if init is None else init
+    if has_infinity(flat.costs):
         own = np.take_along_axis(flat.costs, labels[..., None], axis=-1)[..., 0]
-    if own.dtype.kind == "f" and (forbidden := (own == np.inf) & (labels >= 0)).any():
-        labels[forbidden] = flat.costs[forbidden].argmin(axis=-1)
+        if (forbidden := (own == np.inf) & (labels >= 0)).any():
+            labels[forbidden] = flat.costs[forbidden].argmin(axis=-1)
     return labels
+
+
+def descend_to_allowed(
+    descend: Callable[[Labels | None], Solution],
+    flat: FlatNetwork,
+    init: Labels | None,
+    monitor: Monitor,
+) -> Solution:
+    """Make moves from ``init``. If they end on forbidden pairs, make them from allowed labels."""
+    found = descend(init)
+    if found.status != "converged" or found.energy != np.inf:
+        return found
+    from ..backtracking import allowed_labels
+
+    allowed = allowed_labels(flat, found.labels, monitor)
+    again = descend(allowed.labels) if allowed.status == "finished" else allowed
+    return replace(again, details=found.details)
 
 
 def by_qpbo(choice: FlatNetwork, monitor: Monitor) -> Labels | None:
@@ -192,7 +219,7 @@ def by_qpbo(choice: FlatNetwork, monitor: Monitor) -> Labels | None:
 def by_pymaxflow(choice: FlatNetwork, monitor: Monitor) -> Labels | None:
     """Make a submodular choice."""
     cut = minimum_cut(choice, "pymaxflow", monitor)
-    return cut and cut.labels
+    return cut.labels if cut else None
 
 
 def _score(flat: FlatNetwork, labels: Labels) -> tuple[int, float]:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +20,16 @@ from ...network.flat import FlatNetwork
 from ..base import BaseEngine, Solution
 from ..factor_graph import FactorGraph, Factors, activate_neighbours, add_conditional_costs
 from ..monitor import Monitor
-from .layout import Problem, edge_cost, lattice_arc, lay_out, node_cost
+from .layout import (
+    EdgeCosts,
+    Lattice,
+    NodeCosts,
+    Problem,
+    lattice_arc,
+    lay_out,
+    node_cost,
+    pair_cost,
+)
 
 # Python runs between batches of this much work, and so can notice Ctrl-C and the time limit.
 _BATCH = 20_000_000
@@ -65,7 +75,8 @@ class ICM(BaseEngine):
         check_count(self.max_iterations, "max_iterations")
 
     def solve(self, flat: FlatNetwork, monitor: Monitor) -> Solution:
-        descent = (_on_factors if flat.others else _on_edges)(flat, self.start(flat))
+        start = self.start(flat)
+        descent = _on_factors(flat, start) if flat.others else _on_edges(lay_out(flat, start))
         for _ in track(range(self.max_iterations), "ICM"):
             for first, last in descent.batches:
                 descent.sweep(first, last)
@@ -88,16 +99,23 @@ class _Descent(NamedTuple):
     labels: Callable[[], NDArray[np.int32]]
 
 
-def _on_edges(flat: FlatNetwork, start: NDArray[np.int32]) -> _Descent:
-    layout = lay_out(flat, start)
-    problem = layout.problem
-    active, local = problem.labels >= 0, np.empty(flat.n_labels)
-    arcs = 2 * len(problem.lattice.steps) + problem.ends.size / max(active.size, 1)
+def start_by_icm(problem: Problem, monitor: Monitor) -> None:
+    """Give a problem the labels that `ICM` finds from the cheapest ones."""
+    np.copyto(problem.labels, problem.node_costs.argmin(axis=1), "unsafe", problem.labels >= 0)
+    descent = _on_edges(problem)
+    for _, batch in product(range(ICM.max_iterations), descent.batches):
+        if monitor.interruption or not descent.active.any():
+            return
+        descent.sweep(*batch)
+
+
+def _on_edges(problem: Problem) -> _Descent:
+    flat, active = problem.crop.flat, problem.labels >= 0
+    arcs = 2 * len(problem.lattice.steps) + problem.arcs.size / max(active.size, 1)
     parts = chunks(active.size, math.ceil(_BATCH / (flat.n_labels * (1 + arcs))))
     batches = [(part.start, part.stop) for part in parts]
-    return _Descent(
-        lambda a, b: sweep(problem, active, a, b, local), batches, active, layout.labels
-    )
+    visit = partial(sweep, *problem[1:], active, np.empty(flat.n_labels))
+    return _Descent(visit, batches, active, problem.shaped_labels)
 
 
 def _on_factors(flat: FlatNetwork, start: NDArray[np.int32]) -> _Descent:
@@ -138,11 +156,16 @@ def _factor_sweep(
 
 @lean_kernel
 def sweep(
-    problem: Problem,
+    costs: NodeCosts,
+    labels: NDArray[np.int32],
+    edges: EdgeCosts,
+    lattice: Lattice,
+    starts: NDArray[np.int64],
+    arcs: NDArray[np.void],
     active: NDArray[np.bool_],
+    local: NDArray[np.float64],
     first: int,
     last: int,
-    local: NDArray[np.float64],
 ) -> None:
     """Give each active node of ``first:last`` its best label. A change activates its neighbours.
 
@@ -152,51 +175,39 @@ def sweep(
         if not active[node]:
             continue
         active[node] = False
-        _sum_costs(problem, node, local)
-        own: Int = uintp(problem.labels[node])
+        for label in range(uintp(local.size)):
+            local[label] = node_cost(costs, node, label)
+        start, stop = (starts[node], starts[node + uintp(1)]) if len(starts) else (0, 0)
+        for arc in range(start, stop + 2 * len(lattice.steps)):
+            other, end = _follow(lattice, arcs, node, arc)
+            if end >= 0:
+                _add_edge(edges, local, end, uintp(labels[other]))
+        own: Int = uintp(labels[node])
         best = own
         for label in range(uintp(local.size)):
             best = label if local[label] < local[best] else best
         if best != own:
-            problem.labels[node] = best
-            for arc in range(problem.starts[node], problem.stops[node]):
-                active[problem.neighbours[arc]] = True
-            for arc in range(2 * len(problem.lattice.steps)):
-                other, holder = lattice_arc(problem.lattice, node, arc)
-                if holder >= 0:
-                    active[uintp(other)] = True
+            labels[node] = best
+            for arc in range(start, stop + 2 * len(lattice.steps)):
+                other, end = _follow(lattice, arcs, node, arc)
+                if end >= 0:
+                    active[other] = True
 
 
 @lean_inline
-def _sum_costs(problem: Problem, node: Int, local: NDArray[np.float64]) -> None:
-    """Work out what a node and its edges would cost with each label, less some constant."""
-    for label in range(uintp(local.size)):
-        local[label] = node_cost(problem.costs, node, label)
-    for arc in range(problem.starts[node], problem.stops[node]):
-        end = problem.ends[arc]
-        table = problem.tables[uintp(end >> 1) if len(problem.tables) > 1 else uintp(0)]
-        beside = problem.labels[problem.neighbours[arc]]
-        _add_edge(problem, local, table, problem.strength[uintp(end >> 1)], end & 1, beside)
-    for arc in range(2 * len(problem.lattice.steps)):
-        other, holder = lattice_arc(problem.lattice, node, arc)
-        if holder >= 0:
-            strength = problem.lattice.strength[uintp(arc >> 1), uintp(holder)]
-            beside = problem.labels[uintp(other)]
-            _add_edge(problem, local, problem.tables[0], strength, arc & 1, beside)
+def _follow(lattice: Lattice, arcs: NDArray[np.void], node: Int, arc: int) -> tuple[Int, Int]:
+    """Give where an arc leads, and the end that it leaves from, which is negative if it is none."""
+    if len(arcs):
+        return uintp(arcs[arc]["head"]), np.int64(arcs[arc]["end"])
+    other, row = lattice_arc(lattice, node, arc)
+    return uintp(other), 2 * row + (arc & 1)
 
 
 @lean_inline
-def _add_edge(
-    problem: Problem,
-    local: NDArray[np.float64],
-    table: NDArray[np.float64],
-    strength: NDArray[np.float64],
-    is_second: Int,
-    beside: Int,
-) -> None:
-    if problem.is_potts:
-        local[uintp(beside)] -= strength[0] * table[0, 1]
+def _add_edge(edges: EdgeCosts, local: NDArray[np.float64], end: Int, beside: Int) -> None:
+    """Add what an edge costs with each label at this end, less some constant."""
+    if edges.potts:
+        local[beside] -= edges.strength[uintp(end >> 1), 0] * edges.potts
         return
     for label in range(uintp(local.size)):
-        a, b = (uintp(beside), label) if is_second else (label, uintp(beside))
-        local[label] += min(edge_cost(table, strength, a, b), problem.big_m)
+        local[label] += pair_cost(edges, end, label, beside)

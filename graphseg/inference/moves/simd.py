@@ -9,7 +9,8 @@ from typing import Any, TypeAlias
 
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic, models, overload, register_model
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from ...core.jit import Int
 
@@ -78,13 +79,32 @@ def splat(_: Any, number: Any) -> Any:
 
 
 @_instruction
-def where_less(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
-    """Do as ``np.where(a < b, then, otherwise)``."""
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Begin to fetch an element of any C-ordered array into the cache. It need not exist."""
 
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.select(builder.icmp_signed("<", *values[:2]), *values[2:])
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        address, flag = _address(context, builder, array, *values), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, flag, flag, flag])
+        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(hint, [address, flag(0), flag(3), flag(1)])  # To read; keep it near; data.
 
-    return _VECTOR_TYPE(*[_VECTOR_TYPE] * 4), emit
+    return types.none(array, types.intp), emit
+
+
+def _selection(relation: str) -> Any:
+    """Make a function that does as ``np.where(relation(a, b), then, otherwise)``."""
+
+    @_instruction
+    def where(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            return builder.select(builder.icmp_signed(relation, *values[:2]), *values[2:])
+
+        return _VECTOR_TYPE(*[_VECTOR_TYPE] * 4), emit
+
+    return where
+
+
+where_less, where_equal = _selection("<"), _selection("==")
 
 
 def _binary(emit: Callable[[Any, Any, Any], Any]) -> Any:
@@ -104,18 +124,29 @@ def minimum(builder: Any, a: Any, b: Any) -> Any:
 
 
 @_binary
+def maximum(builder: Any, a: Any, b: Any) -> Any:
+    """Give the maximum in each lane."""
+    return builder.select(builder.icmp_signed(">", a, b), a, b)
+
+
+@_binary
 def scaled(builder: Any, a: Any, fraction: Any) -> Any:
     """Give ``a * fraction // ONE``, with both read as unsigned."""
     product = builder.mul(builder.zext(a, _WIDE), builder.zext(fraction, _WIDE))
     return builder.trunc(builder.lshr(product, _WIDE([16] * WIDTH)), _VECTOR)
 
 
-def _define(symbol: Any, emit: Callable[[Any, Any, Any], Any]) -> None:
-    operation = _binary(emit)
-    overload(symbol)(
-        lambda a, b: (lambda a, b: operation(a, b)) if a == b == _VECTOR_TYPE else None
+def _define(symbol: Any, instruction: str) -> None:
+    """Let an operator emit its instruction in place, which compiles sooner than an overload."""
+
+    @type_callable(symbol)
+    def typer(_: Any) -> Any:
+        return lambda a, b: _VECTOR_TYPE if a == b == _VECTOR_TYPE else None
+
+    lower_builtin(symbol, _VECTOR_TYPE, _VECTOR_TYPE)(
+        lambda _, builder, __, values: getattr(builder, instruction)(*values)
     )
 
 
-_define(operator.add, ir.IRBuilder.add)
-_define(operator.sub, ir.IRBuilder.sub)
+_define(operator.add, "add")
+_define(operator.sub, "sub")

@@ -22,8 +22,9 @@ class Swap(MoveEngine):
     ----------
     warm_start : bool
         Whether a grid of over 1,024 nodes whose edges share a table first runs a few sweeps of
-        TRW-S. They give the moves their first flows and, without ``init``, their first labels.
-        Otherwise the moves start from ``init`` or label 0, as published.
+        TRW-S. They give the moves their initial flows and, without ``init``, their initial labels,
+        which a large network then improves by moves within blocks, on all cores. Otherwise the
+        moves start from ``init`` or label 0, as published.
     max_iterations : int
         The most cycles over the pairs of labels.
     backend : {"auto", "pymaxflow"}

@@ -3,202 +3,257 @@
 Node ``n`` has the *colour* ``n % P``, and lies in *lane* ``n // P``. ``P`` is such that neighbours
 differ in colour, so all the nodes of a colour can be updated together.
 
-After a sweep, the reparametrised energy is a sum of what each node has kept of its belief, and of
-each edge's *slack*: its cost beyond its message, which is never negative. So a node gains by no
-move if its label's *margin* over the next exceeds the slack of its edges. Costs are rounded down
-and clipped, so what the messages prove holds for the true costs too.
+After a forward sweep, the nodes are labelled in the backward order, each given its later
+neighbours' labels. The messages reparametrise the energy as a sum of node costs and of each edge's
+*slack*, which is never negative. So a node gains by no move if its label's *margin* over the next
+exceeds the slack of its edges. Costs are rounded down and clipped, and a slack allows for both, so
+what the messages prove holds for the true costs too.
 """
 
 import math
 from functools import lru_cache, partial
-from itertools import count
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy import uintp
 from numpy.typing import NDArray
 
-from ...core.jit import lean_inline, lean_kernel, read_only
+from ...core.jit import lean_inline, lean_kernel
 from ...core.limits import check_memory
 from ...core.parallel import each, limit_threads
 from ...network.costs import finite_part
 from ..monitor import Monitor
-from .layout import Lattice, Problem, edge_cost
-from .simd import LARGEST, ONE, WIDTH, Vector, load, minimum, scaled, splat, store, where_less
+from .dynamic_maxflow import Messages
+from .layout import Problem
+from .simd import (
+    LARGEST,
+    ONE,
+    WIDTH,
+    Vector,
+    load,
+    maximum,
+    minimum,
+    prefetch,
+    scaled,
+    splat,
+    store,
+    where_equal,
+    where_less,
+)
 
 # In units of all that a node's edges can cost: its own costs' clip, and the range of an int16.
 _NODE_LIMIT, _RANGE = 1.25, 3.3
 
 # A slack edge of coupling 1 takes the moves as long as two sweeps take over this many edges.
 _WORTH_OF_AN_EDGE = 12_000
-_FIRST_SWEEPS, _MOST_SWEEPS = 4, 200
-_SAMPLED_COLOURS = 16
+_FIRST_SWEEPS, _GROWTH, _MOST_SWEEPS = 4, 4, 200
 
 _WORTH_A_THREAD = 100_000  # Edges times labels.
+_DEARER_SWEEP = 8  # Beyond two, a thread of a sweep needs this many times as much: it waits often.
 # A message travels this many steps in a sweep, if more than two threads share it.
-_SHORTEST_STRETCH = 50
+_SHORTEST_STRETCH, _MOST_STRETCHES = 32, 16
 _CACHE_LINE = 32  # In int16s.
 
-# The stages of a sweep, each with the stretches of colours that can be swept at the same time.
-Stages: TypeAlias = list[list[NDArray[np.int64]]]
+Colours: TypeAlias = NDArray[np.int64]
 
-
-# After the rows of the K labels: for a node, and for an edge.
+# After the rows of the K labels: for a node, and for an edge. While the nodes are labelled, an
+# edge's SLACK first holds the label of its later end.
 LABEL, MARGIN = range(2)
-SENDERS, STRENGTHS = range(2)
+SLACK, STRENGTHS = range(2)
 
-# A node sends this much of its belief. What it keeps when it is decoded is its label's proof.
-_SENT_SHARE, _SENT_SHARE_DECODING = 0.995, 0.9
+# A node sends this much of its belief. What it keeps in the last sweep is its label's proof.
+_SENT_SHARE, _LAST_SENT_SHARE = 0.995, 0.85
 
-_ROUNDING_SLACK = 8  # An edge with more slack than this does not owe it to rounding.
+_ROUNDING = 3  # The most by which rounding lowers a slack.
+
+# The columns of `Quantised.arcs`.
+PLACE, IS_FIRST, CLIPPED = range(3)
 
 
-class Beliefs(NamedTuple):
-    """What message passing needs beside the `Lattice`.
+class Quantised(NamedTuple):
+    """The quantised costs and the messages, by colour and lane.
 
     Attributes
     ----------
     nodes : (P, K + 2, lanes) ndarray
-        Each node's costs, its best label, and the margin by which that is proved.
+        Each node's costs, its label, and the margin by which that is proved.
+    edges : (D, P, K + 1 + W, padding + lanes) ndarray
+        The last message along each edge, its slack, and its strengths.
     occupied : (P, lanes / WIDTH) ndarray
         Which vectors hold any node.
+    arcs : (P, 2 D, 3) ndarray
+        For each colour's edges, those to later colours first: where they lie in ``edges``, whether
+        this is their first end, and the strength from which they may cost more than it says.
+    n_later : (P,) ndarray
+        How many of them lead to later colours.
     fractions : (K, K) ndarray
         The table, as fractions of its largest entry.
     band : int
         Labels further apart than this pay that entry. −1 is Potts.
+    agreeing_is_free : bool
+        Whether the table's diagonal is zero.
     """
 
     nodes: NDArray[np.int16]
+    edges: NDArray[np.int16]
     occupied: NDArray[np.bool_]
+    arcs: NDArray[np.int64]
+    n_later: NDArray[np.int64]
     fractions: NDArray[np.uint16]
     band: int
+    agreeing_is_free: bool
 
 
 def trws_warm_start(
-    labels: NDArray[np.int32],
-    costs: NDArray[Any],
-    problem: Problem,
-    monitor: Monitor,
-) -> tuple[NDArray[np.bool_], Lattice]:
+    labels: NDArray[np.int32], problem: Problem, monitor: Monitor
+) -> tuple[NDArray[np.bool_], Messages]:
     """Overwrite all labels but −1 with good ones.
 
     Give the nodes that may still gain by a move, and the messages that prove it of the others.
     """
-    table, lattice = problem.tables[0], problem.lattice
-    costs, steps = read_only(costs.reshape(labels.size, -1)), lattice.steps
+    costs, steps = problem.node_costs, problem.lattice.steps
     n_threads = len(steps) * costs.size // _WORTH_A_THREAD
-    stages = _plan_sweep(len(costs), tuple(steps.tolist()), min(n_threads, 8) // 2)
-    order = np.concatenate([stretch for stage in stages for stretch in stage])
+    n_stretches = min(n_threads, max(n_threads // _DEARER_SWEEP, 2), _MOST_STRETCHES)
+    bands, stretches = _plan_sweep(len(costs), tuple(steps.tolist()), n_stretches)
+    order = np.argsort(np.concatenate([bands, *stretches]))
     with limit_threads(1 if n_threads < 2 else None):
-        lattice, beliefs = _quantised(
-            labels, costs, table, lattice._replace(order=np.argsort(order)), problem.is_potts
-        )
-        _sweep_while_it_pays(lattice, beliefs, table, stages, monitor)
-        charge_edge_slack(lattice, beliefs, table, 1)
+        arrays, messages = _quantised(labels, costs, problem, order)
+        _sweep_while_it_pays(arrays, bands, stretches, monitor)
         unproved = np.zeros(len(costs), bool)
-        each(partial(collect, beliefs, labels, unproved), range(beliefs.occupied.shape[1]))
-    return unproved, lattice
+        each(partial(collect, arrays, labels, unproved), range(arrays.occupied.shape[1]))
+    return unproved, messages
 
 
 def _sweep_while_it_pays(
-    lattice: Lattice, beliefs: Beliefs, table: NDArray[np.float64], stages: Stages, monitor: Monitor
+    arrays: Quantised, bands: Colours, stretches: list[Colours], monitor: Monitor
 ) -> None:
-    def sweep_all(stages: Stages, sign: int, decoding: bool) -> None:
-        def along(index: int, stretches: list[NDArray[np.int64]]) -> None:
-            sweep(lattice, beliefs, stretches[index], sign, decoding, arcs[index], scratch[index])
+    """A stretch comes last in a forward sweep and first in the next, so its thread makes both."""
 
-        for stretches in stages:
-            each(partial(along, stretches=stretches), range(len(stretches)))
+    def visit(forward: float, backward: bool, decoding: bool, index: int) -> int:
+        if forward:
+            sweep(arrays, stretches[index], scratch[index], True, forward)
+        if backward:
+            sweep(arrays, backwards[index], scratch[index], False, _SENT_SHARE)
+        return decode(arrays, backwards[index], scratch[index]) if decoding else 0
 
-    most = max(map(len, stages))
-    arcs = np.empty((most, 64, 2), np.int64)[:, : 2 * len(lattice.steps)]
-    scratch = _aligned((most, 2 * len(table) + 1, WIDTH))
-    backwards = [[stretch[::-1].copy() for stretch in stage] for stage in stages[::-1]]
-    work = np.count_nonzero(beliefs.occupied) * WIDTH * len(lattice.steps) * (2 + beliefs.band)
-    worth = _WORTH_OF_AN_EDGE * _coupling(lattice, beliefs)
-    stride, wanted = -(-len(lattice.order) // _SAMPLED_COLOURS), _FIRST_SWEEPS
-    for done in count(1):
-        decoding = done == wanted or monitor.interruption is not None
-        if done > 1:
-            sweep_all(backwards, -1, False)
-        sweep_all(stages, 1, decoding)
-        if decoding:
+    n_labels, degree = len(arrays.fractions), arrays.arcs.shape[1]
+    scratch = _aligned((len(stretches), (degree + 2) * n_labels + 1, WIDTH))
+    *backwards, bands_backwards = (colours[::-1].copy() for colours in (*stretches, bands))
+    work = np.count_nonzero(arrays.occupied) * WIDTH * degree / 2 * (2 + arrays.band)
+    worth, wanted, parts = (
+        _WORTH_OF_AN_EDGE * _coupling(arrays),
+        _FIRST_SWEEPS,
+        range(len(stretches)),
+    )
+    for done in range(1, _MOST_SWEEPS + 1):
+        is_last = done == wanted or monitor.interruption is not None
+        share = _LAST_SENT_SHARE if is_last else _SENT_SHARE
+        sweep(arrays, bands, scratch[0], True, share)
+        slack = sum(each(partial(visit, share, not is_last, is_last), parts))
+        if is_last:
+            slack += decode(arrays, bands_backwards, scratch[0])
             # The slack edges dwindle about as one over the number of sweeps.
-            slack = stride * charge_edge_slack(lattice, beliefs, table, stride)
             best = math.sqrt(worth * slack * done / work)
-            wanted = min(int(best), 3 * done, _MOST_SWEEPS)
-            if wanted < 1.2 * done or monitor.interruption:
+            wanted = min(int(best), _GROWTH * done, _MOST_SWEEPS)
+            if wanted < 1.2 * done + 3 or monitor.interruption:
                 return
+            each(partial(visit, 0, True, False), parts)
+        sweep(arrays, bands_backwards, scratch[0], False, _SENT_SHARE)
 
 
-def _coupling(lattice: Lattice, beliefs: Beliefs) -> float:
+def _coupling(arrays: Quantised) -> float:
     """Estimate an edge's cost over a node's. The higher it is, the further flow has to go."""
-    sample = slice(None, None, len(lattice.order) // 3)
-    edges = lattice.edges[:, sample, -1].mean(axis=0).sum()
-    nodes = beliefs.nodes[sample, : len(beliefs.fractions)].mean(axis=1).sum()
-    return float(np.clip(edges / (nodes + 1), 0.3, 8))
+    sample = slice(None, None, len(arrays.nodes) // 3)
+    edges = arrays.edges[:, sample, -1].sum() / len(arrays.edges)
+    nodes = arrays.nodes[sample, : len(arrays.fractions)].sum() / len(arrays.fractions)
+    return min(max(float(edges / (nodes + 1)), 0.3), 8)
 
 
 @lru_cache(maxsize=16)
-def _plan_sweep(n_nodes: int, steps: tuple[int, ...], n_pairs: int) -> Stages:
-    """Choose the number of colours, and their order for up to ``n_pairs`` pairs of threads.
+def _plan_sweep(
+    n_nodes: int, steps: tuple[int, ...], n_threads: int
+) -> tuple[Colours, list[Colours]]:
+    """Choose the number of colours, and their order for up to ``n_threads`` threads.
 
     A step should lead only a few colours on, so that a sweep carries messages a long way. The
-    colours form a ring. Bands as wide as a step part it into stretches, which lead from a band that
-    is swept first to one that is swept last.
+    colours form a ring. Bands as wide as a step are swept first. They part the ring into stretches,
+    which share no edge.
     """
     sizes = np.arange(32, min(max(n_nodes // WIDTH, 96), 2048))
     ahead = np.array(steps)[:, None] % sizes
     reaches = np.minimum(ahead, sizes - ahead).max(axis=0)
     lanes = -(-n_nodes // (sizes * WIDTH)) * WIDTH + WIDTH // 2
-    effort = np.where(ahead.all(axis=0), lanes * (sizes + 4 * reaches), np.inf)
+    effort = np.where(ahead.all(axis=0), lanes * (sizes + max(4, 2 * n_threads) * reaches), np.inf)
     n_colours, reach = int(sizes[effort.argmin()]), int(reaches[effort.argmin()])
-    if n_pairs == 0 or n_colours < 6 * reach:
-        return [[np.arange(n_colours)]]
-    n_pairs = min(n_pairs, max(n_colours // (2 * _SHORTEST_STRETCH * reach), 1))
-    parts = np.array_split(np.arange(n_colours), 2 * n_pairs)
-    first, last = (np.concatenate([part[:reach] for part in parts[odd::2]]) for odd in (0, 1))
-    stretches = [part[reach:][:: (-1) ** index].copy() for index, part in enumerate(parts)]
-    return [[first], stretches, [last]]
+    if n_threads < 2 or n_colours < 6 * reach:
+        return np.arange(0), [np.arange(n_colours)]
+    most = min(n_threads, max(n_colours // (_SHORTEST_STRETCH * reach), 2))
+    parts = np.array_split(np.arange(n_colours), 2 ** (most.bit_length() - 1))
+    return np.concatenate([part[:reach] for part in parts]), [part[reach:] for part in parts]
 
 
 def _quantised(
-    labels: NDArray[np.int32],
-    costs: NDArray[Any],
-    table: NDArray[np.float64],
-    lattice: Lattice,
-    is_potts: bool,
-) -> tuple[Lattice, Beliefs]:
+    labels: NDArray[np.int32], costs: NDArray[Any], problem: Problem, order: NDArray[np.int64]
+) -> tuple[Quantised, Messages]:
     """Quantise the costs, and arrange them by colour and lane."""
-    (n_nodes, n_labels), n_colours = costs.shape, len(lattice.order)
-    steps, strength = lattice.steps, lattice.strength
+    (n_nodes, n_labels), n_colours, table = costs.shape, len(order), problem.edges.tables[0]
+    steps = problem.lattice.steps
+    strength = problem.lattice.strength.reshape(len(steps), n_nodes, -1)
     n_vectors = -(-n_nodes // (n_colours * WIDTH))
     padding = (int(steps.max()) // n_colours // _CACHE_LINE + 1) * _CACHE_LINE
     width = n_vectors * WIDTH + _CACHE_LINE  # Rows a power of two apart would fight for the cache.
     shapes = (
-        (len(steps), n_colours, n_labels + 1 + strength.shape[2], padding + width),
         (n_colours, n_labels + 2, width),
+        (len(steps), n_colours, n_labels + 1 + strength.shape[2], padding + width),
     )
     check_memory(2 * sum(map(math.prod, shapes)), f"Making moves on {n_nodes:,} nodes")
-    edges, nodes = map(_aligned, shapes)
+    nodes, edges = map(_aligned, shapes)
 
-    largest = float(finite_part(table).max() or 1) * (1 if table.max() < np.inf else 4)
+    is_finite = table.max() < np.inf
+    largest = float(finite_part(table).max() or 1) * (1 if is_finite else 4)
     limits = _usual_strengths(strength) * largest
     scale = LARGEST / _RANGE / (2 * limits.sum())
+    most = np.floor(limits * scale) + 2
     fractions = np.minimum(table * (ONE / largest), ONE - 1).astype(np.uint16)
     band = int(np.abs(np.subtract(*np.nonzero(table < largest))).max(initial=0))
-
-    lattice = lattice._replace(edges=edges, padding=padding, scale=scale)
-    beliefs = Beliefs(
-        nodes, np.zeros((n_colours, n_vectors), bool), fractions, -1 if is_potts else band
+    arrays = Quantised(
+        nodes,
+        edges,
+        np.zeros((n_colours, n_vectors), bool),
+        *_find_arcs(edges, steps, order, padding, most * is_finite),
+        fractions,
+        -1 if problem.edges.potts else band,
+        not table.diagonal().any(),
     )
 
     def quantise(vector: int) -> None:
-        quantise_costs(beliefs, costs, labels, scale, LARGEST * _NODE_LIMIT / _RANGE, vector)
-        quantise_strengths(lattice, largest * scale, limits * scale, vector)
+        limit = LARGEST * _NODE_LIMIT / _RANGE
+        quantise_costs(nodes, arrays.occupied, costs, labels, scale, limit, vector)
+        quantise_strengths(edges, padding, strength, largest * scale, most, vector)
 
     each(quantise, range(n_vectors))
-    return lattice, beliefs
+    return arrays, Messages(edges, order, padding, scale)
+
+
+def _find_arcs(
+    edges: NDArray[np.int16],
+    steps: NDArray[np.int64],
+    order: NDArray[np.int64],
+    padding: int,
+    clipped: NDArray[np.float64],
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Give a `Quantised`'s ``arcs`` and ``n_later``. An edge is held at its first end."""
+    colours, (direction, is_first) = (
+        np.arange(len(order))[:, None],
+        np.divmod(range(2 * len(steps)), 2),
+    )
+    shift, other = np.divmod(colours + steps[direction] * (2 * is_first - 1), len(order))
+    held = direction * len(order) + np.where(is_first, colours, other)
+    arcs = np.empty((*held.shape, 3), np.int64)
+    arcs[..., PLACE] = held * edges[0, 0].size + padding + shift * (1 - is_first)
+    arcs[..., IS_FIRST], arcs[..., CLIPPED] = is_first, clipped[direction]
+    is_later = order[other] > order[:, None]
+    return arcs[colours, np.argsort(~is_later, kind="stable")], is_later.sum(axis=1)
 
 
 def _usual_strengths(strength: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -218,7 +273,8 @@ def _aligned(shape: tuple[int, ...]) -> NDArray[np.int16]:
 
 @lean_kernel
 def quantise_costs(
-    beliefs: Beliefs,
+    nodes: NDArray[np.int16],
+    occupied: NDArray[np.bool_],
     costs: NDArray[Any],
     labels: NDArray[np.int32],
     scale: float,
@@ -226,219 +282,219 @@ def quantise_costs(
     vector: int,
 ) -> None:
     """Round the ``(N, K)`` costs of one vector, above each node's least."""
-    nodes = beliefs.nodes
-    for colour in range(uintp(len(nodes))):
+    n_colours, n_labels = uintp(len(nodes)), uintp(costs.shape[1])
+    for colour in range(n_colours):
         for lane in range(uintp(vector * WIDTH), uintp(vector * WIDTH + WIDTH)):
-            node = lane * uintp(len(nodes)) + colour
+            node = lane * n_colours + colour
             if node < uintp(len(costs)) and labels[node] >= 0:
-                beliefs.occupied[colour, vector], least = True, costs[node, 0]
-                for label in range(uintp(costs.shape[1])):
+                prefetch(costs, np.intp(node * n_labels) + 32)
+                occupied[colour, vector], least = True, costs[node, 0]
+                for label in range(n_labels):
                     least = min(least, costs[node, label])
-                for label in range(uintp(costs.shape[1])):
+                for label in range(n_labels):
                     above = np.float64(costs[node, label]) - np.float64(least)
                     nodes[colour, label, lane] = np.int32(min(above * scale, most))
 
 
 @lean_kernel
 def quantise_strengths(
-    lattice: Lattice, unit: float, most: NDArray[np.float64], vector: int
+    edges: NDArray[np.int16],
+    padding: int,
+    strength: NDArray[np.float64],
+    unit: float,
+    most: NDArray[np.float64],
+    vector: int,
 ) -> None:
-    """Round the strengths of one vector, to at most so much in each direction."""
-    strength, edges = lattice.strength, lattice.edges
+    """Round the ``(D, N, W)`` strengths of one vector, to at most so much in each direction."""
     n_colours, first_row = uintp(edges.shape[1]), uintp(edges.shape[2] - strength.shape[2])
     for direction in range(uintp(len(strength))):
         for row in range(uintp(strength.shape[2])):
             for colour in range(n_colours):
-                quantised = edges[direction, colour, first_row + row, lattice.padding :]
                 for lane in range(uintp(vector * WIDTH), uintp(vector * WIDTH + WIDTH)):
                     node = lane * n_colours + colour
                     if node < uintp(strength.shape[1]):
                         value = min(strength[direction, node, row] * unit, most[direction])
-                        quantised[lane] = np.int32(value)
-
-
-@lean_kernel
-def collect(
-    beliefs: Beliefs, labels: NDArray[np.int32], unproved: NDArray[np.bool_], vector: int
-) -> None:
-    """Write out the labels of one vector, and which of them have no margin left."""
-    n_colours, n_labels = uintp(len(beliefs.nodes)), len(beliefs.fractions)
-    for colour in range(n_colours):
-        decoded, margins = (
-            beliefs.nodes[colour, n_labels + LABEL],
-            beliefs.nodes[colour, n_labels + MARGIN],
-        )
-        for lane in range(uintp(vector * WIDTH), uintp(vector * WIDTH + WIDTH)):
-            node = lane * n_colours + colour
-            if node < uintp(labels.size) and labels[node] >= 0:
-                labels[node], unproved[node] = decoded[lane], margins[lane] <= 0
+                        place = lane + uintp(padding)
+                        edges[direction, colour, first_row + row, place] = np.int32(value)
 
 
 @lean_kernel
 def sweep(
-    lattice: Lattice,
-    beliefs: Beliefs,
+    arrays: Quantised,
     colours: NDArray[np.int64],
-    sign: int,
-    decoding: bool,
-    arcs: NDArray[np.int64],
     scratch: NDArray[np.int16],
+    is_forward: bool,
+    sent_share: float,
 ) -> None:
-    """Send messages from some colours to those later in the order, or earlier if ``sign`` is −1.
-
-    ``arcs`` holds two numbers for each neighbour, and ``scratch`` 2 K + 1 vectors.
-    """
-    n_rows, n_lanes = beliefs.nodes.shape[1:]
-    sent_share = _SENT_SHARE_DECODING if decoding else _SENT_SHARE
+    """Send messages from some colours to the later ones, or else to the earlier."""
+    nodes, edges, arcs, n_labels = arrays.nodes, arrays.edges, arrays.arcs, len(arrays.fractions)
+    degree, width = arcs.shape[1], edges.shape[3]
     for colour in colours:
-        n_out = _find_arcs(lattice, colour, sign, arcs)
-        share = int(ONE * sent_share / max(n_out, len(arcs) - n_out))
+        n_later = arrays.n_later[colour]
         # Kept in a register, the share would be widened for good, and slow to multiply by.
-        store(scratch, scratch.size - WIDTH, splat(share))
-        for vector in range(beliefs.occupied.shape[1]):
-            if beliefs.occupied[colour, vector]:
-                lane = vector * WIDTH
-                node = colour * n_rows * n_lanes + lane
-                _sum_beliefs(lattice, beliefs, node, arcs, lane, scratch)
-                own = _decode(beliefs, node, n_out, share, scratch) if decoding else splat(0)
-                for arc in range(n_out):
-                    edge, is_first = arcs[arc, 0] + lane, arcs[arc, 1]
-                    least = _send(lattice, beliefs, edge, is_first, scratch)
-                    if decoding:
-                        _note_sender(lattice, beliefs, edge, own, least, scratch)
+        share = int(ONE * sent_share / max(n_later, degree - n_later))
+        store(scratch, 2 * n_labels * WIDTH, splat(share))
+        for vector in range(arrays.occupied.shape[1]):
+            if not arrays.occupied[colour, vector]:
+                continue
+            lane = vector * WIDTH
+            for label in range(n_labels):  # The beliefs go to the first K vectors of the scratch.
+                belief = _stream(nodes, (colour * nodes.shape[1] + label) * nodes.shape[2] + lane)
+                for arc in range(degree):
+                    belief = belief + _stream(
+                        edges, arcs[colour, arc, PLACE] + label * width + lane
+                    )
+                store(scratch, label * WIDTH, belief)
+            for arc in range(0 if is_forward else n_later, n_later if is_forward else degree):
+                _send(arrays, arcs[colour, arc, PLACE] + lane, arcs[colour, arc, IS_FIRST], scratch)
 
 
 @lean_inline
-def _find_arcs(lattice: Lattice, colour: int, sign: int, arcs: NDArray[np.int64]) -> int:
-    """List where a colour's edges lie in the memory, those to send on first. Count those."""
-    _, n_colours, n_rows, width = lattice.edges.shape
-    n_out, last = 0, len(arcs)
-    for arc in range(len(arcs)):
-        direction, is_first = arc >> 1, arc & 1
-        shift, other = divmod(colour + lattice.steps[direction] * (2 * is_first - 1), n_colours)
-        if sign * (lattice.order[other] - lattice.order[colour]) > 0:
-            slot, n_out = n_out, n_out + 1
-        else:
-            slot = last = last - 1
-        held, shift = (colour, 0) if is_first else (other, shift)
-        arcs[slot, 0] = (direction * n_colours + held) * n_rows * width + lattice.padding + shift
-        arcs[slot, 1] = is_first
-    return n_out
+def _stream(array: NDArray[np.int16], place: int) -> Vector:
+    """Load a vector, and fetch the next. The processor cannot follow so many rows by itself."""
+    prefetch(array, place + WIDTH + _CACHE_LINE)
+    prefetch(array, place + 2 * WIDTH)
+    return load(array, place)
 
 
 @lean_inline
-def _sum_beliefs(
-    lattice: Lattice,
-    beliefs: Beliefs,
-    node: int,
-    arcs: NDArray[np.int64],
-    lane: int,
-    scratch: NDArray[np.int16],
-) -> None:
-    """Sum each label's cost and the messages about it, into the first half of ``scratch``."""
-    edges, n_labels, width = lattice.edges, len(beliefs.fractions), lattice.edges.shape[3]
-    for arc in range(0, len(arcs), 2):
-        one, other = arcs[arc, 0] + lane, arcs[arc + 1, 0] + lane
-        for label in range(n_labels):
-            if arc == 0:
-                total = load(beliefs.nodes, node + label * beliefs.nodes.shape[2])
-            else:
-                total = load(scratch, label * WIDTH)
-            total = total + load(edges, one + label * width) + load(edges, other + label * width)
-            store(scratch, label * WIDTH, total)
-
-
-@lean_inline
-def _decode(
-    beliefs: Beliefs, node: int, n_out: int, share: int, scratch: NDArray[np.int16]
-) -> Vector:
-    """Choose the best label, and note the margin over the next that is kept, less rounding."""
-    n_labels, n_lanes = len(beliefs.fractions), beliefs.nodes.shape[2]
-    own, best, second = splat(0), splat(LARGEST), splat(LARGEST)
+def _send(arrays: Quantised, edge: int, is_first: int, scratch: NDArray[np.int16]) -> None:
+    """Reverse an edge's message. What it is made from goes to the second K vectors."""
+    edges, n_labels, band = arrays.edges, len(arrays.fractions), arrays.band
+    n_rows, width, least = edges.shape[2], edges.shape[3], splat(LARGEST)
     for label in range(n_labels):
-        belief = load(scratch, label * WIDTH)
-        own = where_less(belief, best, splat(label), own)
-        second = where_less(belief, best, best, minimum(second, belief))
-        best = minimum(best, belief)
-    kept = scaled(second - best, splat(ONE - 1 - n_out * share))
-    store(beliefs.nodes, node + (n_labels + LABEL) * n_lanes, own)
-    store(beliefs.nodes, node + (n_labels + MARGIN) * n_lanes, kept - splat(n_out + 1))
-    return own
-
-
-@lean_inline
-def _send(
-    lattice: Lattice, beliefs: Beliefs, edge: int, is_first: int, scratch: NDArray[np.int16]
-) -> Vector:
-    """Reverse an edge's message. Leave what it was made from in the second half of ``scratch``."""
-    edges, n_labels, band = lattice.edges, len(beliefs.fractions), beliefs.band
-    n_rows, width = edges.shape[2:]
-    least = splat(LARGEST)
-    for label in range(n_labels):
-        share = load(scratch, scratch.size - WIDTH)
+        share = load(scratch, 2 * n_labels * WIDTH)
         outgoing = scaled(load(scratch, label * WIDTH), share) - load(edges, edge + label * width)
         store(scratch, (n_labels + label) * WIDTH, outgoing)
         least = minimum(least, outgoing)
-    most = least + load(edges, edge + (n_rows - 1) * width)
+    most = least + _stream(edges, edge + (n_rows - 1) * width)
     for label in range(n_labels):
         message = minimum(most, load(scratch, (n_labels + label) * WIDTH)) if band < 0 else most
         store(edges, edge + label * width, message - least)
     for apart in range(-band, band + 1):
-        for label in range(max(-apart, 0), min(n_labels - apart, n_labels)):
-            own, at = label + apart, edge + label * width
-            row, column = (uintp(own), uintp(label)) if is_first else (uintp(label), uintp(own))
-            strength = load(edges, edge + min(n_labels + STRENGTHS + label, n_rows - 1) * width)
-            cost = scaled(strength, splat(beliefs.fractions[row, column]))
+        for other in range(max(-apart, 0), min(n_labels - apart, n_labels)):
+            own, at = other + apart, edge + other * width
+            cost = _edge_cost(edges, arrays.fractions, edge, is_first, own, other)
             message = load(scratch, (n_labels + own) * WIDTH) - least + cost
             store(edges, at, minimum(load(edges, at), message))
-    return least
 
 
 @lean_inline
-def _note_sender(
-    lattice: Lattice,
-    beliefs: Beliefs,
+def _edge_cost(
+    edges: NDArray[np.int16],
+    fractions: NDArray[np.uint16],
     edge: int,
-    own: Vector,
-    least: Vector,
-    scratch: NDArray[np.int16],
-) -> None:
-    n_labels, outgoing = len(beliefs.fractions), least
-    for label in range(n_labels):
-        outgoing = where_less(
-            own, splat(label), outgoing, load(scratch, (n_labels + label) * WIDTH)
-        )
-    store(lattice.edges, edge + (n_labels + SENDERS) * lattice.edges.shape[3], outgoing - least)
+    is_first: int,
+    own: int,
+    other: int,
+) -> Vector:
+    row, column = (uintp(own), uintp(other)) if is_first else (uintp(other), uintp(own))
+    strength = min(len(fractions) + STRENGTHS + own, edges.shape[2] - 1)
+    return scaled(load(edges, edge + strength * edges.shape[3]), splat(fractions[row, column]))
 
 
 @lean_kernel
-def charge_edge_slack(
-    lattice: Lattice, beliefs: Beliefs, table: NDArray[np.float64], stride: int
-) -> int:
-    """Take the slack of its edges from each node's margin. Count the edges that have any.
+def decode(arrays: Quantised, colours: NDArray[np.int64], scratch: NDArray[np.int16]) -> int:
+    """Label some colours after a forward sweep, given the later ones. Count the slack edges.
 
-    Only those that start at every ``stride``-th colour are looked at.
+    The first K vectors of the scratch take a node's reparametrised costs. The next K, for each edge
+    to a later node, take the edge's reparametrised cost of each label, plus that node's message.
     """
-    nodes, n_colours, n_labels, count = beliefs.nodes, len(beliefs.nodes), len(table), 0
-    for colour in range(0, n_colours, stride):
-        for direction in range(len(lattice.steps)):
-            shift, other = divmod(colour + lattice.steps[direction], n_colours)
-            is_sender = lattice.order[colour] < lattice.order[other]
-            edges = lattice.edges[direction, colour]
-            labels, margins = nodes[colour, n_labels + LABEL], nodes[colour, n_labels + MARGIN]
-            beside = nodes[other, n_labels + LABEL, shift:]
-            its_margins = nodes[other, n_labels + MARGIN, shift:]
-            n_edges = lattice.strength.shape[1] - lattice.steps[direction]
-            for lane in range(uintp(max(n_edges - colour + n_colours - 1, 0) // n_colours)):
-                a, b, at = labels[lane], beside[lane], lane + uintp(lattice.padding)
-                outgoing = edges[uintp(n_labels + SENDERS), at]
-                if (a ^ b) | outgoing == 0 and table[uintp(a), uintp(a)] == 0:
-                    continue
-                strength = lattice.strength[direction, np.intp(lane) * n_colours + colour]
-                received = edges[uintp(b if is_sender else a), at]
-                slack = outgoing + edge_cost(table, strength, a, b) * lattice.scale - received
-                if slack > 0:
-                    margins[lane] = np.int32(max(margins[lane] - slack, 0))
-                    its_margins[lane] = np.int32(max(its_margins[lane] - slack, 0))
-                    count += slack > _ROUNDING_SLACK
+    nodes, edges, arcs, n_labels = arrays.nodes, arrays.edges, arrays.arcs, len(arrays.fractions)
+    degree, width, count, zero = arcs.shape[1], edges.shape[3], 0, splat(0)
+    for colour in colours:
+        n_later, counts = arrays.n_later[colour], zero
+        for vector in range(arrays.occupied.shape[1]):
+            if not arrays.occupied[colour, vector]:
+                continue
+            lane = vector * WIDTH
+            node = colour * nodes.shape[1] * nodes.shape[2] + lane
+            own, best, kept = zero, splat(LARGEST), zero
+            for label in range(n_labels):
+                cost, rest = _stream(nodes, node + label * nodes.shape[2]), zero
+                for arc in range(degree):
+                    edge = arcs[colour, arc, PLACE] + lane
+                    if arc < n_later:
+                        sent, paid = _sent_and_paid(
+                            arrays, edge, arcs[colour, arc, IS_FIRST], label
+                        )
+                        store(scratch, ((1 + arc) * n_labels + label) * WIDTH, sent + paid)
+                        cost, rest = cost - sent, rest + sent + paid
+                    else:
+                        cost = cost + _stream(edges, edge + label * width)
+                store(scratch, label * WIDTH, cost)
+                own = where_less(cost + rest, best, splat(label), own)
+                best, kept = minimum(cost + rest, best), where_less(cost + rest, best, cost, kept)
+            margin, kept = splat(LARGEST // 4), kept + splat(1)  # Its cost was rounded down.
+            for label in range(n_labels):
+                above = minimum(margin, load(scratch, label * WIDTH) - kept)
+                margin = where_equal(own, splat(label), margin, above)
+            for arc in range(degree):
+                edge, left = arcs[colour, arc, PLACE] + lane, own
+                if arc < n_later:
+                    left = _slack(arrays, edge, arcs[colour, arc, CLIPPED], own, scratch, 1 + arc)
+                    margin = maximum(margin, left) - left
+                    counts = where_less(splat(3 * _ROUNDING), left, counts + splat(1), counts)
+                store(edges, edge + (n_labels + SLACK) * width, left)
+            store(nodes, node + (n_labels + LABEL) * nodes.shape[2], own)
+            store(nodes, node + (n_labels + MARGIN) * nodes.shape[2], margin)
+        store(scratch, 0, counts)
+        for lane in range(WIDTH):
+            count += scratch[0, lane] & 0xFFFF
     return count
+
+
+@lean_inline
+def _sent_and_paid(arrays: Quantised, edge: int, is_first: int, own: int) -> tuple[Vector, Vector]:
+    """Give what a sender's label must add to an edge to cover its message, and what it pays.
+
+    The first is the most by which the message of any label exceeds the edge's cost.
+    """
+    edges, n_labels, band = arrays.edges, len(arrays.fractions), max(arrays.band, 0)
+    beside = load(edges, edge + (n_labels + SLACK) * edges.shape[3])
+    sent, paid = splat(0), load(edges, edge + (edges.shape[2] - 1) * edges.shape[3])
+    for other in range(max(own - band, 0), min(own + band + 1, n_labels)):
+        cost = splat(0)
+        if arrays.band >= 0:
+            cost = _edge_cost(edges, arrays.fractions, edge, is_first, own, other)
+        sent = maximum(sent, _stream(edges, edge + other * edges.shape[3]) - cost)
+        paid = where_equal(beside, splat(other), cost, paid)
+    return sent, paid
+
+
+@lean_inline
+def _slack(
+    arrays: Quantised, edge: int, clipped: int, own: Vector, scratch: NDArray[np.int16], part: int
+) -> Vector:
+    """Give an edge's slack, from its part of the scratch. It is huge if a clipped cost is paid."""
+    edges, n_labels, width = arrays.edges, len(arrays.fractions), arrays.edges.shape[3]
+    beside, total, received = load(edges, edge + (n_labels + SLACK) * width), own, splat(0)
+    for label in range(n_labels):
+        total = where_equal(
+            own, splat(label), load(scratch, (part * n_labels + label) * WIDTH), total
+        )
+        received = where_equal(beside, splat(label), load(edges, edge + label * width), received)
+    slack, strength = total - received, load(edges, edge + (edges.shape[2] - 1) * width)
+    if_paid = where_less(strength, splat(clipped), slack + splat(_ROUNDING), splat(LARGEST))
+    return where_equal(own, beside, slack, if_paid) if arrays.agreeing_is_free else if_paid
+
+
+@lean_kernel
+def collect(
+    arrays: Quantised, labels: NDArray[np.int32], unproved: NDArray[np.bool_], vector: int
+) -> None:
+    """Write out the labels of one vector, and which of them their edges' slack leaves no margin."""
+    nodes, edges, n_labels = arrays.nodes, arrays.edges, len(arrays.fractions)
+    for colour in range(len(nodes)):
+        place = (colour * nodes.shape[1] + n_labels + MARGIN) * nodes.shape[2] + vector * WIDTH
+        margin = load(nodes, place)
+        for arc in range(arrays.n_later[colour], arrays.arcs.shape[1]):
+            row = arrays.arcs[colour, arc, PLACE] + (n_labels + SLACK) * edges.shape[3]
+            slack = load(edges, row + vector * WIDTH)
+            margin = maximum(margin, slack) - slack
+        store(nodes, place, margin)
+        for lane in range(uintp(vector * WIDTH), uintp(vector * WIDTH + WIDTH)):
+            node = lane * uintp(len(nodes)) + uintp(colour)
+            if node < uintp(labels.size) and labels[node] >= 0:
+                labels[node] = nodes[colour, n_labels + LABEL, lane]
+                unproved[node] = nodes[colour, n_labels + MARGIN, lane] <= 0

@@ -14,7 +14,7 @@ from scipy import ndimage
 import graphseg as gs
 from graphseg.core import limits
 from graphseg.core.errors import InputError, TooLargeError, UnsupportedNetworkError
-from graphseg.inference.maxflow import pymaxflow, residual_graph
+from graphseg.inference.maxflow import push_relabel, pymaxflow, solvers
 from graphseg.inference.maxflow.graphcut import minimum_cut
 from graphseg.inference.monitor import Monitor
 from graphseg.testing import brute_force, check_engine
@@ -34,7 +34,7 @@ GRIDS = [
 
 @pytest.fixture(autouse=True)
 def thin_slabs(monkeypatch):
-    monkeypatch.setattr(residual_graph, "_SMALLEST_SLAB", 200)
+    monkeypatch.setattr(solvers, "_SMALLEST_SLAB", 200)
 
 
 def blobs(rng, shape, neighbours=None):
@@ -205,12 +205,61 @@ def test_long_paths_lose_no_flow_to_capacity_scaling(rng, threads, data):
     assert listed.energy == pytest.approx(result.energy, rel=1e-9)
 
 
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize(
+    ("shape", "neighbours", "data"), [((60, 70), 4, 0), ((3, 900), 8, 0.1), ((12, 13, 14), 6, 0.05)]
+)
+def test_push_relabel_finishes_long_searches(rng, monkeypatch, threads, shape, neighbours, data):
+    reversals, reverse = [], push_relabel.reverse
+    monkeypatch.setattr(push_relabel, "reverse", lambda *a: reversals.append(reverse(*a)))
+    for name in ("_STEPS_AN_ARC", "_STEPS_TO_START", "_FEW_STEPS"):
+        monkeypatch.setattr(solvers, name, 0)
+    monkeypatch.setattr(push_relabel, "_ROUNDS_TO_REVERSE", 2)
+    costs, strength = blobs(rng, shape, neighbours)
+    costs, mask = data * costs, rng.random(shape) < 0.95
+    costs[..., 0, 0] = costs[..., -1, 1] = 1e3
+    network = network_of(costs, strength=strength, connectivity=neighbours, mask=mask)
+    expected = plain_pymaxflow(costs, strength, neighbours, mask)
+    assert (gs.infer(network, "graphcut", threads=threads).labels == expected).all()
+    grid = network.graph
+    listed = network_of(grid.pack(costs), strength=grid.pack_edges(strength), edges=grid.edges)
+    assert (gs.infer(listed, "graphcut").labels == grid.pack(expected)).all()
+    assert reversals or not data
+
+
+def test_the_work_of_a_seeded_cut_stays_near_linear(rng, monkeypatch):
+    """Augmenting paths alone make over 500 steps a node here."""
+    states, rounds = [], []
+    new_state, push_round = solvers.new_state, push_relabel.push_round
+    monkeypatch.setattr(solvers, "new_state", lambda *a: states.append(new_state(*a)) or states[-1])
+    monkeypatch.setattr(push_relabel, "push_round", lambda *a: rounds.append(0) or push_round(*a))
+    costs, strength = np.zeros((256, 256, 2)), [rng.random((255, 256)), rng.random((256, 255))]
+    costs[:, 0, 0] = costs[:, -1, 1] = 1e3
+    gs.infer(network_of(costs, strength=strength), "graphcut", threads=1)
+    assert sum(state[solvers.WORK] for state in states) < 100 * 256**2 and 0 < len(rounds) < 60
+
+
+@pytest.mark.parametrize("table", [None, [[0, 1], [3, 0]], [[2, 3], [5, 2]], [[1, 3], [5, 0]]])
+@pytest.mark.parametrize("uniform", [False, True])
+def test_four_axes_with_long_offsets_equal_pymaxflow(rng, table, uniform):
+    offsets = [(0, 0, 0, 1), (1, 0, -2, 0), (0, -1, 1, -3), (0, 0, 7, 0)]
+    grid = gs.Grid((3, 4, 5, 140), offsets=offsets, mask=rng.random((3, 4, 5, 140)) < 0.9)
+    strength = 0.1 if uniform else [rng.random(block) / 5 for block in grid.block_shapes]
+    network = gs.MarkovNetwork(grid, 2, offset=7).add("edges", gs.EdgeTerm(table, strength))
+    network.add("nodes", gs.NodeTerm(rng.normal(size=(*grid.shape, 2))))
+    ours, theirs = (gs.infer(network, "graphcut", backend=name) for name in ("auto", "pymaxflow"))
+    assert (ours.labels == theirs.labels).all()
+    assert ours.energy == theirs.energy == network.flatten().energy(ours.labels)
+    assert 0 <= ours.gap < 1e-6 * abs(ours.energy)
+
+
 def test_a_flow_goes_on_to_the_minimum_with_other_held_nodes(rng):
     (costs, strength), held = blobs(rng, (50, 60)), rng.random((50, 60)) < 0.05
     costs[held] = 0, np.inf
-    cut = minimum_cut(network_of(costs, strength=strength).flatten(), "auto", Monitor())
+    mask = rng.random((50, 60)) < 0.9
+    cut = minimum_cut(network_of(costs, strength=strength, mask=mask).flatten(), "auto", Monitor())
     costs[held] = np.inf, 0
-    assert (cut.flow.with_ones(held) == plain_pymaxflow(costs, strength)).all()
+    assert (cut.flow.with_ones(held) == plain_pymaxflow(costs, strength, mask=mask)).all()
 
 
 @pytest.mark.parametrize("table", [None, [[0, 1], [0.2, 0]], [[0, np.inf], [0.1, 0]]])

@@ -170,6 +170,15 @@ def test_a_forbidden_start_is_left(sampler):
     assert sampler(sweeps=20).run(colouring).details["energies"][0, -20:].max() == 0
 
 
+@pytest.mark.parametrize("sampler", [Gibbs, Metropolis])
+def test_a_start_that_factors_forbid_is_left(sampler):
+    a, b, c = np.indices((4, 4, 4))
+    all_differ = np.where((a != b) & (b != c) & (a != c), 0, np.inf)
+    scopes = np.arange(58)[:, None] + np.arange(3)
+    network = gs.MarkovNetwork(gs.Graph(60), 4).add("differ", gs.FactorTerm(scopes, all_differ))
+    assert sampler(sweeps=50, init=np.zeros(60, int)).run(network).energy == 0
+
+
 def test_a_network_with_no_allowed_labelling_gives_no_samples():
     never_equal = np.where(np.eye(2), np.inf, 0)
     triangle = from_arrays(np.zeros((3, 2)), never_equal, edges=[(0, 1), (1, 2), (2, 0)])
@@ -242,3 +251,11 @@ def test_the_checkerboard_weighs_a_strong_pull_against_a_high_cost(strength):
     costs[1, 1, 1] = 4 * strength
     even = Gibbs(sweeps=20_000).run(from_arrays(costs, strength=strength)).marginals[1, 1]
     assert even == pytest.approx(1 / 3, abs=0.015)
+
+
+def test_one_chain_under_map_says_finished_only_of_marginals_that_were_checked():
+    cold, free = (gs.MarkovNetwork.from_arrays(np.zeros((8, 8, 2)), strength=s) for s in (3, 0))
+    assert [Gibbs().run(net).status for net in (cold, free)] == ["not_converged", "finished"]
+    large = gs.MarkovNetwork.from_arrays(np.zeros((80, 80, 2)))
+    assert Gibbs(sweeps=30).run(large).status == "not_converged"
+    assert Gibbs(sweeps=30, temperature=(2, 0.1)).run(large).status == "finished"

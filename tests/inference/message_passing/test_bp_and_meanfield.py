@@ -133,3 +133,25 @@ def test_bp_is_exact_across_an_edge_that_repels_strongly():
     net = network([[0, 41], [0, 39.5]], strength=-40.0)
     result = gs.infer(net, "bp", task="mar")
     np.testing.assert_allclose(result.marginals, brute_force(net).marginals, atol=1e-9)
+
+
+def messages_of(net, engine, **options):
+    sent = gs.infer(net, engine, max_iterations=1, messages=True, **options).details["messages"]
+    return {edge: pytest.approx(message.tolist()) for edge, message in sent.items()}
+
+
+def test_sum_product_messages_are_those_worked_out_by_hand():
+    net = network(-np.log([[1, 2], [3, 1]]), -np.log([[4, 1], [2, 3]]), edges=[(1, 0)])
+    # To node 1: 4·1 + 1·2 and 2·1 + 3·2. To node 0: 3·4 + 1·2 and 3·1 + 1·3.
+    expected = {(0, 1): [np.log(8 / 6), 0], (1, 0): [0, np.log(14 / 6)]}
+    assert messages_of(net, "bp", task="mar") == expected
+
+
+def test_min_sum_messages_on_a_loop_are_those_worked_out_by_hand():
+    net = network([[0, 1], [2, 0], [0, 6]], strength=4, edges=[(0, 1), (1, 2), (0, 2)])
+    backward = {(2, 1): [0, 4], (2, 0): [0, 4], (1, 0): [0, 2]}
+    forward = {(0, 1): [0, 4], (0, 2): [0, 3], (1, 2): [0, 2]}
+    assert messages_of(net, "bp", damping=0) == backward | forward
+    halved = {(2, 1): [0, 3], (2, 0): [0, 3], (1, 0): [0, 1]}  # Two chains end at node 2.
+    assert messages_of(net, "trws") == halved | {edge: [0, 0] for edge in forward}
+    assert "messages" not in gs.infer(net, "bp").details

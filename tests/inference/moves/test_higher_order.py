@@ -5,7 +5,7 @@ import pytest
 from scipy import ndimage
 
 import graphseg as gs
-from graphseg.inference.moves import move_making
+from graphseg.inference.moves import dynamic_moves
 from graphseg.testing import brute_force, check_engine
 
 network_of = gs.MarkovNetwork.from_arrays
@@ -14,7 +14,7 @@ KINDS = ["regions", "label costs", "stars", "all"]
 
 @pytest.fixture(autouse=True)
 def pauses(monkeypatch):
-    monkeypatch.setattr(move_making, "_BUDGET", 300)
+    monkeypatch.setattr(dynamic_moves, "_BUDGET", 300)
 
 
 def add_terms(rng, network, kind, scale=1.0):
@@ -153,3 +153,23 @@ def test_no_region_is_worth_a_forbidden_pair():
     network = network_of([[0, np.inf, np.inf], [0, 0, 0], [np.inf, 0, 0]], table, [[1, 0]])
     network.add("segment", gs.RegionTerm([-1, 0, 0], 1e6))
     assert gs.infer(network, "expansion").energy == 1e6
+
+
+def test_a_region_that_loses_its_majority_can_then_move_as_one():
+    costs, regions = np.zeros((40, 46, 3)), np.zeros((40, 46), int)
+    costs[:, :23], costs[:, 23:], regions[:, 20:26] = (0, 5, 1.5), (9, 0, 0.5), -1
+    network = network_of(costs, strength=0.05).add("whole", gs.RegionTerm(regions, 2000, 0.1))
+    labels = gs.infer(network, "expansion", init=np.ones((40, 46), int)).labels
+    assert (labels[regions == 0] == 2).all()
+
+
+def test_the_start_breaks_no_star(rng):
+    network = network_of(rng.random((40, 40, 3)), strength=0.1)
+    network.add("star", gs.StarTerm(np.arange(1600).reshape(40, 40) - 1))
+    assert gs.infer(network, "expansion").trace[0].energy < np.inf
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_pymaxflow_makes_no_moves_under_higher_order_terms(rng, kind):
+    with pytest.raises(gs.UnsupportedNetworkError, match="only with backend='auto'"):
+        gs.infer(small(rng, kind, 3, "grid"), "expansion", backend="pymaxflow")

@@ -1,4 +1,5 @@
 from itertools import combinations, product
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -9,8 +10,8 @@ from graphseg.core.errors import UnsupportedNetworkError
 from graphseg.inference.dispatch import as_engine
 from graphseg.inference.maxflow.graphcut import BACKENDS
 from graphseg.inference.monitor import Monitor
-from graphseg.inference.moves import layout, move_making, trws_warm_start
-from graphseg.inference.moves.dynamic_maxflow import ANY, WORK
+from graphseg.inference.moves import dynamic_moves, layout, trws_warm_start
+from graphseg.inference.moves.dynamic_maxflow import ANY
 from graphseg.network.feature_terms import EdgeFeatureTerm
 from graphseg.testing import small_networks
 
@@ -22,18 +23,28 @@ TABLES = {
     "float32 roots": np.sqrt(APART * np.float32(0.3), dtype=np.float32),
     "skewed": APART + np.triu(APART) + np.array([0, 0.3, -0.2, 0.1]),
 }
+SMALL_SCALE = {
+    "_BUDGET": 500,
+    "_CHUNK": 64,
+    "_SMALLEST_BLOCK": 128,
+    "_THINNEST_BLOCK": 3,
+    "_WORTH_A_BLOCK": 5,
+}
 
 
 @pytest.fixture(autouse=True)
 def small_scale(monkeypatch):
-    """Let small networks share threads and pause in the middle of moves, as large ones do."""
+    """Let small networks share threads, have blocks and pause within moves, as large ones do."""
     monkeypatch.setattr(trws_warm_start, "_WORTH_A_THREAD", 100)
-    monkeypatch.setattr(move_making, "_BUDGET", 500)
+    for name, value in SMALL_SCALE.items():
+        monkeypatch.setattr(dynamic_moves, name, value)
 
 
 @pytest.fixture(params=["from label 0", "after messages"])
 def either_start(request, monkeypatch):
-    monkeypatch.setattr(move_making, "_FEW_NODES", np.inf if request.param == "from label 0" else 1)
+    monkeypatch.setattr(
+        dynamic_moves, "_FEW_NODES", np.inf if request.param == "from label 0" else 1
+    )
 
 
 def patches(rng, shape, neighbours=None):
@@ -109,7 +120,7 @@ def test_huge_strengths_swallow_no_tiny_costs(rng, huge, either_start):
 )
 @pytest.mark.parametrize("table", ["potts", "skewed"])
 def test_messages_serve_any_shape(rng, monkeypatch, table, shape, neighbours):
-    monkeypatch.setattr(move_making, "_FEW_NODES", 1)
+    monkeypatch.setattr(dynamic_moves, "_FEW_NODES", 1)
     costs, strength = patches(rng, shape, neighbours)
     assert_backends_agree(network_of(costs, TABLES[table], strength, neighbours), "expansion")
 
@@ -179,6 +190,20 @@ def test_a_restart_trades_no_tie(rng):
     np.testing.assert_array_equal(gs.infer(network, "expansion", init=labels).labels, labels)
 
 
+def test_a_warm_start_leaves_no_forbidden_pair_that_label_0_avoids(rng):
+    steps = -np.subtract.outer(range(3), range(3))
+    for _ in range(6):
+        network = network_of(4 * rng.random((3, 500, 3)), np.where(steps < 0, np.inf, steps))
+        assert gs.infer(network, "swap").energy < np.inf
+
+
+def test_an_edge_too_strong_for_the_messages_is_not_left_cut():
+    costs, across = np.full((40, 40, 3), 50.0), np.ones((40, 39))
+    costs[:, :20, 0], costs[:, 20:, 1], across[7, 19] = 0, 0, 1e3
+    labels = gs.infer(network_of(costs, strength=[1, across]), "expansion").labels
+    assert labels[7, 19] == labels[7, 20]
+
+
 def test_swap_takes_a_truncated_square(rng, either_start):
     costs, strength = patches(rng, (20, 25))
     assert_backends_agree(network_of(costs, np.minimum(APART**2, 6), strength), "swap")
@@ -192,12 +217,37 @@ def test_a_graph_with_a_table_for_each_edge(rng):
     assert_backends_agree(network, "expansion")
 
 
+@pytest.mark.parametrize("masked", [False, True])
+def test_a_large_network_without_messages_starts_from_icm(rng, monkeypatch, masked):
+    monkeypatch.setattr(dynamic_moves, "_SMALLEST_BLOCK", 10_000)
+    (costs, strength), mask = patches(rng, (36, 36)), rng.random((36, 36)) < 1 - masked / 10
+    tables = [block[..., None, None] * TABLES["skewed"] for block in strength]
+    network = network_of(costs, tables, mask=mask)
+    result, icm = gs.infer(network, "expansion"), gs.infer(network, "icm")
+    expected = gs.infer(network, "expansion", init=icm.labels, backend="pymaxflow")
+    assert result.details == {"warm_start": "icm"} and result.trace[0].energy == icm.energy
+    np.testing.assert_array_equal(result.labels, expected.labels)
+    assert not gs.infer(network, "expansion", warm_start=False).details
+
+
+@pytest.mark.parametrize("edge", [0, 31, 32, 69])
+@pytest.mark.parametrize("n_labels", [4, 40])
+def test_one_table_among_many_that_is_no_metric_is_found(rng, edge, n_labels):
+    tables = rng.uniform(1, 2, (70, n_labels, n_labels)) * (1 - np.eye(n_labels))
+    edges, costs = np.c_[0:70, 1:71], np.zeros((71, n_labels))
+    assert as_engine("expansion").supports(network_of(costs, tables, edges=edges))
+    tables[edge, 0, -1] = tables[edge, -1, 1] = 1
+    tables[edge, 0, 1] = 2.001
+    with pytest.raises(UnsupportedNetworkError, match=f"edge {edge}\\b.*0, 1 and {n_labels - 1}"):
+        gs.infer(network_of(costs, tables, edges=edges), "expansion")
+
+
 def test_messages_leave_few_nodes_to_the_moves(rng):
     costs, strength = patches(rng, (64, 64))
     for table in TABLES.values():
         flat, labels = network_of(costs, table, strength).flatten(), np.zeros(64 * 64, np.int32)
-        problem = layout.lay_out(flat, labels).problem
-        pending, _ = trws_warm_start.trws_warm_start(labels, costs, problem, Monitor())
+        problem = layout.lay_out(flat, labels)
+        pending, _ = trws_warm_start.trws_warm_start(labels, problem, Monitor())
         assert pending.mean() < 0.2
         assert flat.energy(labels.reshape(64, 64)) < np.inf
 
@@ -269,12 +319,43 @@ def test_the_steps_of_a_move_grow_as_a_hubs_degree(rng, monkeypatch):
     def steps(n_nodes):
         edges = np.c_[np.zeros(n_nodes - 1, int), np.arange(1, n_nodes)]
         flat = network_of(rng.random((n_nodes, 3)), strength=0.3, edges=edges).flatten()
-        mover = move_making.DynamicMoves(flat, None, False, Monitor())
+        mover = dynamic_moves.DynamicMoves(flat, None, False, Monitor())
         mover.make(np.array([[ANY, 1]], np.int32))
-        return mover._search.state[WORK]
+        return mover._searches[0]["work"]
 
-    monkeypatch.setattr(move_making, "_BUDGET", 10**12)
+    monkeypatch.setattr(dynamic_moves, "_BUDGET", 10**12)
     assert steps(8000) < 12 * steps(1000)
+
+
+@pytest.mark.parametrize("engine", ["expansion", "swap"])
+def test_blocks_leave_the_whole_network_little_to_do(rng, monkeypatch, engine):
+    monkeypatch.setattr(dynamic_moves, "_THINNEST_BLOCK", 24)
+    costs, strength = patches(rng, (200, 20))
+    flat, cycle = network_of(costs, strength=strength).flatten(), as_engine(engine).moves(4)
+    mover = dynamic_moves.DynamicMoves(flat, None, False, Monitor())
+    mover.make_in_blocks(cycle.reshape(-1, 2))
+    start, before = flat.energy(0 * mover.labels), flat.energy(mover.labels)
+    mover.make(cycle.reshape(-1, 2))
+    assert len(mover._searches) == 1 + 8 + 7
+    assert before - flat.energy(mover.labels) < 0.001 * (start - before) < np.inf
+
+
+@pytest.mark.parametrize("engine", ["expansion", "swap"])
+@pytest.mark.parametrize("seeded", [False, True])
+def test_a_search_that_stalls_changes_no_move(rng, monkeypatch, either_start, engine, seeded):
+    def impatient(*arguments):
+        arguments[-3]["n_arcs"] = min(arguments[-3]["n_arcs"], 30)
+        return make_moves(*arguments)
+
+    handed, make_moves = Mock(wraps=dynamic_moves.push_and_relabel), dynamic_moves.make_moves
+    monkeypatch.setattr(dynamic_moves, "push_and_relabel", handed)
+    monkeypatch.setattr(dynamic_moves, "make_moves", impatient)
+    costs = rng.normal(size=(4, 300, 3)) / 10
+    if seeded:
+        costs[:, :2, 1:] = costs[:, -2:, :2] = np.inf
+    strength = [1 + rng.random(shape) for shape in gs.Grid((4, 300)).block_shapes]
+    assert_backends_agree(network_of(costs, strength=strength), engine)
+    assert handed.called
 
 
 @pytest.mark.parametrize("engine", ["expansion", "swap"])
