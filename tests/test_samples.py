@@ -17,3 +17,8 @@ def test_a_sample_is_scikit_images_own():
 def test_a_misspelt_sample_gets_a_suggestion():
     with pytest.raises(InputError, match="Did you mean 'coins'"):
         sample("coin")
+
+
+def test_the_stereo_pair_of_the_course_comes_with_scikit_image_too():
+    folder = sample_path("ihc").parent
+    assert len(list(folder.glob("motorcycle_*"))) == 3

@@ -6,17 +6,19 @@ what microscopes give.
 """
 
 import math
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 from numba import njit
 from scipy import fft, ndimage
+from skimage.measure import label
 
 from graphseg.imaging.distance import distance_transform
 from graphseg.imaging.filters import gaussian
 
 
-class Real(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Real:
     """A labelled image: one or more signals in which its nuclei are bright, and their radii."""
 
     signals: list[np.ndarray]
@@ -125,11 +127,13 @@ class Scene:
         apart: float,
         extent: float,
         size: float = 1.0,
+        slender: float = 0.0,
     ) -> np.ndarray:
         """Throw bent ellipsoids, and give each pixel to the nearest, out to ``extent`` of its size.
 
         ``variety`` and ``stretch`` are the deviations of their log sizes and log axes. ``apart`` is
-        the least distance of two centres, as a share of that at which they touch.
+        the least distance of two centres, as a share of that at which they touch. ``slender`` is
+        added to the log of the longest axes, which then run side by side.
         """
         rng, ndim = self.rng, self.ndim
         steps = np.array(self.steps) / (self.radius * size)
@@ -137,12 +141,15 @@ class Scene:
         count = min(max(rng.poisson(cover * np.prod(room + 1) / (ndim + 1.15)), 1), 700)
         sizes = np.sort(np.exp(variety * rng.normal(size=count).clip(-2, 2.5)))[::-1].copy()
         logs = np.sort(stretch * rng.normal(size=(count, ndim)).clip(-2, 2))
+        logs[:, -1] += slender
         axes = sizes[:, None] * np.exp(logs - logs.mean(axis=1, keepdims=True))
-        disorder = 0.15 if self.chance(0.3) else 10
+        disorder = self.around(0.02, 0.2) if slender else 0.15 if self.chance(0.3) else 10
         turns = np.linalg.qr(self.rotation() + disorder * rng.normal(size=(count, ndim, ndim)))[0]
         forms = turns / axes[:, None]
         centres, placed = _throw_darts(rng, forms, sizes, room, apart, self.between(0, 0.8))
         bend, length = self.between(0, 0.16), size * self.between(0.5, 1.2)
+        if slender:
+            bend, length = self.between(0.1, 0.7), self.between(2, 4)
         places = np.moveaxis(np.indices(self.shape), 0, -1) * steps
         places += bend * np.stack([self.field(length) for _ in steps], axis=-1)
         halves = extent * np.linalg.norm(turns * axes[:, None], axis=2) + 3 * bend
@@ -169,7 +176,9 @@ class Scene:
         stretch = self.between(0.15, 0.55) if variety > 0.25 else self.around(0.03, 0.45)
         if self.chance(0.15):
             return self.ellipsoids(self.between(0.2, 0.9), variety, stretch, 0.75, 1.15, 0.95)
-        labels = self.ellipsoids(1.3, variety, stretch, self.between(0.7, 0.9), 2.2, 0.85)
+        slender = self.between(0.5, 1.9) * self.chance(0.25)  # As in a columnar epithelium.
+        shapes = (min(variety, 0.3), stretch / 2) if slender else (variety, stretch)
+        labels = self.ellipsoids(1.3, *shapes, self.between(0.7, 0.9), 2.2, 0.85, slender)
         _, nearest = ndimage.distance_transform_edt(labels == 0, return_indices=True)
         return labels[*nearest]
 
@@ -390,12 +399,14 @@ class Scene:
         """Give a signal and its labels: from a real image, from its labels, or from nothing."""
         if real is not None and self.chance(0.85):
             return self._augmented(*self.crop(real))
+        if real is None and self.ndim == 2 and self.chance(0.35):
+            return self.image_of_section()
         labels = self.nuclei() if real is None else self.crop(real)[1]
         if self.chance(0.05):  # A binary mask, which shape alone must split.
             return self.blur(labels > 0, self.between(0.02, 0.1)), labels
         if self.chance(0.06):
             labels[:] = 0
-        if self.chance(0.4 if self.ndim == 2 else 0.1):
+        if self.chance(0.2 if self.ndim == 2 else 0.1):
             light = self.chromatin(labels) * self.each(labels, self.between(0.5, 0.9), 1.4)
             light = self.camera(self.optics(light + self.tissue(labels), 0.12), 0.1)
         else:
@@ -404,6 +415,61 @@ class Scene:
         if self.chance(0.03):
             self.scale_bar(light, labels)
         return light, labels
+
+    def image_of_section(self) -> tuple[np.ndarray, np.ndarray]:
+        """Give the haematoxylin of a section: nuclei of several cell types, in stained tissue."""
+        labels, light = np.zeros(self.shape, np.int32), np.zeros(self.shape, np.float32)
+        # The size, slenderness and hollowness of epithelial nuclei, lymphocytes and fibroblasts.
+        kinds = (1.15, 0, 0.85), (0.75, 0, 0.25), (0.85, self.between(0.7, 1.6), 0.45)
+        covers = self.around(0.1, 0.7) * self.rng.dirichlet([1.2, 0.4, 0.6])
+        for (size, slender, hollow), cover in zip(kinds, covers, strict=True):
+            shapes = self.between(0.1, 0.28), self.between(0.1, 0.3), self.between(0.85, 1.1)
+            new = self.ellipsoids(cover, *shapes, 1.0, size, slender)
+            hidden = np.bincount(new.ravel(), labels.ravel() > 0) / np.bincount(new.ravel()).clip(1)
+            new *= (hidden < 0.15)[new] & (labels == 0)
+            light += self.stained_chromatin(new, hollow * self.between(0.3, 1.05))
+            labels = np.where(new > 0, new + labels.max(), labels)
+        light, labels = self.wrinkled(light + self.stroma(labels), labels)
+        unfocused = self.blobs(1.2, self.between(0, 2))
+        light += self.blur(unfocused, 0.3) * (self.blur(light, self.between(0.12, 0.22)) - light)
+        return self.camera(self.blur(light, self.between(0.06, 0.15)), 0.06), labels
+
+    def wrinkled(self, light: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Give ragged outlines, as fixation does."""
+        length, height = self.between(0.25, 0.6), self.between(0.08, 0.3) * self.radius
+        places = np.indices(self.shape) + [height * length * self.field(length) for _ in self.shape]
+        return (
+            ndimage.map_coordinates(light, places, order=1, mode="nearest"),
+            ndimage.map_coordinates(labels, places, order=0, mode="nearest"),
+        )
+
+    def stained_chromatin(self, labels: np.ndarray, hollow: float) -> np.ndarray:
+        """Paint nuclei that differ: from dense and even, to pale with a rim and clumps."""
+        depth, pale = self.distance(labels, 1.0), self.each(labels, 0.3 * hollow, 1.2 * hollow)
+        rim = np.exp(-((depth / self.between(0.12, 0.25)) ** 2) + 0.35 * self.field(0.35))
+        clumps = np.exp(self.between(0.3, 0.7) * self.field(self.between(0.08, 0.16)))
+        nucleoli = self.blobs(self.between(0.12, 0.2), self.between(1.2, 2.5)) * (depth > 0.25)
+        pattern = self.between(0.4, 1) * rim + 0.3 * clumps + nucleoli - self.between(0.2, 0.5)
+        even = np.exp(self.between(0.05, 0.25) * (self.field(0.12) + self.field(0.35)))
+        gains = self.each(labels, self.between(0.25, 0.7), 1.2) * self.around(0.7, 1.3)
+        return (labels > 0) * gains * ((1 - pale) * even + pale * pattern)
+
+    def stroma(self, labels: np.ndarray) -> np.ndarray:
+        """Paint cytoplasm and bundles of fibres, with blotches, and with clefts that have edges."""
+        lengths = self.around(0.08, 0.25), self.around(0.2, 0.6)
+        bundles = [sum(self.field(n, self.around(1, 6)) for n in lengths) for _ in range(2)]
+        texture = bundles[0] + self.blur(self.blobs(2.0, 0), 0.3) * (bundles[1] - bundles[0])
+        light = np.exp(self.between(0.08, 0.28) * texture + self.between(0, 0.3) * self.field(1.5))
+        light *= np.exp(self.between(0.03, 0.2) * self.field(0.08))
+        for _ in range(self.rng.integers(4)):
+            clefts = self.blobs(self.around(0.2, 1.5), self.between(0.3, 1.6), self.around(1, 5))
+            edges = self.between(0, 2.5) * clefts * (1 - clefts) * self.blobs(0.8, 0)
+            light *= 1 + edges - self.between(0.5, 1) * clefts
+        if self.chance(0.3):
+            halo = self.blur(labels > 0, self.between(0.2, 0.5)) * self.blobs(1.0, 0.3)
+            light *= np.clip(1 - 3 * halo, 0.15, 1)
+        inside = self.blur(labels > 0, 0.05)
+        return self.around(0.15, 0.8) * (light + inside * (self.between(0.7, 1.1) - light))
 
     def _augmented(self, light: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if self.chance(0.4):
@@ -422,17 +488,85 @@ class Scene:
 
     def image_of_cells(self) -> tuple[np.ndarray, np.ndarray]:
         """Give a signal in which the membranes are bright, and its labels."""
-        electrons = self.chance(0.4 if self.ndim == 2 else 0.15)
+        if self.chance(0.05):
+            return self.image_of_noise()
+        if self.chance(0.1):
+            return self.image_of_bodies()
+        if self.ndim == 2 and self.chance(0.4):
+            return self.image_of_neuropil()
+        electrons = self.chance(0.2 if self.ndim == 2 else 0.12)
         labels = self.cells(self.between(0.4, 0.9) if electrons else self.around(0.05, 0.6))
-        if self.chance(0.15):  # The tissue ends.
-            labels *= ~np.isin(labels, labels[self.field(4.0) > self.between(0.7, 1.5)])
-        if self.chance(0.03):
-            return self.camera(np.zeros(self.shape, np.float32), 0.3), 0 * labels
+        if self.chance(0.2):  # The tissue ends.
+            labels *= ~np.isin(labels, labels[self.field(4.0) > self.between(0.3, 1.5)])
         if electrons:
             light, labels = self.micrograph(labels)
             return self.camera(self.optics(light, 0.07), 0.15), labels
-        light = self.optics(self.membranes(labels), 0.14)
+        if self.chance(0.1 if self.ndim == 2 else 0.25):
+            return self.boundary_map(labels), labels
+        light = self.optics(self.membranes(labels), 0.14 if self.chance(0.75) else 0.22)
         light /= np.percentile(light, 97) + 0.05
-        if self.chance(0.12):  # A map of boundary probabilities.
-            return np.tanh(self.between(1, 3) * light**2), labels
+        if self.chance(0.3):
+            light += (labels == 0) * self.tissue(labels) * self.between(0.1, 0.8)
         return self.camera(light, 0.4), labels
+
+    def boundary_map(self, labels: np.ndarray) -> np.ndarray:
+        """Paint walls as a network's probabilities show them: smooth, broad and saturated."""
+        width = self.between(0.08, 0.4)
+        walls = np.exp(-((self.distance(labels + 1, 1.5) / width) ** self.between(1, 2)))
+        walls *= np.exp(self.between(0.02, 0.3) * self.field(self.between(0.4, 1.5)))
+        light = self.optics(walls + self.around(0.005, 0.08) * np.exp(0.7 * self.field(0.4)), 0.22)
+        light = (light / (np.percentile(light, 90) + 0.05)) ** self.between(0.8, 2)
+        return self.blur(np.tanh(self.around(0.5, 3) * light), self.between(0.03, 0.15))
+
+    def image_of_noise(self) -> tuple[np.ndarray, np.ndarray]:
+        """Give an empty field, whose noise may be blurred, and may hold specks."""
+        light = 1 + self.around(0.01, 0.3) * self.field(self.around(0.03, 0.8)) * self.chance(0.8)
+        if self.chance(0.4):
+            specks = self.rng.random(self.shape) < self.around(0.005, 1) / self.radius**self.ndim
+            specks = self.blur(np.float32(specks), self.between(0.04, 0.2))
+            light += self.between(-1, 1) * specks / (specks.max() + 1e-9)
+        light = light if self.chance(0.4) else self.camera(light, 0.2)
+        return light, np.zeros(self.shape, np.int32)
+
+    def image_of_neuropil(self) -> tuple[np.ndarray, np.ndarray]:
+        """Give a grainy micrograph of profiles full of vesicles, with dense glia between them."""
+        shapes = self.between(0.4, 0.7), self.between(0.15, 0.45)
+        labels = self.ellipsoids(self.between(1, 1.8), *shapes, 0.85, self.between(1.3, 2.2), 1.05)
+        if self.chance(0.4):
+            labels *= np.abs(self.field(self.between(3, 5))) > self.between(0.08, 0.2)
+        glia, labels = labels == 0, np.int32(label(labels + 1, connectivity=1))
+        depth = self.distance(labels)
+        width = self.between(0.09, 0.19) * np.exp(0.15 * self.field(0.8))
+        oblique = self.blur(self.blobs(0.7, self.between(0.7, 1.8)), 0.2)
+        walls = np.exp(-((depth / (width * (1 + 1.6 * oblique))) ** 2)) * (1 - 0.55 * oblique)
+        walls *= np.exp(0.15 * self.field(0.3))
+        inside = self.blur(depth, 0.1) > 1.1 * width * (1 + 0.5 * oblique)
+        inside &= depth > np.maximum(0.8 * width, 0.6 / self.radius)
+        walls = np.maximum(walls, self.between(0.3, 0.6) * self.blur(~inside, 0.08))
+        cytoplasm = self.organelles(labels, depth) + glia * self.between(0.1, 0.3)
+        light = np.maximum(walls, cytoplasm) + 0.3 * np.minimum(walls, cytoplasm)
+        light += self.between(0.05, 0.17) * self.field(self.between(0.05, 0.09))
+        labels = np.int32(label(labels * inside, connectivity=1))
+        labels *= np.bincount(labels.ravel())[labels] > 0.08 * self.radius**self.ndim
+        return self.camera(self.optics(light + 0.3, 0.06), 0.1), labels
+
+    def organelles(self, labels: np.ndarray, depth: np.ndarray) -> np.ndarray:
+        """Paint cytoplasm with vesicles, granules, strands and mitochondria."""
+        light = self.each(labels, 0, self.between(0.1, 0.3)) + 0.05 * self.field(0.2)
+        size = self.between(0.15, 0.3)
+        clouds = self.each(labels, -0.4, 1.3) * self.blobs(1.2, -0.8) / (size * self.radius) ** 2
+        centres = self.rng.random(self.shape) < 0.13 * clouds * (depth > 1.5 * size)
+        far = ndimage.distance_transform_edt(~centres, self.steps) / self.radius
+        light += self.between(0.25, 0.7) * np.exp(-(((far - size) / 0.09) ** 2))
+        for stretch, level in ((1, 2.3), (self.between(2, 6), 2.0)):
+            light += self.between(0.1, 0.6) * self.blobs(self.between(0.07, 0.14), level, stretch)
+        bodies = self.ellipsoids(self.between(0.2, 0.7), 0.3, 0.2, 1.0, 1.0, self.between(0.7, 1.5))
+        bodies *= ~np.isin(bodies, bodies[depth < self.between(0.1, 0.3)])
+        cristae = self.each(bodies, 0.35, 0.8) * (1 + 0.15 * self.field(0.07, 3))
+        rims = 0.85 * np.exp(-self.distance(bodies, 0.5) / 0.12)
+        return np.where(bodies > 0, np.maximum(cristae, rims), light)
+
+    def image_of_bodies(self) -> tuple[np.ndarray, np.ndarray]:
+        """Give cells that show no membranes, but stand out as nuclei do. All else is their wall."""
+        light, labels = self.image_of_nuclei(None)
+        return -light, labels

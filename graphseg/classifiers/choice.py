@@ -1,6 +1,7 @@
 """Choose a classifier by name or object, and read probabilities from any kind."""
 
 from copy import deepcopy
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from .forest import Forest
 from .perceptron import Logistic, NeuralNetwork
 from .svm import SVM
 
-NAMES = {
+NAMES: dict[str, type[ArrayClassifier]] = {
     "forest": Forest,
     "network": NeuralNetwork,
     "logistic": Logistic,
@@ -24,10 +25,15 @@ NAMES = {
 
 
 def new_classifier(choice: Any, seed: int = 0) -> Any:
-    """Give the classifier of a name, or a copy of one of ours or of scikit-learn's."""
+    """Give the classifier of a name or a table, or a copy of one of ours or of scikit-learn's."""
     if isinstance(choice, str):
-        check_choice(choice, "classifier", NAMES)
-        return NAMES[choice](seed=seed)
+        choice = {"type": choice}
+    if isinstance(choice, dict):
+        options = {"seed": seed, **choice}
+        check_choice(name := options.pop("type", ""), "classifier", NAMES)
+        for option in options:
+            check_choice(option, "setting", [f.name for f in fields(NAMES[name]) if f.init])
+        return NAMES[name](**options)
     predicts = hasattr(choice, "predict_proba") or hasattr(choice, "predict")
     if isinstance(choice, type) or not (hasattr(choice, "fit") and predicts):
         raise InputError(

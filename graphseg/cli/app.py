@@ -24,7 +24,7 @@ COMMANDS = {
     "train": "Fit a model to labelled images.",
     "evaluate": "Score labels against the truth.",
     "measure": "Measure the objects of any program's labels.",
-    "solve": "Run inference on a network in UAI format.",
+    "solve": "Run inference on a network in a UAI or BIF file.",
     "info": "Show a file's shape, channels, type and spacing.",
     "list": "List the models, potentials, engines and samples.",
 }

@@ -87,7 +87,9 @@ def selection_options(all_times: bool = False) -> Callable[..., Any]:
         click.option(
             "--time", metavar="T", callback=partial(_parse_time, all_times), help=time_help
         ),
-        click.option("--series", "--variable", metavar="NAME", help="The series or variable."),
+        click.option(
+            "--series", "--variable", metavar="NAME", help="Which series or variable to read."
+        ),
         click.option("--channel", metavar="C", help="Use one channel, by name or number from 0."),
         click.option("--axes", metavar="LETTERS", help="Name the stored axes, such as ZCYX."),
     )
@@ -95,8 +97,12 @@ def selection_options(all_times: bool = False) -> Callable[..., Any]:
 
 _SIZE: Any = {"type": click.FloatRange(min=0), "metavar": "SIZE"}
 filter_options = _together(
-    click.option("--min-size", **_SIZE, help="Drop objects of less area or volume, in its unit."),
-    click.option("--max-size", **_SIZE, help="Drop objects of more."),
+    click.option(
+        "--min-size",
+        **_SIZE,
+        help="Drop objects with a smaller area or volume, in the image's unit.",
+    ),
+    click.option("--max-size", **_SIZE, help="Drop objects with a larger one."),
     click.option("--drop-border", is_flag=True, help="Drop objects that touch the border."),
 )
 

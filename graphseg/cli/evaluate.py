@@ -29,9 +29,15 @@ if TYPE_CHECKING:
 
 @click.command("evaluate", cls=ListsCommand)
 @click.argument("files", metavar="PREDICTION TRUTH", nargs=-1, required=True)
-@click.option("--truth", "truths", multiple=True, metavar="FILE...", help="For many predictions.")
+@click.option(
+    "--truth",
+    "truths",
+    multiple=True,
+    metavar="FILE...",
+    help="The true labels, for several predictions.",
+)
 @click.option("--instances", is_flag=True, help="Score separate objects, not classes.")
-@click.option("--ignore", type=int, metavar="VALUE", help="Leave out this value of the truth.")
+@click.option("--ignore", type=int, metavar="VALUE", help="Skip pixels with this true label.")
 @click.option("--match", is_flag=True, help="Pair the classes by their overlap, not by value.")
 @click.option("--time", type=int, metavar="T", help="The time point, from 0.")
 @click.option("--table", metavar="CSV", help="Write a row of scores for each pair.")

@@ -54,7 +54,7 @@ def command(
     from ..io.reading import read_labels, read_mask
     from ..io.writing import check_outputs, check_suffix, spreadsheet_safe, write_table
     from ..objects.class_table import class_table
-    from ..objects.measuring import is_kept, measure
+    from ..objects.measuring import is_kept, measure, with_gaps_as_nan
     from .label_files import as_objects, check_not_an_image, read_class_file
 
     kept = object_filter(min_size, max_size, drop_border)
@@ -68,13 +68,14 @@ def command(
     parts = []
     for frame in range(file.stored.length("T")) if time == ALL_TIMES else [time]:
         read = file.with_selection(time=frame).read()
-        read = as_image(read, mask=read_mask(mask, read)) if mask else read
+        inside = read_mask(mask, read) if mask else None
         if as_classes:
-            rows = class_table(read_class_file(labels, read), read)
+            rows = class_table(read_class_file(labels, read), as_image(read, mask=inside))
         else:
             objects = read_labels(labels, read)
             check_not_an_image(objects, labels)
-            rows = measure(as_objects(objects, labels, of_ones=True), read)
+            objects = as_objects(objects, labels, of_ones=True)
+            rows = measure(objects, as_image(with_gaps_as_nan(read, objects), mask=inside))
             rows = rows[is_kept(rows, **kept)]
         parts.append(
             rows.assign(frame=frame)[["frame", *rows.columns]] if time == ALL_TIMES else rows

@@ -22,7 +22,9 @@ _COUNT = click.IntRange(min=1)
 @click.option("-m", "--model", metavar="MODEL", help="A ready model, a recipe or a .gseg file.")
 @click.option("-o", "--output", metavar="OUT", help="The label file; for several images, a folder.")
 @click.option("--classes", type=_COUNT, metavar="K", help="How many classes to find.")
-@click.option("--scribbles", metavar="FILE", multiple=True, help="Marks to keep; 0 is unmarked.")
+@click.option(
+    "--scribbles", metavar="FILE", multiple=True, help="Your marks of each class; 0 is unmarked."
+)
 @click.option("--mask", metavar="FILE", multiple=True, help="Segment only where this is not 0.")
 @click.option(
     "--probabilities", metavar="FILE", multiple=True, help="Refine a classifier's output."
@@ -32,7 +34,7 @@ _COUNT = click.IntRange(min=1)
 )
 @click.option("--engine", metavar="NAME", help="Replace the model's engine.")
 @set_option
-@click.option("--seed", type=click.IntRange(min=0), metavar="N", help="For anything random.")
+@click.option("--seed", type=click.IntRange(min=0), metavar="N", help="The random seed.")
 @click.option(
     "--estimate",
     type=click.Choice(["once", "each"]),
@@ -56,7 +58,7 @@ _COUNT = click.IntRange(min=1)
 @click.option("--bias", metavar="FILE", help="Write the estimated bias field.")
 @click.option("--mesh", metavar="VTK", help="Write the objects or classes as meshes for ParaView.")
 @click.option("--record", metavar="JSON", help="Write the recipe, versions and seed of this run.")
-@click.option("--format", "suffix", metavar="SUFFIX", help="The format in an output folder.")
+@click.option("--format", "suffix", metavar="SUFFIX", help="A batch's label format, such as png.")
 @overwrite_option
 @click.option("--skip-existing", is_flag=True, help="Skip the outputs that are up to date.")
 @click.option("--tile", type=_COUNT, metavar="N", help="Work in tiles, N pixels on a side.")

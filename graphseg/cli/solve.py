@@ -32,8 +32,8 @@ _NO_ANSWER = "The time ran out before there was an answer. Raise --time-limit."
     "--engine", "engines", metavar="NAME", multiple=True, help="Repeat it to compare several."
 )
 @click.option("--time-limit", type=float, metavar="S", help="Seconds for each engine.")
-@click.option("--sweeps", type=int, metavar="N", help="The sweeps that a sampler keeps.")
-@click.option("--seed", type=int, metavar="N", help="For anything random.")
+@click.option("--sweeps", type=int, metavar="N", help="A sampler's sweeps after burn-in.")
+@click.option("--seed", type=int, metavar="N", help="The random seed.")
 @click.option("-o", "--output", metavar="FILE", help="Write the answer in the UAI result format.")
 @click.option("--plot", metavar="PNG", help="Draw each engine's energy against time.")
 @overwrite_option

@@ -31,14 +31,20 @@ if TYPE_CHECKING:
 @click.argument("source", metavar="MODEL")
 @click.option("--images", multiple=True, required=True, metavar="FILE...", help="The images.")
 @click.option("--labels", multiple=True, required=True, metavar="FILE...", help="Their labels.")
-@click.option("--mask", "masks", multiple=True, metavar="FILE...", help="One each, or one for all.")
+@click.option(
+    "--mask",
+    "masks",
+    multiple=True,
+    metavar="FILE...",
+    help="The pixels to use: a mask for each image, or one for all.",
+)
 @click.option(
     "--ignore", multiple=True, type=int, metavar="VALUE", help="A label that means unknown."
 )
 @click.option(
     "--label-kind",
     type=click.Choice(["classes", "instances"]),
-    help="What the labels number; by default as the model says.",
+    help="Whether label values are classes or separate objects; by default the model's choice.",
 )
 @click.option("-o", "--output", required=True, metavar="OUT.gseg", help="The model to write.")
 @click.option("--plot", metavar="PNG", help="Draw the learning curve.")

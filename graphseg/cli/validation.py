@@ -39,13 +39,14 @@ def held_out_scores(
         counted = part & ~np.isin(values, ignore) & (True if image.mask is None else image.mask)
         if counted.any():
             tests.append((image, _objects(values) if kind == "instances" else values, counted))
+    # Any model is right about a single class.
+    if len({value for _, truth, at in tests for value in np.unique(truth[at])}) < 2:
+        return None
     try:
         model = copy(untrained).fit(
             [images[i] for i in shown], hidden, ignore=ignore, label_kind=kind
         )
     except InputError:
-        return None
-    if not tests:
         return None
     after = [model.run(image) for image, *_ in tests]
     as_objects = kind == "instances" and after[0].instances is not None

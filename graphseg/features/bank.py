@@ -19,6 +19,7 @@ from ..core.cache import cached
 from ..core.checks import as_real_array, check_choice, first_place
 from ..core.errors import InputError
 from ..core.image import Image
+from ..core.parallel import chunks
 from ..core.progress import track
 
 Feature: TypeAlias = Callable[[Image], ArrayLike]
@@ -34,6 +35,7 @@ NAMES = {
 }
 
 BLOCK_VALUES = 2**22
+_ROWS_AT_ONCE = 2**15
 
 
 @runtime_checkable
@@ -109,6 +111,30 @@ def feature_blocks(
     keep: bool = False,
 ) -> Iterator[tuple[Box, NDArray[np.float32]]]:
     """Give each block of an image that has ``wanted`` pixels, with its `stack_features`."""
+    for box, parts in _parts_by_block(choice, image, wanted, keep):
+        yield box, _side_by_side(parts)
+
+
+def feature_rows(
+    choice: FeatureChoice, image: Image
+) -> Iterator[tuple[NDArray[np.intp], NDArray[np.float32]]]:
+    """Give the pixels inside an image's mask a few at a time: their flat places, and ``(n, F)``.
+
+    So the features are never joined at the image's size.
+    """
+    for box, parts in _parts_by_block(choice, image, image.mask, keep=False):
+        planes = [np.moveaxis(part, -1, 0).reshape(part.shape[-1], -1) for part in parts]
+        places = np.ravel_multi_index(np.ogrid[box], image.shape).ravel()
+        inside = None if image.mask is None else np.flatnonzero(image.mask[box])
+        for chunk in chunks(len(places if inside is None else inside), _ROWS_AT_ONCE):
+            at = chunk if inside is None else inside[chunk]
+            picked = [p[:, chunk] if inside is None else p.take(inside[chunk], 1) for p in planes]
+            yield places[at], (np.concatenate(picked) if len(picked) > 1 else picked[0]).T
+
+
+def _parts_by_block(
+    choice: FeatureChoice, image: Image, wanted: NDArray[np.bool_] | None, keep: bool
+) -> Iterator[tuple[Box, list[NDArray[np.float32]]]]:
     tiling = Tiling.with_at_most(BLOCK_VALUES // image.n_channels, image.shape, image.steps)
     features = as_features(choice)
     whole = {
@@ -121,7 +147,7 @@ def feature_blocks(
             whole[index][box] if index in whole else _recall(feature, image, keep, (tiling, box))
             for index, feature in enumerate(features)
         ]
-        yield box, _side_by_side(parts)
+        yield box, parts
 
 
 def _in_box(feature: Any, image: Image, tiling: Tiling, box: Box) -> NDArray[np.float32]:

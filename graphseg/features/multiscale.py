@@ -68,10 +68,10 @@ class Coordinates:
 
 @dataclass(frozen=True)
 class Multiscale:
-    """Brightness, roughness, slope and bending at several scales. Rotation changes none of them.
+    """Rotation-invariant Gaussian scale-space features: intensity, detail, gradient, Hessian.
 
     For each channel and each sigma, in that order, there are ``3 + ndim`` features: the smoothed
-    value, the mean size of the detail lost since the scale before, the gradient's length, and
+    value, the mean absolute detail lost since the scale before, the gradient magnitude, and
     the Hessian's eigenvalues.
 
     Parameters

@@ -14,9 +14,12 @@ from numpy.typing import NDArray
 
 from ..core.errors import InputError
 from ..core.parallel import chunks, each
+from .statistics import first_smallest
 
 _CHUNK_VALUES = 160_000
-_MOST_CLUSTERED = 8000
+_MOST_CLUSTERED, _STEPS = 2000, 16
+# In nats a point.
+_CLEARLY_LIKELIER = 0.04
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +46,15 @@ class Mixture:
         parts = zip(self.means, self.covariances, strict=True)
         return [Mixture(np.ones(1), mean[None], spread[None]) for mean, spread in parts]
 
+    def divergence(self, other: "Mixture") -> float:
+        """Give the Kullback-Leibler divergence of its first Gaussian from another's, in nats."""
+        away, ratio = (
+            self.means[0] - other.means[0],
+            np.linalg.solve(other.covariances[0], self.covariances[0]),
+        )
+        squares = away @ np.linalg.solve(other.covariances[0], away)
+        return float(np.trace(ratio) - len(away) - np.linalg.slogdet(ratio)[1] + squares) / 2
+
     def coefficients(self) -> NDArray[np.float64]:
         """Give the matrix that turns monomials into each part's log share plus log density."""
         precisions = np.linalg.inv(self.covariances)
@@ -60,16 +72,35 @@ def fit_mixture(
     """Fit Gaussians to ``(C, n)`` points by EM, from the best of some k-means ``starts``.
 
     ``floor`` is added to every variance. There are fewer components than asked for where there
-    are fewer distinct points. One start is rough; several are each run until they settle.
+    are fewer distinct points. One start is rough; several are each run until they settle, and
+    compete by likelihood with a clustering of the first channel alone. That finds the classes
+    where the other channels hold mostly noise, as a dim picture's chroma does.
     """
     points = points.astype(np.float64)
     rng = np.random.default_rng(seed)
-    some = points[:, :: 1 + points.shape[1] // _MOST_CLUSTERED] if starts > 1 else points
-    steps = 5 if starts == 1 else 30
-    clusterings = (_k_means(some, n_components, rng, steps) for _ in range(starts))
-    members = min(clusterings, key=lambda clustering: clustering[1])[0]
-    first = _from_sums(members @ _monomials(some).T, len(points), floor)
+    if starts == 1:
+        first = _from_members(_k_means(points, n_components, rng, 5)[0], points, floor)
+    else:
+        first = _best_start(points, n_components, floor, rng, starts)
     return improve_mixture(first, points, floor=floor, iterations=8)
+
+
+def _best_start(
+    points: NDArray[np.float64], count: int, floor: float, rng: np.random.Generator, starts: int
+) -> Mixture:
+    some = np.ascontiguousarray(points[:, :: 1 + points.shape[1] // _MOST_CLUSTERED])
+    clusterings = (_k_means(some, count, rng, _STEPS) for _ in range(starts))
+    members, squares = min(clusterings, key=lambda clustering: clustering[1])
+    centres = members @ some.T / members.sum(axis=1)[:, None]
+    members = _soft_k_means(points, centres, squares / some.size / 4 + floor)
+    best = _from_members(members, points, floor)
+    if len(points) == 1:
+        return best
+    other = _from_members(_k_means(some[:1], count, rng, _STEPS)[0], some, floor)
+    rivals = [improve_mixture(one, some, floor=floor, iterations=4) for one in (best, other)]
+    costs = mixture_costs(rivals, some.astype(np.float32)).mean(axis=1)
+    is_better = costs[1] < costs[0] - _CLEARLY_LIKELIER and len(other.shares) >= len(best.shares)
+    return rivals[1] if is_better else best
 
 
 def improve_mixture(
@@ -78,10 +109,23 @@ def improve_mixture(
     """Take some steps of EM on ``(C, n)`` points. A single Gaussian needs only one."""
     monomials = _monomials(points.astype(np.float64, copy=False))
     for _ in range(iterations if len(mixture.shares) > 1 else 1):
-        logs = mixture.coefficients() @ monomials
-        members = np.exp(np.maximum(logs - logs.max(axis=0), -30, dtype=np.float32))
-        mixture = _from_sums(members / members.sum(axis=0) @ monomials.T, len(points), floor)
+        members = _memberships(mixture.coefficients() @ monomials)
+        mixture = _from_sums(members @ monomials.T, len(points), floor)
     return mixture
+
+
+def fit_gaussians(
+    points: NDArray[np.float32], labels: NDArray[np.integer], count: int, floor: float
+) -> list[Mixture | None]:
+    """Fit one Gaussian to all the ``(C, n)`` points of each label; None where there are none."""
+
+    def sums(part: slice) -> NDArray[np.float64]:
+        members = labels[part] == np.arange(count)[:, None]
+        return (members.astype(np.float32) @ _monomials(points[:, part]).T).astype(np.float64)
+
+    step = max(64, _CHUNK_VALUES // (count + len(points) ** 2))
+    totals = np.sum(each(sums, chunks(len(labels), step)), axis=0)
+    return [_from_sums(row[None], len(points), floor) if row[0] else None for row in totals]
 
 
 def mixture_costs(mixtures: Sequence[Mixture], points: NDArray[np.float32]) -> NDArray[np.float32]:
@@ -116,6 +160,12 @@ def _monomials(points: NDArray[Any]) -> NDArray[Any]:
     return np.concatenate([np.ones_like(points[:1]), points, *products])
 
 
+def _from_members(
+    members: NDArray[np.float64], points: NDArray[np.float64], floor: float
+) -> Mixture:
+    return _from_sums(members @ _monomials(points).T, len(points), floor)
+
+
 def _from_sums(sums: NDArray[np.float64], n_channels: int, floor: float) -> Mixture:
     counts = sums[:, 0]
     moments = sums / counts[:, None]
@@ -133,13 +183,30 @@ def _k_means(
     """Give the ``(M, n)`` memberships, and the sum of squared distances to the centres."""
     centres = _spread_centres(points, n_clusters, rng)
     for _ in range(steps):
-        distances = np.square(centres).sum(axis=1)[:, None] - 2 * centres @ points
-        nearest = distances.argmin(axis=0)
+        distances = np.square(centres).sum(axis=1)[:, None] - np.dot(2 * centres, points)
+        nearest = first_smallest(distances)
         members = (nearest == np.flatnonzero(np.bincount(nearest))[:, None]).astype(np.float64)
         last, centres = centres, members @ points.T / members.sum(axis=1)[:, None]
         if np.array_equal(last, centres):
             break
     return members, float(np.square(points - centres.T @ members).sum())
+
+
+def _soft_k_means(
+    points: NDArray[np.float64], centres: NDArray[np.float64], variance: float
+) -> NDArray[np.float64]:
+    """Go on with soft memberships. Hard ones stick at any of several neighbouring gray levels."""
+    for _ in range(_STEPS):
+        logs = np.dot(centres / variance, points)
+        logs -= np.square(centres).sum(axis=1)[:, None] / (2 * variance)
+        members = _memberships(logs).astype(np.float64)
+        centres = members @ points.T / members.sum(axis=1)[:, None]
+    return members
+
+
+def _memberships(logs: NDArray[np.float64]) -> NDArray[Any]:
+    members = np.exp(np.maximum(logs - logs.max(axis=0), -30, dtype=np.float32))
+    return members / members.sum(axis=0)
 
 
 def _spread_centres(

@@ -138,7 +138,7 @@ class IntensityScale:
 
     Scaling each image by its own brightest pixel would turn a crop of gray matter white, and let
     one hot pixel darken all the rest. So a new image keeps the training scale, converted between
-    bit depths, unless its histogram plainly fits the training images' at another.
+    bit depths, unless its whole histogram is shifted from theirs, as by another exposure.
 
     Attributes
     ----------

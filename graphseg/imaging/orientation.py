@@ -1,13 +1,16 @@
 """A canonical order for an image's pixels, so that a sample of them does not hang on storage."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ..core.blocks import Box, box_of, corner, whole_box
 from ..core.cache import cached
 from ..core.image import Image, bounding_box
+from .mosaic import Mosaic
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,19 +43,30 @@ class Orientation:
     @classmethod
     def of(cls, image: Image) -> Self:
         """Find an image's orientation."""
-        return cached(image, "orientation", lambda: cls._found(image))
+        return cached(image, "orientation", lambda: cls._found(image, [whole_box(image.shape)])[0])
 
     @classmethod
-    def _found(cls, image: Image) -> Self:
-        whole = tuple(slice(0, size) for size in image.shape)
-        box = whole if image.mask is None else bounding_box(image.mask)
-        values, axes = image.values[box], range(image.ndim)
-        moments, letters = [], "tzyxc"[-values.ndim :]
+    def of_fields(cls, image: Image) -> list[Self]:
+        """Give one for each field of a `Mosaic`, cropped and turned alike, in canonical order."""
+        return cached(image, "fields", lambda: cls._found(image, Mosaic.of(image).fields))
+
+    @classmethod
+    def _found(cls, image: Image, fields: Sequence[Box]) -> list[Self]:
+        if image.mask is not None:
+            box = bounding_box(np.any([image.mask[field] for field in fields], axis=0))
+            ends = np.array([(side.start, side.stop) for side in box]).T
+            fields = [box_of(*(corner(field) + ends)) for field in fields]
+        parts, axes = [image.values[field] for field in fields], range(image.ndim)
+        moments, letters = [], "tzyxc"[-parts[0].ndim :]
         for axis in axes:
-            profile = np.einsum(f"{letters}->{letters[axis]}", values).astype(float)
-            moments.append(profile @ np.linspace(-1, 1, len(profile)))
-        order = sorted(axes, key=lambda axis: (values.shape[axis], abs(moments[axis])))
-        return cls(box, tuple(order), tuple(axis for axis in axes if moments[axis] < 0))
+            profile = sum(np.einsum(f"{letters}->{letters[axis]}", p).astype(float) for p in parts)
+            moments.append(profile @ np.linspace(-1, 1, parts[0].shape[axis]))
+        order = tuple(sorted(axes, key=lambda axis: (parts[0].shape[axis], abs(moments[axis]))))
+        flipped = tuple(axis for axis in axes if moments[axis] < 0)
+        ordered = sorted(
+            fields, key=lambda box: [-box[a].start if a in flipped else box[a].start for a in order]
+        )
+        return [cls(field, order, flipped) for field in ordered]
 
     @property
     def shape(self) -> tuple[int, ...]:

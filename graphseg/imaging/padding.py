@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.image import Image, bounding_box
+from .mosaic import Mosaic
 from .statistics import subsample
 
 Mask: TypeAlias = NDArray[np.bool_]
@@ -70,9 +71,9 @@ class Padding:
         inside = np.ones(image.shape, bool) if image.mask is None else image.mask
         if not inside.any():
             return None
-        bands, field = _layers(data, inside) if image.ndim > 1 else ([], inside)
-        if image.ndim == 2 and (disc := _field_stop(data, field)) is not None:
-            bands, field = [np.outer([-np.inf, np.inf], np.ones(data.shape[-1]))], field & disc
+        bands, field = _montage(data, inside, Mosaic.of(image)) or _field_of_view(data, inside)
+        if gutters := _gutters(data, field):
+            bands, field = [*bands, gutters[0]], gutters[1]
         for band in _no_data_values(data, field):
             bands, field = [*bands, band], field & ~_within(data, band)
         outside = inside & ~field
@@ -112,6 +113,63 @@ def without_padding(image: Image, keep: Mask | None = None) -> Image:
 def _is_marked(outside: Mask, keep: Mask) -> bool:
     both = np.count_nonzero(outside & keep)
     return bool(both > _GRAZING * min(np.count_nonzero(outside), np.count_nonzero(keep)))
+
+
+def _montage(data: NDArray[Any], inside: Mask, mosaic: Mosaic) -> tuple[list[Band], Mask] | None:
+    """Do as `_field_of_view` in each field of a mosaic, if all are padded, and mostly picture."""
+    if max(mosaic.counts) == 1:
+        return None
+    bands: list[Band] = []
+    pictures = inside.copy()
+    for box in mosaic.fields:
+        own, picture = _field_of_view(data[box], inside[box]) if inside[box].any() else ([], inside)
+        if not own or picture.mean() < 0.5:
+            return None
+        bands, pictures[box] = bands + own, picture
+    return list(np.unique(bands, axis=0)), pictures
+
+
+def _gutters(data: NDArray[Any], inside: Mask) -> tuple[Band, Mask] | None:
+    """Give the value of the gutters between equal pictures in a grid, and those pictures."""
+    if inside.ndim != 2 or min(inside.shape) < _NARROWEST_PICTURE:
+        return None
+    box = bounding_box(inside)
+    pixels, lines = data[box], []
+    for plane in pixels, pixels.swapaxes(0, 1):
+        # Few lines of a picture pass the first test, which is quick.
+        even = plane[(plane[:, :: 1 + plane.shape[1] // 8] == plane[:, :1]).all(axis=(1, 2))]
+        lines += list(even[(even == even[:, :1]).all(axis=(1, 2)), 0])
+    if len(np.unique(lines, axis=0)) != 1:
+        return None
+    band = np.array(lines[:1] * 2, float)
+    content = inside[box] & ~_within(pixels, band)
+    rows, columns = (_runs(np.asarray(content.any(axis=axis))) for axis in (1, 0))
+    pictures = [cell for cell in product(rows, columns) if content[cell].any()]
+    shapes = np.array([content[cell].shape for cell in pictures])
+    is_grid = len(pictures) > 1 and np.ptp(shapes, axis=0).max() <= 1 and content.mean() > 0.5
+    if not is_grid or shapes.min() < _NARROWEST_PICTURE:
+        return None
+    field = np.zeros_like(inside)
+    for cell in pictures:
+        # Objects on a cleared background do not fill a rectangle out to its corners.
+        if min(content[cell].take([0, -1], axis).mean() for axis in (0, 1)) < 0.9:
+            return None
+        field[box][cell] = inside[box][cell]
+    spread, noise = _spread_and_noise(data, field)
+    return (band, field) if _is_measured(data, field) and spread > 2**0.5 * noise else None
+
+
+def _runs(line: Mask) -> list[slice]:
+    ends = np.flatnonzero(np.diff(line, prepend=False, append=False))
+    return list(map(slice, ends[::2], ends[1::2]))
+
+
+def _field_of_view(data: NDArray[Any], inside: Mask) -> tuple[list[Band], Mask]:
+    """Give the values of the padding around a picture, and that picture."""
+    bands, field = _layers(data, inside) if inside.ndim > 1 else ([], inside)
+    if inside.ndim == 2 and (disc := _field_stop(data, field)) is not None:
+        return [np.outer([-np.inf, np.inf], np.ones(data.shape[-1]))], field & disc
+    return bands, field
 
 
 def _layers(data: NDArray[Any], inside: Mask) -> tuple[list[Band], Mask]:
@@ -194,7 +252,7 @@ def _convex_field(content: Mask) -> Mask | None:
     for plane in combinations(range(content.ndim), 2):
         others = tuple(axis for axis in range(content.ndim) if axis not in plane)
         outline = _orthogonal_hull(np.asarray(content[box].any(axis=others)))
-        least = max(_NARROWEST_FIELD, min(content.shape[axis] for axis in plane) / 2)
+        least = max(_NARROWEST_FIELD, min(content.shape[axis] for axis in plane) * 0.75)
         if min(outline.shape) < least or outline.mean() > 0.98 or not _is_convex(outline):
             continue
         field = np.zeros_like(content)
@@ -219,18 +277,17 @@ def _field_stop(data: NDArray[Any], inside: Mask) -> Mask | None:
     if not 0 <= dark < (level := np.median(some) / 4):
         return None
     content = np.any([plane > level for plane in np.moveaxis(pixels, -1, 0)], axis=0)
-    rows = np.flatnonzero(content.any(axis=1))
-    left, right = content.argmax(axis=1), content.shape[1] - 1 - content[:, ::-1].argmax(axis=1)
-    y, x = np.tile(rows, 2), np.concatenate([left[rows], right[rows]])
-    y, x = (values[(x > 0) & (x < content.shape[1] - 1)] for values in (y, x))
+    y, x = np.hstack([_row_ends(content), _row_ends(content.T)[::-1]])
     near = np.ones(len(x), bool)
-    for tolerance in 0.1, 0.03, 0.01:  # Kåsa's circle fit, without a notch or any lettering.
+    for tolerance in 0.1, 0.03, 0.01, 0.01:  # Kåsa's circle fit, without a notch or any lettering.
         terms = np.column_stack([2 * y, 2 * x, np.ones(len(x))])
         row, column, rest = np.linalg.lstsq(terms[near], (y**2 + x**2)[near], rcond=None)[0]
         radius = np.sqrt(max(rest + row**2 + column**2, 0))
         near = abs(np.hypot(y - row, x - column) - radius) < max(tolerance * radius, 1)
-    if radius < 0.42 * side or near.sum() < max(0.85 * len(near), side / 2):
+    if radius < 0.42 * side or near.sum() < max(0.85 * len(near), side):
         return None
+    # Rounded, so that a stray pixel leaves the mask just as it is.
+    row, column, radius = np.round(2 * np.array([row, column, radius])) / 2
     y, x = np.indices(content.shape, sparse=True)
     # The rim is blurred, and goes too.
     disc = np.hypot(y - row, x - column) < 0.99 * radius
@@ -240,6 +297,13 @@ def _field_stop(data: NDArray[Any], inside: Mask) -> Mask | None:
     field = np.zeros_like(inside)
     field[box] = disc
     return field
+
+
+def _row_ends(region: Mask) -> NDArray[np.intp]:
+    """Give the ``(2, n)`` places at which the region begins or ends in a row, off the border."""
+    rows, last = np.flatnonzero(region.any(axis=1)), region.shape[1] - 1
+    ends = np.concatenate([region[rows].argmax(axis=1), last - region[rows, ::-1].argmax(axis=1)])
+    return np.array([np.tile(rows, 2), ends])[:, (ends > 0) & (ends < last)]
 
 
 def _orthogonal_hull(region: Mask) -> Mask:

@@ -13,7 +13,7 @@ from ..core.errors import InputError
 from ..core.labels import count_labels
 
 MAD_TO_DEVIATION = 1.4826
-_MOST_SORTED = 2**20
+_MOST_SORTED, _STRATA = 2**20, 24
 
 
 class Estimate(NamedTuple):
@@ -95,6 +95,15 @@ def extremes(values: NDArray[Any], share: float) -> tuple[NDArray[Any], NDArray[
     return ordered[..., left_out], ordered[..., -1 - left_out]
 
 
+def first_smallest(costs: NDArray[Any]) -> NDArray[Any]:
+    """Do as ``costs.argmin(axis=0)``, which is slow for a few long rows."""
+    least, found = costs[0].copy(), np.zeros(costs.shape[1], np.min_scalar_type(len(costs) - 1))
+    for number, row in enumerate(costs[1:], 1):
+        np.maximum(found, (row < least) * found.dtype.type(number), out=found)
+        np.minimum(least, row, out=least)
+    return found
+
+
 def kolmogorov_smirnov(first: ArrayLike, second: ArrayLike) -> float:
     """Give the largest gap between the cumulative shares of two histograms on the same levels.
 
@@ -130,9 +139,11 @@ def subsample(array: NDArray[Any], most: int = 100_000) -> NDArray[Any]:
 
 
 def quantile_sample(points: NDArray[Any], chosen: NDArray[np.intp], most: int) -> NDArray[Any]:
-    """Give at most so many of some chosen ``(C, n)`` points, evenly spaced in order of brightness.
+    """Give at most so many of some chosen ``(C, n)`` points, stratified by their values.
 
-    The sample is the same in whatever order the points come, and however often each is repeated.
+    They are evenly spaced in the order of the first channel's stratum, then the second's, and then
+    their brightness. So the sample is the same in whatever order the points come, and however often
+    each is repeated.
 
     Examples
     --------
@@ -140,11 +151,26 @@ def quantile_sample(points: NDArray[Any], chosen: NDArray[np.intp], most: int) -
     [[2, 5]]
     """
     chosen = subsample(chosen, _MOST_SORTED)
+    rows = points.take(chosen, axis=1).astype(np.float32, copy=False)
     # Unequal weights keep different colours from tying.
-    keys = sum(row.take(chosen) * (1 + 0.1 * math.sin(number)) for number, row in enumerate(points))
+    keys = _unit_range(sum(row * (1 + 0.1 * math.sin(at)) for at, row in enumerate(rows)))
+    for power, row in enumerate(rows[:-1][:2][::-1]):
+        keys += np.floor(_STRATA * _unit_range(row)) * (_STRATA + 1) ** power
     count = min(most, len(chosen))
     ranks = (2 * np.arange(count) + 1) * len(chosen) // (2 * count or 1)
-    return points[:, chosen[np.argsort(keys)[ranks]]]
+    return points.take(chosen[_fast_argsort(keys)[ranks]], axis=1)
+
+
+def _unit_range(values: Any) -> NDArray[np.float32]:
+    return (values - values.min()) / (np.ptp(values) or 1) if values.size else values
+
+
+def _fast_argsort(keys: NDArray[np.float32]) -> NDArray[np.int64]:
+    """Order keys from 0 up by their bits and index: NumPy sorts far sooner than it argsorts."""
+    packed = keys.view(np.int32).astype(np.int64) << 32
+    packed |= np.arange(len(keys))
+    packed.sort()
+    return packed & 0xFFFFFFFF
 
 
 @lru_cache(4)

@@ -43,6 +43,11 @@ _SPELLINGS = {long: short for short, long in LONG_UNITS.items()} | {
     "degrees_east": "degree",
 }
 
+_SECONDS = {"us": 1e-6, "µs": 1e-6, "usec": 1e-6, "microsecond": 1e-6}
+_SECONDS |= dict.fromkeys(("ms", "msec", "millisecond"), 1e-3)
+_SECONDS |= dict.fromkeys(("s", "sec", "second"), 1.0)
+_SECONDS |= dict.fromkeys(("min", "minute"), 60.0) | dict.fromkeys(("h", "hr", "hour"), 3600.0)
+
 # Affines here are NIfTI's, in right-anterior-superior space. ITK's space is left-posterior.
 FLIP_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
 
@@ -68,6 +73,19 @@ def convert(length: Any, unit: str | None, to: str | None) -> Any:
     scaled = np.multiply(length, METRES[unit] / METRES[to])
     # Through text, so that 0.65 um is 0.65 um again after a visit to millimetres.
     return np.char.mod("%.14g", scaled).astype(float)[()]
+
+
+def frame_interval(length: Any, unit: object) -> dict[str, float]:
+    """Give the metadata for the time between frames, in seconds; none if it is not known.
+
+    Examples
+    --------
+    >>> frame_interval(250, "ms"), frame_interval(0, "s"), frame_interval(1, None)
+    ({'frame_interval': 0.25}, {}, {})
+    """
+    name = str(unit).lower()
+    seconds = float(length or 0) * _SECONDS.get(name, _SECONDS.get(name.removesuffix("s"), 0))
+    return {"frame_interval": seconds} if 0 < seconds < np.inf else {}
 
 
 def in_one_unit(lengths: Mapping[Any, tuple[float, Any]]) -> tuple[dict[Any, float], str | None]:

@@ -42,8 +42,8 @@ def read_image(
     channel : int or str, optional
         The one channel to keep, by its number from 0 or its name. By default all are kept.
     axes : str, optional
-        What the stored axes are, where the file is silent or wrong: a letter for each, from
-        T, Z, Y, X, C (channels) and S (RGB).
+        The stored axes, if the file does not name them or names them wrongly: a letter for each,
+        from T, Z, Y, X, C (channels) and S (RGB).
 
     Returns
     -------
@@ -118,9 +118,9 @@ def read_mask(path: PathLike, like: Image | None = None) -> NDArray[np.bool_]:
 def read_scribbles(path: PathLike, like: Image | None = None) -> NDArray[np.integer]:
     """Read a user's marks.
 
-    Gray values and palette indices on a background of 0 are kept. Any other file is a painting:
-    its background is transparent, a copy of ``like``, plain paper or a gray picture, and each
-    plain colour on that is a class. Outlines count from 1, in the order of their classes' names.
+    Gray values and palette indices on a background of 0 are kept. In any other file, each flat
+    colour is a class, and the background may be transparent, a copy of ``like``, a blank page or a
+    gray picture. Outlines count from 1, in the order of their classes' names.
 
     Parameters
     ----------

@@ -240,8 +240,6 @@ def _shows_picture(codes: NDArray[Any], within: Any = True) -> bool:
 
 def _has_gray_paint(levels: NDArray[Any], gray: NDArray[np.bool_], under: Image | None) -> bool:
     """An export's gray is a monotone function of the image's brightness, or of one channel."""
-    from scipy.ndimage import median_filter
-
     if under is None:  # Then any flat patch may be paint, unless it is what an export clips.
         flat = np.bincount(levels[gray & _cores(levels)], minlength=256)
         mostly = flat > np.bincount(levels[gray], minlength=256) / 4
@@ -251,9 +249,21 @@ def _has_gray_paint(levels: NDArray[Any], gray: NDArray[np.bool_], under: Image 
     values = under.data.reshape(-1, under.n_channels)[places].astype(np.float32)
     outliers = []
     for guide in [values.mean(axis=1), *values.T, *([values @ _LUMA] if under.rgb else [])]:
-        # A running median leaves whatever only rises, or only falls, as it is.
-        ordered = levels.flat[places][np.argsort(guide, kind="stable")].astype(np.int64)
-        off = np.abs(ordered - median_filter(ordered, 63, mode="nearest")) > 2 * _ROUNDING
-        outliers.append(ordered[off])
+        outliers.append(_off_monotone(levels.flat[places].astype(np.int64), guide))
     fewest = min(outliers, key=len)
     return bool(np.bincount(fewest, minlength=1).max() >= max(_LEAST_STROKE, 0.1 * len(fewest)))
+
+
+def _off_monotone(levels: NDArray[np.int64], guide: NDArray[Any]) -> NDArray[np.int64]:
+    """Give the levels that no monotone function of the guide explains."""
+    from scipy.ndimage import median_filter
+
+    order = np.argsort(guide, kind="stable")
+    levels, guide = levels[order], guide[order]
+    # A running median leaves whatever only rises, or only falls, as it is.
+    curve = median_filter(levels, 63, mode="nearest")
+    # One value of the guide may straddle a step of a coarse palette.
+    before = curve.take(guide.searchsorted(guide, "left") - 1, mode="clip")
+    after = curve.take(guide.searchsorted(guide, "right"), mode="clip")
+    low, _, high = np.sort([before, curve, after], axis=0)
+    return levels[np.abs(levels - levels.clip(low, high)) > 2 * _ROUNDING]

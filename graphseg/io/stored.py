@@ -170,6 +170,11 @@ def frames_first(image: Image) -> NDArray[Any]:
     return image.data if image.channel_axis is None else np.moveaxis(image.data, -1, 0)
 
 
+def seconds_a_frame(image: Image) -> float | None:
+    """Give the frame interval of an image to write, if it has frames and that is known."""
+    return None if image.channel_axis is None else image.metadata.get("frame_interval")
+
+
 def is_whole(key: Key) -> bool:
     """Tell whether a key picks everything."""
     return all(pick == slice(None) for pick in key)

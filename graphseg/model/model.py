@@ -43,41 +43,43 @@ from .training_set import TrainingSet, ignored_values, labelled_images
 
 @dataclass(eq=False)
 class Model:
-    """A recipe for the network of any image, and for solving it.
+    """A segmenter: potentials, weights and an engine, which build and solve an image's network.
 
     Parameters
     ----------
     nodes, edges : mapping of str to Potential
         The potentials, each under the name that its term will have.
     engine : str or Engine
-        What finds the labels.
+        The inference algorithm.
     learner : Learner, optional
-        What `fit` finds the weights with. Without one, they stay as given.
+        Finds the weights in `fit`. Without one, they stay as given.
     weights : mapping of str to float
         The weights of terms, by name; 1 for any that is left out.
     n_classes : int, optional
-        How many classes to find, where neither training labels nor scribbles say.
+        How many classes to find, if there are no training labels or scribbles.
     connectivity : int or sequence of int, optional
         As for `Grid`. Of several, such as ``(8, 6)``, each image takes the one for its dimension.
     offsets : sequence of tuples of int, optional
         As for `Grid`, in place of a connectivity: edges of any length.
     rounds : int
-        The most rounds of inference, where potentials follow the labels.
+        The most rounds of inference. Between rounds, potentials are refitted to the labels.
     sketch : int, optional
-        Refine on a copy of the image shrunk to about this many pixels, and then redraw only the
-        boundaries at full size. What is too small to show in the sketch is lost.
+        Solve coarse to fine (a banded cut): first on a copy shrunk to about this many pixels, and
+        then at full size near the boundaries. Objects too small for the copy are lost.
     objects : sequence of ObjectStep
         What is done to the labels after inference, such as splitting them into objects.
     label_kind : {"classes", "instances"}
-        What the labels given to `fit` number, unless it is told otherwise.
+        Whether the values of training labels are classes or separate objects.
     ignore : sequence of int
         The label values that mean unknown to `fit`, unless it is told otherwise.
     superpixels : Superpixels, optional
         If given, inference runs on these regions, and their labels are painted back.
     find_padding : bool
         Whether frames, the corners around a field of view and no-data values are left out.
+    find_panels : bool
+        Whether a montage of equal panels is segmented panel by panel.
     seed : int
-        For anything random.
+        The random seed.
     description : str
         One line that says what the model does.
 
@@ -105,6 +107,7 @@ class Model:
     ignore: Sequence[int] = ()
     superpixels: Superpixels | None = None
     find_padding: bool = True
+    find_panels: bool = False
     seed: int = 0
     description: str = ""
     fitted_: training.Fitted | None = learned()
@@ -124,7 +127,7 @@ class Model:
         spacing: Sequence[float] | None = None,
         channel_axis: int | None = None,
     ) -> Self:
-        """Fit copies of the potentials, and learn the weights on pixels that those have not seen.
+        """Train copies of the potentials, and learn their weights on held-out pixels.
 
         Parameters
         ----------
@@ -135,7 +138,7 @@ class Model:
         masks : sequence of array_like of bool, optional
             For each image, the pixels that count.
         label_kind : {"classes", "instances"}, optional
-            What the labels number; by default as the model says.
+            Whether the values are classes or separate objects; by default the model's own.
         spacing, channel_axis : optional
             As for `Image`; an image that was read from a file has its own.
         """
@@ -154,7 +157,7 @@ class Model:
     def score(
         self, images: Sequence[ImageLike], labels: Sequence[ArrayLike], **options: Any
     ) -> float:
-        """Give the share of labelled pixels that are right; for instances, as object or not.
+        """Give the pixel accuracy; for instances, that of foreground against background.
 
         ``ignore``, ``masks``, ``spacing`` and ``channel_axis`` are as for `fit`, whose ``ignore``
         is the default.
@@ -175,7 +178,7 @@ class Model:
         Parameters
         ----------
         images : sequence of Image or array_like
-            A sample of the batch. Their middles are used, with about four million pixels in all.
+            A sample of the batch. Their centres are used, with about four million pixels in all.
         **options
             ``mask``, ``spacing`` and ``channel_axis``, as for `run`, for all of the images.
         """
@@ -345,6 +348,7 @@ class Model:
             superpixels=self.superpixels,
             seed=self.seed,
             find_padding=self.find_padding,
+            find_panels=self.find_panels,
             needs_training=self.learner is not None,
             notes=(self.description,) if self.description else (),
         )

@@ -29,6 +29,7 @@ from ..potentials.scribbles import Scribbles
 from . import sketch
 from .calibration import Calibration, Fixed
 from .geometry import Geometry, Transformed
+from .montage import by_panel
 from .scene import Refined, Scene, refine
 from .segmentation import Segmentation
 from .superpixels import Superpixels
@@ -69,6 +70,7 @@ class Pipeline:
     superpixels: Superpixels | None
     seed: int
     find_padding: bool
+    find_panels: bool
     needs_training: bool = False
     classes: NDArray[Any] | None = None
     scale: IntensityScale | None = None
@@ -80,9 +82,15 @@ class Pipeline:
     def run(self, image: Image, scribbles: ImageLike | None = None) -> Segmentation:
         """Label an image, and take the object steps."""
         own, image, marks = self.for_image(image, scribbles)
-        scene, network, result, traces = own._labelled(own.normalised(image)[0], marks)
-        labelling = scene.labelling(result.labels, network, own.notes)
-        for step in own.steps:
+        seen = own.normalised(image)[0]
+        if self.find_panels:
+            return replace(by_panel(own._segmented, seen, marks, own.grid), image=image)
+        return replace(own._segmented(seen, marks), image=image)
+
+    def _segmented(self, image: Image, marks: NDArray[np.int32] | None) -> Segmentation:
+        scene, network, result, traces = self._labelled(image, marks)
+        labelling = scene.labelling(result.labels, network, self.notes)
+        for step in self.steps:
             labelling = step.apply(labelling)
         return Segmentation(image, scene, labelling, result, traces)
 
@@ -99,12 +107,17 @@ class Pipeline:
         if scribbles is None:
             given = (self.potentials[name].given_scribbles() for name in sorted(self.potentials))
             scribbles = next((marks for marks in given if marks is not None), None)
-        marks, classes = None, self.classes
+        marks, classes, notes = None, self.classes, self.notes
         if scribbles is not None:
             marks, classes = encode_scribbles(scribbles, image, classes)
         if self.find_padding and self.cleans:
-            image = without_padding(image, None if marks is None else marks >= 0)
-        own = replace(self, classes=classes)._adapted(image)
+            image = without_padding(whole := image, None if marks is None else marks >= 0)
+            if image is not whole:
+                share = 1 - whole.inside(np.asarray(image.mask)).mean()
+                notes += (
+                    f"{share:.1%} of the image is padding; find_padding=False would keep it.",
+                )
+        own = replace(self, classes=classes, notes=notes)._adapted(image)
         return own._calibrated(image, marks), image, marks
 
     @property

@@ -34,6 +34,7 @@ OTHER_TYPES = {
     "robust.Appearance": "graphseg.methods.robust.appearance.Appearance",
     "robust.BiasField": "graphseg.methods.robust.bias_field.BiasField",
     "robust.ClassEstimate": "graphseg.methods.robust.class_search.ClassEstimate",
+    "robust.ColorCast": "graphseg.methods.robust.color_cast.ColorCast",
     "robust.StudentMixture": "graphseg.methods.robust.student_mixture.StudentMixture",
     "robust.ValueSpace": "graphseg.methods.robust.value_space.ValueSpace",
 }

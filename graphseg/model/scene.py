@@ -29,7 +29,7 @@ class Scene:
     """The image, its grid, its potentials and their weights.
 
     ``classes`` holds the value that the user sees for each of the network's labels, and ``held``
-    the labels that a sketch has already settled.
+    the labels that a sketch has already settled, with −1 at the other nodes.
     """
 
     image: Image
@@ -38,7 +38,7 @@ class Scene:
     weights: Mapping[str, ArrayLike]
     classes: NDArray[Any]
     scribbles: NDArray[np.int32] | None = None
-    held: Constraint | None = None
+    held: NDArray[np.int32] | None = None
     terms: dict[str, Term] = field(default_factory=dict, repr=False)
 
     @classmethod
@@ -87,7 +87,7 @@ class Scene:
             made = self.terms.get(name, potential)
             network.add(name, made, self.image, weight=self.weights.get(name, 1.0))
             self.terms[name] = network.terms[name]
-        return network.with_term("sketch", self.held) if self.held else network
+        return self._holding(network)
 
     def lean_network(self) -> MarkovNetwork:
         """Build a network to solve. Where the terms would fill the memory, they are not kept.
@@ -101,7 +101,18 @@ class Scene:
         for name in self.potentials:
             self._add_or_sum(name, network, total)
         network = network.with_term("nodes", NodeTerm(total))
-        return network.with_term("sketch", self.held) if self.held else network
+        return self._holding(network)
+
+    def _holding(self, network: MarkovNetwork) -> MarkovNetwork:
+        """Hold the settled labels, but for those that a term forbids at this finer scale."""
+        if (held := self.held) is None:
+            return network
+        marks = self.scribbles
+        known = held if marks is None else np.where(marks < 0, held, marks)
+        for term in network.terms.values():
+            conflicts = term.conflicts(known)
+            held = held if conflicts is None else np.where(conflicts, -1, held)
+        return network.with_term("sketch", Constraint.fixing(held, network.n_labels))
 
     def _add_or_sum(self, name: str, network: MarkovNetwork, total: NDArray[np.float32]) -> None:
         weight = self.weights.get(name, 1.0)

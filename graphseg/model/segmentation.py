@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Segmentation:
-    """The labels of one image, with what lies behind them. The dearer parts are made on first use.
+    """The labels of one image, with its network and measurements, which are made on first use.
 
     Attributes
     ----------

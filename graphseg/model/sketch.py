@@ -14,7 +14,6 @@ from ..core.image import Image
 from ..imaging.distance import gaps_between
 from ..imaging.resample import coarse_shape, reduce_blocks, repeat_blocks
 from ..network.grid import Grid
-from ..network.terms import Constraint
 from ..potentials.base import Hints
 from .scene import Scene
 
@@ -68,13 +67,13 @@ def full_size(
     if image.mask is not None:
         enlarged[~image.mask] = -1
     free = repeat_blocks(_widened(unsure, _BAND - 1), image.shape)
+    hints = Hints(len(sketched.classes), marks)
     potentials = {
-        name: p.prepare(image, Hints(len(sketched.classes), marks)) if p.holds_scribbles else p
+        name: p.prepare(image, hints) if p.holds_scribbles or p.given_scribbles() is not None else p
         for name, p in sketched.potentials.items()
     }
-    held = Constraint.fixing(np.where(free, -1, enlarged), len(sketched.classes))
     scene = Scene(image, grid, potentials, sketched.weights, sketched.classes, marks)
-    return replace(scene.updated(enlarged), held=held)
+    return replace(scene.updated(enlarged), held=np.where(free, -1, enlarged))
 
 
 def _boundaries(labels: NDArray[np.int32], grid: Grid) -> NDArray[np.bool_]:

@@ -21,7 +21,7 @@ _LAB_WHITE = 100
 
 @dataclass
 class Superpixels:
-    """Regions of like pixels, by SLIC (Achanta et al. 2012), each of which takes one label.
+    """SLIC superpixels (Achanta et al. 2012), each of which takes one label.
 
     Parameters
     ----------
@@ -67,7 +67,7 @@ class Superpixels:
         return label(found, connectivity=1) - 1
 
     def solver(self, image: Image, solve: Solver) -> Solver:
-        """Make a solver of this image's networks from one that is to solve their regions'."""
+        """Wrap a solver, so that it solves each network on this image's superpixels."""
         found = self.regions(image)
 
         def solve_regions(network: MarkovNetwork, init: NDArray[np.int32] | None) -> Result:

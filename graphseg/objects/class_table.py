@@ -10,6 +10,7 @@ from ..core.checks import as_integer_array
 from ..core.image import Image, ImageLike, as_image
 from ..core.labels import ranks
 from ..core.parallel import chunks, each
+from ..imaging.normalisation import winsorised
 from ..imaging.statistics import MAD_TO_DEVIATION
 from .measuring import channel_suffixes, histogram, measure_objects, order_statistics
 
@@ -49,7 +50,8 @@ def class_table(
         ``class``; ``pixels`` and their ``share``; ``volume`` (``area`` in 2D) and ``centroid_z``,
         ``_y`` and ``_x`` in the unit of the spacing; the mean ``intensity`` and ``intensity_std``;
         their robust forms ``intensity_median`` and ``intensity_mad`` (scaled to a deviation); and
-        the mean ``optical_density``, ``−log10`` of a value over `Image.white`. With several
+        the mean ``optical_density``, ``−log10`` of a value over white, which is the image's
+        ``full_scale`` or else its brightest value that is no outlier. With several
         channels, each has these columns, ending in its name or number. An RGB image has
         ``optical_density_hematoxylin``, ``_eosin`` and ``_dab`` too. Regions have a ``region``
         number, and the other columns of `measure`.
@@ -72,7 +74,8 @@ def class_table(
     rows = _regions(array, counted) if regions else array
     table = measure_objects(rows, counted, array if regions else None, None, None, in_full=regions)
     table.insert(2 + regions, "share", table["pixels"] / max(1, table["pixels"].sum()))
-    for name, column in _robust_columns(ranks(counted.inside(rows))[1], counted, checked.white):
+    white = checked.full_scale or winsorised(checked).white
+    for name, column in _robust_columns(ranks(counted.inside(rows))[1], counted, white):
         table[name] = column
     if regions:
         return table.rename(columns={"label": "region"})

@@ -1,6 +1,7 @@
 """Measure the objects of a label image, and filter them by what is measured."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -49,7 +50,8 @@ def measure(
     objects : array_like of int
         Each value is one object, whether or not it is connected.
     image : Image or array_like, optional
-        Gives the intensities, in its own units; and the spacing and mask, if it has them.
+        Gives the intensities, in its own units; and the spacing and mask, if it has them. NaN
+        pixels count towards an object's size and shape, but not its intensities.
     classes : array_like of int, optional
         Each pixel's class. An object takes the one that most of its pixels have.
     spacing : sequence of float, optional
@@ -151,6 +153,15 @@ def is_kept(
     return (min_size <= sizes) & (sizes <= max_size) & ~(columns["touches_border"] & drop_border)
 
 
+def with_gaps_as_nan(image: Image, objects: NDArray[np.integer]) -> Image:
+    """Unmask a file's missing pixels inside objects, as NaN, so that each object stays whole."""
+    if image.mask is None or image.mask[objects != 0].all():
+        return image
+    data = image.data.astype(np.result_type(image.data, np.float32))
+    data[~image.mask] = np.nan
+    return replace(image, data=data, mask=image.mask | (objects != 0))
+
+
 def with_world_centroids(table: "pd.DataFrame", image: Image) -> "pd.DataFrame":
     """Add, after a table's centroids, their places in the world of the image's file."""
     names = [f"centroid_{axis}" for axis in "zyx"[-image.ndim :]]
@@ -187,7 +198,7 @@ def measure_objects(
         lengths = np.array(scene.spacing or carrier.spacing or (1.0,) * labels.ndim)
         columns |= shape_columns(rows, geometry["pixels"], lengths)
     if image is not None:
-        columns |= _intensities(rows, geometry["pixels"], scene, in_full)
+        columns |= _intensities(rows, len(values), scene, in_full)
     return pd.DataFrame(columns | {"touches_border": touches})
 
 
@@ -201,7 +212,27 @@ def _rows(
         counted &= mask
         rows[~mask] = _OUTSIDE
     values, rows[counted] = ranks(labels[counted])
+    if mask is not None:
+        rows[_holes(rows, mask)] = _BACKGROUND
     return values, rows
+
+
+def _holes(rows: NDArray[np.int32], mask: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Find the masked regions that one object encloses, such as a dead pixel. They cut none off."""
+    from scipy import ndimage
+
+    regions, count = ndimage.label(np.pad(~mask, 1, constant_values=True))
+    padded = np.pad(rows, 1, constant_values=_OUTSIDE)
+    least, most = np.full(count + 1, np.iinfo(np.int32).max), np.full(count + 1, _OUTSIDE)
+    for axis in range(rows.ndim):
+        for step in (-1, 1):
+            beside = np.roll(padded, step, axis)
+            rim = (padded == _OUTSIDE) & (beside != _OUTSIDE)
+            np.minimum.at(least, regions[rim], beside[rim])
+            np.maximum.at(most, regions[rim], beside[rim])
+    is_hole = (least == most) & (least >= 0)
+    is_hole[regions.flat[[0, -1]]] = False  # These lie around the image.
+    return is_hole[regions[(slice(1, -1),) * rows.ndim]]
 
 
 def _geometry(
@@ -285,19 +316,25 @@ def _exposed_area(
 
 
 def _intensities(
-    rows: NDArray[np.int32], pixels: NDArray[np.int64], image: Image, in_full: bool
+    rows: NDArray[np.int32], n_objects: int, image: Image, in_full: bool
 ) -> dict[str, NDArray[Any]]:
     counted = np.flatnonzero(rows >= 0)
-    row = rows.ravel()[counted].astype(np.intp)
+    all_rows = rows.ravel()[counted].astype(np.intp)
     channels, columns = image.data.reshape(rows.size, -1).take(counted, axis=0).T, {}
     for suffix, values in zip(channel_suffixes(image), channels, strict=True):
-        total: Any = np.bincount(row, values)
-        columns[f"intensity{suffix}"] = mean = total / pixels
-        squares = np.bincount(row, (values - mean[row]) ** 2)
-        columns[f"intensity_std{suffix}"] = np.sqrt(squares / pixels)
+        row, known = all_rows, np.isfinite(values)
+        if not known.all():
+            row, values = row[known], values[known]
+        counts = np.bincount(row, minlength=n_objects)
+        divisor = np.where(counts, counts, np.nan)
+        total: Any = np.bincount(row, values, n_objects)
+        columns[f"intensity{suffix}"] = mean = total / divisor
+        squares = np.bincount(row, (values - mean[row]) ** 2, n_objects)
+        columns[f"intensity_std{suffix}"] = np.sqrt(squares / divisor)
         if in_full:
-            columns[f"intensity_sum{suffix}"] = total
-            ranked = order_statistics(*histogram(row, values), pixels)
+            columns[f"intensity_sum{suffix}"] = np.where(counts, total, np.nan)
+            ranked = np.full((3, n_objects), np.nan)
+            ranked[:, counts > 0] = order_statistics(*histogram(row, values), counts[counts > 0])
             for name, column in zip(("min", "max", "median"), ranked, strict=True):
                 columns[f"intensity_{name}{suffix}"] = column
     return columns
@@ -326,7 +363,9 @@ def order_statistics(
     """Give each row's minimum, maximum and median, from a histogram with ``totals`` in each row."""
     order = np.argsort(values)
     # Numbers of one or two bytes get a radix sort.
-    order = order[np.argsort(rows.astype(np.min_scalar_type(len(totals)))[order], kind="stable")]
+    order = order[
+        np.argsort(rows.astype(np.min_scalar_type(rows.max(initial=0)))[order], kind="stable")
+    ]
     wanted = np.cumsum(totals) - totals + [0 * totals, totals - 1, (totals - 1) // 2, totals // 2]
     low, high, *middle = values[order[np.searchsorted(np.cumsum(counts[order]), wanted, "right")]]
     return low, high, np.mean(middle, axis=0)

@@ -2,6 +2,7 @@ from ..methods.atlas.position import Position as Position
 from ..methods.nuclei.necks import Curvature as Curvature
 from ..methods.nuclei.potential import Cells as Cells
 from ..methods.nuclei.potential import Nuclei as Nuclei
+from ..methods.pixels import LearnedPotts as LearnedPotts
 from ..methods.pixels import PixelClassifier as PixelClassifier
 from ..methods.pixels import RidgeRewards as RidgeRewards
 from ..methods.robust.potential import AdaptivePotts as AdaptivePotts
@@ -19,6 +20,7 @@ from .base import Intensities as Intensities
 from .base import Report as Report
 from .classifier import Classifier as Classifier
 from .color_gmm import ColorGMM as ColorGMM
+from .color_histogram import ColorHistogram as ColorHistogram
 from .contrast_potts import ContrastPotts as ContrastPotts
 from .dense_crf import DenseCRF as DenseCRF
 from .geodesic import Geodesic as Geodesic

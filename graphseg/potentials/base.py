@@ -28,7 +28,7 @@ class Hints:
     scribbles : ndarray of int32, or None
         The marked label, ``0..K−1``, at each pixel; −1 where there is no mark.
     seed : int
-        For anything random.
+        The random seed.
     """
 
     n_labels: int | None = None
@@ -85,8 +85,8 @@ class BasePotential(ABC):
     n_labels : int or None
         The number of labels, if it has learned or found that.
     overfits : bool
-        Whether `fit` remembers its labels. If so, a model fits it again without the pixels that
-        the weights are learned on.
+        Whether it fits its training pixels better than new ones. If so, a model learns the weights
+        on held-out pixels.
     scale_free : bool
         Whether its term is the same at any scale of `Image.values`. Unless all of its potentials
         say so, a trained model puts each image on the scale of the training images.
@@ -94,7 +94,7 @@ class BasePotential(ABC):
         Whether what it learns holds in any orientation and at any pixel size. If not, a trained
         model shows it each image turned and resampled to match the training images.
     needs_raw_image : bool
-        Whether the image's numbers are no intensities, or are read by something else. A model then
+        Whether the image must reach it unchanged, as when it holds probabilities. A model then
         masks no padding, and clips no outliers.
     needs_weights : bool
         Whether its term tells labels apart by its weights alone, so that a learner is needed.
@@ -146,7 +146,7 @@ class BasePotential(ABC):
         return self._overrides("fit", "fit_instances")
 
     def check_classes(self, classes: NDArray[Any]) -> None:
-        """Refuse, before `fit`, label values of the user's that it would misread."""
+        """Raise an error before `fit` if the user's label values would be misread."""
         return
 
     def fit(self, images: Sequence[ImageLike], labels: Sequence[ArrayLike]) -> Self:
@@ -176,7 +176,7 @@ class BasePotential(ABC):
         return None
 
     def update(self, image: Image, labels: NDArray[np.int32]) -> Self:
-        """Give a copy that follows the labels, for another round; ``self`` if nothing changes."""
+        """Give a copy refitted to the labels, for another round; ``self`` if nothing changes."""
         return self
 
     def report(self, image: Image) -> Report:
@@ -196,7 +196,7 @@ class BasePotential(ABC):
 
     @property
     def stationary(self) -> bool:
-        """Whether it is the same everywhere, so that a small sample will do: if no `within`."""
+        """Whether its parameters are the same everywhere: by default, if it has no `within`."""
         return not self._overrides("within")
 
     def reach(self, image: Image) -> float:

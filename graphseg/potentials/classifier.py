@@ -14,7 +14,7 @@ from ..core.errors import InputError
 from ..core.image import Image, ImageLike, as_image
 from ..core.labels import count_labels
 from ..core.state import learned
-from ..features.bank import FeatureChoice, as_features, feature_blocks, reach_of
+from ..features.bank import FeatureChoice, as_features, feature_blocks, feature_rows, reach_of
 from ..imaging.normalisation import IntensityScale
 from ..imaging.statistics import stratified_sample
 from ..network.terms import NodeTerm
@@ -29,10 +29,10 @@ class Classifier(BasePotential):
 
     Parameters
     ----------
-    classifier : str or classifier
+    classifier : str, dict or classifier
         ``"forest"``, ``"network"``, ``"logistic"``, ``"svm"`` or ``"committee"``; one of
-        `graphseg.classifiers`
-        with your own settings; or any scikit-learn classifier, which cannot be saved.
+        `graphseg.classifiers` with your own settings, which a recipe writes as
+        ``{ type = "forest", n_trees = 20 }``; or any of scikit-learn's, which cannot be saved.
     features : str, callable, or a sequence of them
         Names from `graphseg.features`, feature objects, or functions of an `Image` that give
         ``(*shape, F)`` numbers.
@@ -105,12 +105,10 @@ class Classifier(BasePotential):
         answer = np.zeros((*checked.shape, len(priors)), np.float32)
         # One product reweighs the classes, and moves each to its own column.
         reweigh = np.diag(priors)[seen]
-        for box, values in feature_blocks(self.features, checked, checked.mask):
-            inside = ... if checked.mask is None else checked.mask[box]
-            rows = values[inside].reshape(-1, values.shape[-1])
+        for places, rows in feature_rows(self.features, checked):
             odds = probabilities_of(self.classifier_, rows).astype(np.float32, copy=False) @ reweigh
             odds /= (odds @ np.ones(odds.shape[1], np.float32))[:, None]
-            answer[box][inside] = odds.reshape(*values.shape[:-1], -1) if inside is ... else odds
+            answer.reshape(-1, len(priors))[places] = odds
         return answer
 
     @property

@@ -14,7 +14,7 @@ from ..core.errors import InputError
 from ..core.image import Image, ImageLike
 from ..core.state import learned, with_state
 from ..imaging.color import brightness, color_planes
-from ..imaging.mixture import Mixture, fit_mixture, improve_mixture, mixture_costs
+from ..imaging.mixture import Mixture, fit_gaussians, fit_mixture, improve_mixture, mixture_costs
 from ..imaging.normalisation import IntensityScale
 from ..imaging.statistics import quantile_sample
 from ..network.terms import NodeTerm
@@ -22,13 +22,14 @@ from ..network.topology import Topology
 from .base import BasePotential, Hints, needs_image, training_pairs
 from .trained import check_enough_labels
 
-# A single Gaussian is fitted in one step, and so can afford more.
-_PIXELS_A_CLASS, _PIXELS_A_GAUSSIAN = 2000, 20_000
+_PIXELS_A_CLASS, _COLORS_CLUSTERED = 2000, 16_000
 _PIXELS_A_COMPONENT = 20
 # In units of the colours' whole variance. It keeps a flat or saturated patch from being a spike.
 _VARIANCE_FLOOR = 3e-4
 # What a class without a single example costs, beyond the best class.
 _ABSENT = 30.0
+# Clusters have settled once none diverges by more than a shift of a tenth of a deviation does.
+_SETTLED = 0.005
 
 
 @dataclass
@@ -75,6 +76,7 @@ class ColorGMM(BasePotential):
     spread_: float = learned(1.0)
     intensity_scale_: IntensityScale | None = learned()
     clustered_: bool = learned(False)
+    refitted_: bool = learned(False)
     seed_: int = learned(0)
 
     def __post_init__(self) -> None:
@@ -117,8 +119,8 @@ class ColorGMM(BasePotential):
             self, mixtures_=blank, clustered_=hints.scribbles is None, seed_=hints.seed
         )
         inside = np.ones(image.shape, bool) if image.mask is None else image.mask
-        most = _PIXELS_A_GAUSSIAN if own.clustered_ else _PIXELS_A_CLASS
-        colors = _sample(color_planes(image), inside, 3 * most)
+        most = _COLORS_CLUSTERED if own.clustered_ and image.n_channels > 1 else 3 * _PIXELS_A_CLASS
+        colors = _sample(color_planes(image), inside, most)
         own._set_units(colors)
         if hints.scribbles is not None:
             return own.update(image, hints.scribbles)
@@ -131,9 +133,10 @@ class ColorGMM(BasePotential):
         """Give a copy refitted to the current labels. Trained mixtures stay as they are."""
         if self.intensity_scale_ is not None:
             return self
-        planes, components = color_planes(image), 1 if self.clustered_ else self.components
-        most = _PIXELS_A_GAUSSIAN if self.clustered_ else _PIXELS_A_CLASS
-        samples = [_sample(planes, labels == label, most) for label in range(len(self.mixtures_))]
+        if self.clustered_:
+            return self._reclustered(image, labels)
+        planes, components = color_planes(image), self.components
+        samples = [_sample(planes, labels == label) for label in range(len(self.mixtures_))]
         # `Geodesic` has a `ColorGMM` of its own, which asks for the same refit.
         asked = (
             components,
@@ -144,8 +147,6 @@ class ColorGMM(BasePotential):
         )
         refits = map(self._fit_class, samples, repeat(components), self.mixtures_)
         mixtures = cached(image, asked, lambda: list(refits))
-        if self.clustered_:
-            mixtures = _dark_to_bright(mixtures, image.rgb)
         return with_state(self, mixtures_=mixtures.copy())
 
     def reach(self, image: Image) -> float:
@@ -171,6 +172,19 @@ class ColorGMM(BasePotential):
             for label, row in zip(present, rows, strict=True):
                 np.minimum(row.reshape(image.shape), self.clip or np.inf, out=costs[..., label])
         return NodeTerm(costs)
+
+    def _reclustered(self, image: Image, labels: NDArray[np.int32]) -> Self:
+        """Refit each cluster to all its pixels. One that has lost them keeps its place."""
+        points = self._standardised(color_planes(image).reshape(image.n_channels, -1))
+        known = (labels if image.mask is None else np.where(image.mask, labels, -1)).ravel()
+        refits = fit_gaussians(points, known, len(self.mixtures_), _VARIANCE_FLOOR)
+        pairs = list(zip(refits, self.mixtures_, strict=True))
+        # Only clusters that stand apart pass at once. Others creep on by steps that are as small.
+        is_settled = all(old and new.divergence(old) < _SETTLED for new, old in pairs if new)
+        if is_settled and not self.refitted_:
+            return self
+        mixtures = _dark_to_bright([new or old for new, old in pairs], image.rgb)
+        return with_state(self, mixtures_=mixtures, refitted_=True)
 
     def _set_units(self, colors: NDArray[np.float32]) -> None:
         """Centre and scale the colours, so that float32 holds their squares' differences."""

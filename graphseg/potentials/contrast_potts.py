@@ -1,7 +1,8 @@
 """Smoothing that gives way at the image's own edges (Boykov and Jolly 2001)."""
 
 from dataclasses import dataclass
-from typing import Self
+from operator import getitem
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +13,8 @@ from ..core.parallel import each
 from ..core.state import learned, with_state
 from ..imaging.color import color_planes
 from ..imaging.distance import gaps_between
+from ..imaging.filters import TRUNCATE, gaussian
+from ..imaging.seams import panels
 from ..network.grid import Grid
 from ..network.terms import EdgeTerm
 from ..network.topology import EdgeArrays, Topology
@@ -19,6 +22,8 @@ from .base import BasePotential, Hints, needs_image
 
 # However even a class, or close the marks: the least shares of the mean square and of the strength.
 _SMOOTHEST, _WEAKEST = 0.01, 0.1
+# The deviation of the window in which contrast adapts, in pixels.
+_NEARBY = 2.5
 
 
 @dataclass
@@ -40,6 +45,12 @@ class ContrastPotts(BasePotential):
         hide an organ's edge. And where a class's marks lie a median of under ``gap`` pixels from
         the others', or twice that in a volume, the cost falls in proportion, so that a small
         object is not smoothed away.
+    adapt : float
+        The share, from 0 to 1, of the mean of ``d²`` that is taken within a few pixels of the edge,
+        and not over the image. A boundary then gains less from running through coarse texture.
+    seams : bool
+        Do not smooth across the seams of a montage: straight discontinuities right across the
+        image. An image that is too large to be its own sample for tiles is not searched for them.
 
     References
     ----------
@@ -57,6 +68,9 @@ class ContrastPotts(BasePotential):
     scale: float = 1.0
     floor: float = 0.05
     gap: float | None = None
+    adapt: float = 0.0
+    seams: bool = False
+    panels_: tuple[NDArray[np.intp], ...] | None = learned()
     contrast_: float = learned(1.0)
     strength_: float = learned(1.0)
     mean_square_: float | None = learned()
@@ -66,6 +80,7 @@ class ContrastPotts(BasePotential):
     def __post_init__(self) -> None:
         check_positive(self.scale, "scale")
         check_number(self.floor, "floor", 0, 1)
+        check_number(self.adapt, "adapt", 0, 1)
         if self.gap is not None:
             check_positive(self.gap, "gap")
 
@@ -85,17 +100,45 @@ class ContrastPotts(BasePotential):
     def frozen(self, graph: Topology, image: Image) -> Self:
         """Give a copy that keeps this image's contrast, so that all tiles of a volume agree."""
         squares = squared_differences(graph, color_planes(image))
-        return with_state(self, mean_square_=mean_over_edges(graph, squares))
+        found = panels(image) if self.seams else None
+        return with_state(self, mean_square_=mean_over_edges(graph, squares), panels_=found)
+
+    stationary = True
+
+    def within(self, region: tuple[slice, ...], shape: tuple[int, ...]) -> Self:
+        """Give a copy with one tile's part of the seams, if they were found in the whole image."""
+        if self.panels_ is None:
+            return self
+        if tuple(map(len, self.panels_)) != shape:
+            return with_state(self, seams=False)
+        return with_state(self, panels_=tuple(map(getitem, self.panels_, region)))
+
+    def shared(self) -> Self:
+        return with_state(self, panels_=None)
 
     def reach(self, image: Image) -> float:
-        return 0
+        return TRUNCATE * _NEARBY + 2 * max(image.steps) if self.adapt else 0
 
     def term(self, graph: Topology, image: Image | None, n_labels: int) -> EdgeTerm:
-        squares = squared_differences(graph, color_planes(needs_image(self, image)))
+        squares = squared_differences(graph, color_planes(image := needs_image(self, image)))
         mean_square = self.contrast_ * (self.mean_square_ or mean_over_edges(graph, squares))
-        rate = -0.5 / (self.scale**2 * mean_square)
+        term = self.of_squares(graph, squares, mean_square)
+        if self.seams:
+            for numbers in np.ix_(*(self.panels_ or panels(image))):
+                spread = np.broadcast_to(numbers, image.shape)
+                for strength, (a, b) in zip(term.strength, graph.ends, strict=True):
+                    strength *= spread[a] == spread[b] if numbers.any() else 1
+        return term
+
+    def of_squares(self, graph: Topology, squares: EdgeArrays, mean_square: float) -> EdgeTerm:
+        """Make the term from each edge's ``d²``, and the mean that they are measured against."""
 
         def strength(block: int) -> NDArray[np.floating]:
+            usual = mean_square
+            if self.adapt:
+                nearby = _local_mean(squares[block], graph.edge_mask(block))
+                usual = max(1 - self.adapt, 1e-3) * mean_square + self.adapt * nearby
+            rate = -0.5 / self.scale**2 / usual
             likeness = np.exp(np.maximum(squares[block] * rate, -30))
             geometry = (self.strength_ * graph.boundary_weights[block]).astype(np.float32)
             return geometry * (self.floor + (1 - self.floor) * likeness)
@@ -115,6 +158,12 @@ def squared_differences(graph: Topology, planes: NDArray[np.float32]) -> EdgeArr
         return total
 
     return tuple(each(of_block, range(len(graph.ends))))
+
+
+def _local_mean(values: NDArray[np.float32], inside: NDArray[np.bool_] | None) -> Any:
+    if inside is None:
+        return gaussian(values, _NEARBY)
+    return gaussian(values * inside, _NEARBY) / np.maximum(gaussian(inside, _NEARBY), 1e-6)
 
 
 def _means_along(marks: NDArray[np.int32], grid: Grid, values: EdgeArrays) -> NDArray[np.float64]:

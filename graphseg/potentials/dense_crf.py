@@ -1,13 +1,16 @@
 """The Gaussian kernels of a fully connected CRF (Krähenbühl and Koltun 2011)."""
 
+from copy import copy
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from ..core.checks import check_positive
 from ..core.image import Image
 from ..network.dense import DenseTerm
+from ..network.grid import Grid
 from ..network.topology import Topology
 from .base import BasePotential, needs_grid, needs_image
 
@@ -56,7 +59,10 @@ class DenseCRF(BasePotential):
             check_positive(self.sigma_color, "sigma_color")
 
     def term(self, graph: Topology, image: Image | None, n_labels: int) -> DenseTerm:
-        grid = needs_grid(self, graph)
+        # The features take more memory than the lattice that is made of them.
+        return DenseTerm(partial(copy(self)._features, needs_grid(self, graph), image), self.table)
+
+    def _features(self, grid: Grid, image: Image | None) -> NDArray[np.float32]:
         ndim = len(grid.shape)
         n_channels = 0 if self.sigma_color is None else needs_image(self, image).n_channels
         planes = np.empty((ndim + n_channels, *grid.shape), np.float32)
@@ -65,4 +71,4 @@ class DenseCRF(BasePotential):
             planes[ndim - 1 - axis] = places * (steps[axis] / self.sigma)
         if image is not None and self.sigma_color is not None:
             np.divide(np.moveaxis(image.values, -1, 0), self.sigma_color, out=planes[ndim:])
-        return DenseTerm(np.moveaxis(planes, 0, -1), self.table)
+        return np.moveaxis(planes, 0, -1)

@@ -6,8 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ..core.checks import check_number
-from ..core.errors import InputError
+from ..core.checks import check_choice, check_number
 from ..core.image import Image
 from ..core.parallel import each
 from ..core.state import learned, with_state
@@ -19,7 +18,9 @@ from ..network.terms import NodeTerm
 from ..network.topology import Topology
 from .base import BasePotential, Hints
 from .color_gmm import ColorGMM
+from .color_histogram import ColorHistogram
 from .contrast_potts import mean_over_edges, squared_differences
+from .scribbles import needs_scribbles
 
 
 class _Metric(NamedTuple):
@@ -49,6 +50,8 @@ class Geodesic(BasePotential):
         How much a step counts where nothing changes, beside the mean step.
     components, doubt
         Those of the `ColorGMM` that gives the probabilities.
+    colors : {"mixture", "histogram"}
+        Whether that gives them, or the quicker `ColorHistogram` with its defaults.
 
     References
     ----------
@@ -67,8 +70,9 @@ class Geodesic(BasePotential):
     flat: float = 0.03
     components: int = 5
     doubt: float = 0.04
+    colors: str = "mixture"
     metric_: _Metric | None = learned()
-    colors_: ColorGMM | None = learned()
+    colors_: ColorGMM | ColorHistogram | None = learned()
 
     scale_free = True
 
@@ -76,6 +80,7 @@ class Geodesic(BasePotential):
         check_number(self.contrast, "contrast", least=0)
         check_number(self.flat, "flat", least=0)
         ColorGMM(self.components, doubt=self.doubt)  # It checks both.
+        check_choice(self.colors, "colors", ("mixture", "histogram"))
 
     def prepare(self, image: Image, hints: Hints) -> Self:
         """Take the scribbles, and learn their colours."""
@@ -91,8 +96,9 @@ class Geodesic(BasePotential):
             steps[first] = np.where(True if exists is None else exists, self.flat * length, np.inf)
             lengths[..., block] += steps
         metric = _Metric(image, grid, hints.scribbles, lengths)
-        colors = ColorGMM(self.components, doubt=self.doubt).prepare(image, hints)
-        return with_state(self, metric_=metric, colors_=colors)
+        mixtures = ColorGMM(self.components, doubt=self.doubt)
+        colors = mixtures if self.colors == "mixture" else ColorHistogram()
+        return with_state(self, metric_=metric, colors_=colors.prepare(image, hints))
 
     def update(self, image: Image, labels: NDArray[np.int32]) -> Self:
         """Give a copy whose colour probabilities fit the labels."""
@@ -113,13 +119,8 @@ class Geodesic(BasePotential):
         far = np.clip(distances, 1e-9, 1e12)
         return NodeTerm(repeat_blocks(np.moveaxis(_shares(far), 0, -1), graph.shape))
 
-    def _prepared(self) -> tuple[_Metric, ColorGMM]:
-        if self.metric_ is None or self.colors_ is None:
-            raise InputError(
-                "This model needs scribbles: pass scribbles= (--scribbles on the command line), "
-                "with marks of at least two classes."
-            )
-        return self.metric_, self.colors_
+    def _prepared(self) -> tuple[_Metric, ColorGMM | ColorHistogram]:
+        return needs_scribbles(self, self.metric_), needs_scribbles(self, self.colors_)
 
 
 def _shares(distances: NDArray[np.float32]) -> NDArray[np.float32]:

@@ -7,11 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.checks import check_number
-from ..core.errors import InputError
 from ..core.image import Image
-from ..core.parallel import each
 from ..core.state import learned, with_state
-from ..imaging.distance import gaps_between
 from ..imaging.filters import filled_values, gaussian
 from ..imaging.resample import repeat_blocks
 from ..network.grid import Grid
@@ -19,6 +16,7 @@ from ..network.terms import NodeTerm
 from ..network.topology import Topology
 from .base import BasePotential, Hints
 from .color_gmm import ColorGMM
+from .scribbles import MarkDistances, needs_scribbles
 
 
 @dataclass
@@ -32,8 +30,8 @@ class Proximity(BasePotential):
     ``gap_k`` is the median distance from its marks to the others'. ``confusion_k`` is how often
     colour mixtures, fitted to the marks, take the one for the others: from 0 if its looks set it
     apart, to ½ if they say nothing. So an organ cannot leak into a neighbour of the same density,
-    and an object with colours of its own is left free. The background, whose marks are nearest to
-    most of the image's border, costs nothing.
+    and an object with colours of its own is left free. The background, whose marks lie furthest
+    out towards the image's border, costs nothing.
 
     Parameters
     ----------
@@ -64,32 +62,22 @@ class Proximity(BasePotential):
 
     def prepare(self, image: Image, hints: Hints) -> Self:
         """Measure the distances to the scribbles, and how well their colours tell them apart."""
-        from scipy.ndimage import distance_transform_edt
-
         if (marks := hints.scribbles) is None or hints.n_labels is None:
             return self
         costs = np.zeros((*image.shape, hints.n_labels), np.float32)
-        labels = np.unique(marks[marks >= 0])
-        if len(labels) > 1:
-            distances = np.array(
-                each(lambda k: distance_transform_edt(marks != k, image.steps), labels)
-            )
-            beyond, gaps = distances - distances.min(axis=0), gaps_between(marks, image.steps)
+        if len(np.unique(marks[marks >= 0])) > 1:
+            distances, gaps, background = MarkDistances.of(image, marks)
+            nearest = np.min(list(distances.values()), axis=0)
             confusions = _confusions(image, marks, hints, self.blur * min(gaps.values()))
-            confusions[labels[_nearest_to_border(distances)]] = 0
-            for label, excess, distance in zip(labels, beyond, distances, strict=True):
-                share = np.minimum(excess / gaps[label], 1) * np.maximum(distance / gaps[label], 1)
+            for label in distances.keys() - {background}:
+                distance, gap = distances[label], gaps[label]
+                share = np.minimum((distance - nearest) / gap, 1) * np.maximum(distance / gap, 1)
                 costs[..., label] = min(confusions[label] / self.confusion, 1) ** 2 * share
         return with_state(self, costs_=costs)
 
     def term(self, graph: Topology, image: Image | None, n_labels: int) -> NodeTerm:
-        if self.costs_ is None:
-            raise InputError(
-                "Proximity needs scribbles: pass scribbles= (--scribbles on the command line), "
-                "with marks of at least two classes."
-            )
         # The costs of a sketch serve the whole image as they are.
-        return NodeTerm(repeat_blocks(self.costs_, graph.shape))
+        return NodeTerm(repeat_blocks(needs_scribbles(self, self.costs_), graph.shape))
 
 
 def _confusions(
@@ -110,10 +98,3 @@ def _confusions(
         own, chances = truth == label, posteriors[:, label]
         confusions[label] = (1 - chances[own].mean() + chances[~own].mean()) / 2
     return confusions
-
-
-def _nearest_to_border(distances: NDArray[np.float64]) -> int:
-    """Give the number of the ``(K, *shape)`` distance that is least on most of the border."""
-    axes = [axis for axis in range(1, distances.ndim) if distances.shape[axis] > 1]
-    faces = (distances.take([0, -1], axis).argmin(axis=0).ravel() for axis in axes)
-    return int(np.bincount(np.concatenate(list(faces))).argmax())

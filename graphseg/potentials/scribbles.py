@@ -1,18 +1,24 @@
-"""A user's marks, as hard constraints."""
+"""A user's marks: as hard constraints, and what the potentials that read them share."""
 
 from dataclasses import dataclass, field, replace
-from typing import Self
+from functools import partial
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
+from ..core.cache import cached
 from ..core.checks import as_integer_array, check_shape, first_place
 from ..core.errors import InputError
-from ..core.image import Image
+from ..core.image import Image, bounding_box
+from ..core.parallel import each
+from ..imaging.distance import gaps_between
 from ..network.costs import zero_outside
 from ..network.terms import Constraint
 from ..network.topology import Topology
 from .base import BasePotential, Hints
+
+State = TypeVar("State")
 
 
 @dataclass
@@ -70,3 +76,77 @@ class Scribbles(BasePotential):
                 f"but {marks[place]} stands at {place}. gs.Model takes scribbles of any value."
             )
         return Constraint.fixing(marks.astype(np.int32) - 1, n_labels)
+
+
+class MarkDistances(NamedTuple):
+    """How far each pixel lies from each class's marks.
+
+    Attributes
+    ----------
+    distances : dict of int to ndarray
+        For each marked label, the Euclidean distance to its nearest mark.
+    gaps : dict of int to float
+        For each, the median distance from its marks to the others'.
+    background : int
+        The label with the greatest product of two things: the share of the image's border that is
+        nearest to its marks, and their mean distance from the image's middle.
+    """
+
+    distances: dict[int, NDArray[np.float64]]
+    gaps: dict[int, float]
+    background: int
+
+    @classmethod
+    def of(cls, image: Image, marks: NDArray[np.int32]) -> Self:
+        """Measure them once in a run. Unmarked pixels are −1, and some pixel must be marked."""
+        return cached(image, ("marks", marks.tobytes()), partial(cls._measured, image, marks))
+
+    @classmethod
+    def _measured(cls, image: Image, marks: NDArray[np.int32]) -> Self:
+        from scipy.ndimage import distance_transform_edt
+
+        gaps = gaps_between(marks, image.steps)
+        distances = each(lambda k: distance_transform_edt(marks != k, image.steps), list(gaps))
+        border = _border(image)
+        nearest = np.argmin([distance[border] for distance in distances], axis=0)
+        places = np.argwhere(border)
+        middle, sides = places.mean(axis=0), np.ptp(places, axis=0) + 1
+        # One stroke in the middle is nearer to most of the border than one along a side is.
+        outward = [
+            1e-3 + np.linalg.norm((np.argwhere(marks == k) - middle) / sides, axis=1).mean()
+            for k in gaps
+        ]
+        background = list(gaps)[np.argmax(np.bincount(nearest, minlength=len(gaps)) * outward)]
+        return cls(dict(zip(gaps, distances, strict=True)), gaps, background)
+
+    def likely_background(self, image: Image, far: float) -> list[NDArray[np.bool_]]:
+        """Mark two sets of pixels: those far from all objects' marks, and those on the border.
+
+        The first lie ``far`` gaps away, and nearer to the background's; the second, half as far.
+        """
+        own, gap = self.distances[self.background], self.gaps[self.background]
+        others = [d for label, d in self.distances.items() if label != self.background]
+        nearest = np.min(others, axis=0) if others else np.zeros(image.shape)
+        inside = True if image.mask is None else image.mask
+        remote = inside & (nearest > np.maximum(own, far * gap))
+        return [remote, inside & _border(image) & (nearest > far * gap / 2)]
+
+
+def _border(image: Image) -> NDArray[np.bool_]:
+    """Mark the faces of the box around the image's mask."""
+    border = np.zeros(image.shape, bool)
+    box = border if image.mask is None else border[bounding_box(image.mask)]
+    box[...] = True
+    if box.size > 1:
+        box[tuple(slice(1, -1) if size > 1 else slice(None) for size in box.shape)] = False
+    return border
+
+
+def needs_scribbles(potential: object, state: State | None) -> State:
+    """Give what a potential took from the scribbles, or say that it was given none."""
+    if state is None:
+        raise InputError(
+            f"{type(potential).__name__} needs scribbles: pass scribbles= (--scribbles on the "
+            "command line), with marks of at least two classes."
+        )
+    return state

@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike, NDArray
 from ..core.checks import as_integer_array, check_count, check_number, check_shape
 from ..core.errors import InputError
 from ..core.image import Image
-from ..core.state import learned, with_state
 from ..imaging.color import color_planes
 from ..imaging.distance import geodesic_distance
 from ..network.costs import zero_outside
@@ -57,7 +56,6 @@ class StarConvexity(BasePotential):
     label: int = 1
     contrast: float = 3.0
     marks: ArrayLike | None = field(default=None, repr=False)
-    sketched_: bool = learned(False)
 
     scale_free = True
 
@@ -72,16 +70,9 @@ class StarConvexity(BasePotential):
     def given_scribbles(self) -> ArrayLike | None:
         return self.marks
 
-    def update(self, image: Image, labels: NDArray[np.int32]) -> Self:
-        """After a sketch, let its boundaries be redrawn freely: finer paths could contradict it."""
-        same = self.sketched_ or self.marks is None or np.shape(self.marks) == image.shape
-        return self if same else with_state(self, sketched_=True)
-
     def term(self, graph: Topology, image: Image | None, n_labels: int) -> StarTerm:
         grid = needs_grid(self, graph)
         check_count(self.label, "The star's label", least=0, most=n_labels - 1)
-        if self.sketched_:
-            return StarTerm(np.full(grid.shape, -1), self.label)
         if self.marks is None:
             raise InputError(
                 "StarConvexity needs scribbles: pass scribbles= to the model (--scribbles on the "

@@ -91,3 +91,12 @@ def test_a_forest_that_would_stray_or_loop_is_refused(rng, name, place, value):
     getattr(forest, name)[place] = value
     with pytest.raises(gs.InputError, match="contradict"):
         forest.check_fitted_state()
+
+
+def test_a_table_names_a_classifier_and_its_settings(tmp_path):
+    potential = gs.potentials.Classifier({"type": "forest", "n_trees": 3}, "intensity")
+    model = gs.Model({"it": potential}).fit([[[1, 2, 8, 9]] * 4], [[[1, 1, 2, 2]] * 4])
+    model.save(tmp_path / "m.gseg")
+    assert gs.load_model(tmp_path / "m.gseg").fitted_.potentials["it"].classifier_.n_trees == 3
+    with pytest.raises(gs.InputError, match="n_trees"):
+        gs.potentials.Classifier({"type": "forest", "n_tree": 3})

@@ -201,3 +201,59 @@ def test_measure_notices_that_its_files_were_swapped():
     tifffile.imwrite("labels.tif", discs())
     tifffile.imwrite("image.tif", (glow(discs()) // 5).astype(np.uint8))
     assert "Name the image first" in graphseg("measure labels.tif image.tif").stderr
+
+
+@pytest.mark.parametrize("damage", [b"", b"II*\0 cut short"])
+def test_skip_existing_does_not_take_a_damaged_output_as_done(damage):
+    tifffile.imwrite("a.tif", glow(discs()))
+    line = "segment a.tif -m mixture --classes 2 -o out.tif --skip-existing"
+    graphseg(line)
+    whole = Path("out.tif").read_bytes()
+    Path("out.tif").write_bytes(damage)
+    result = graphseg(line)
+    assert result.exit_code == 1 and "edited or damaged" in result.stderr
+    assert Path("out.tif").read_bytes() == damage
+    graphseg(f"{line} --overwrite")
+    assert Path("out.tif").read_bytes() == whole
+
+
+def test_measure_keeps_objects_whole_where_the_image_is_nan():
+    labels = discs()
+    image = labels.astype(np.float32)
+    image[labels == 2] = image[tuple(CENTRES[4])] = np.nan
+    tifffile.imwrite("a.tif", image)
+    tifffile.imwrite("labels.tif", labels)
+    graphseg("measure a.tif labels.tif --table t.csv")
+    table = pandas.read_csv("t.csv")
+    assert table["pixels"].tolist() == np.bincount(labels.ravel())[1:].tolist()
+    for column in "intensity", "intensity_median", "intensity_max":
+        np.testing.assert_array_equal(table[column], [1, np.nan, 3, 4, 5, 6, 7, 8, 9])
+    assert not table["touches_border"].any()
+
+
+@pytest.mark.parametrize("name", ["l.tif", "l.ome.tif", "l.nii.gz", "l.ome.zarr"])
+def test_a_movies_labels_keep_its_frame_interval(name):
+    notes = {"axes": "TYX", "finterval": 1.5, "tunit": "min"}
+    tifffile.imwrite("a.tif", np.stack([glow(discs())] * 2), imagej=True, metadata=notes)
+    graphseg(f"segment a.tif --time all -m mixture --classes 2 -o {name}")
+    assert gs.read_image(name, time=0).metadata["frame_interval"] == 90
+    if name == "l.tif":
+        with tifffile.TiffFile(name) as file:
+            assert file.imagej_metadata["finterval"] == 90
+
+
+def test_a_resumed_run_keeps_the_settings_of_the_first():
+    graphseg(f"segment a.tif b.tif {BATCH} --skip-existing")
+    for name in "de":
+        tifffile.imwrite(f"{name}.tif", glow(discs()) + np.uint16(2000))
+    graphseg(f"segment a.tif b.tif d.tif e.tif {BATCH} --skip-existing")
+    lines = Path("out/.graphseg-origins.jsonl").read_text().splitlines()
+    assert json.loads(lines[-1])["sample"] == ["../a.tif", "../b.tif"]
+
+
+def test_a_few_objects_more_in_a_sparse_well_is_not_unusual():
+    for name, count in zip("abcde", [2, 2, 2, 2, 4], strict=True):
+        tifffile.imwrite(f"{name}.tif", glow(discs(CENTRES[:count])))
+    graphseg("segment a.tif b.tif c.tif d.tif e.tif -m nuclei --table t.csv --threads 1")
+    summary = pandas.read_csv("t_summary.csv")
+    assert summary["count"].tolist() == [2, 2, 2, 2, 4] and not summary["outlier"].any()

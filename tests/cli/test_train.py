@@ -144,3 +144,9 @@ def test_pixels_learns_from_strokes_and_writes_probabilities(tmp_path, monkeypat
     maps = [gs.read_image("maps.tif", time=page).data for page in range(2)]
     for found in np.load("trained.npy"), np.load("direct.npy"), 1 + np.argmax(maps, axis=0):
         np.testing.assert_array_equal(found, truth)
+
+
+def test_no_score_is_printed_where_the_held_out_labels_have_one_class(truth):
+    Image.fromarray(np.full((24, 24), 20, np.uint8)).save("labels/b.png")
+    result = run(f"train recipe.toml {PAIRS} -o mine.gseg")
+    assert result.exit_code == 0 and "Held-out" not in result.stdout

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 from skimage import data
+from skimage.util import montage
 
 import graphseg as gs
 from graphseg.imaging.padding import Padding, without_padding
@@ -44,6 +45,21 @@ def test_the_dark_noisy_surround_of_a_field_stop_is_not_data(rows):
     photograph = np.where(Y < 3, 0, 9 + 2 * NOISE + lit * PICTURE).astype(np.uint8)[rows]
     field = field_of(photograph)
     assert field[RADIUS[rows] < 58].all() and not field[RADIUS[rows] > 61].any()
+    assert np.array_equal(field_of(photograph.T), field.T)
+
+
+@pytest.mark.parametrize(("width", "fill"), [(1, 255), (6, 255), (3, 0)])
+def test_the_gutters_and_the_spare_slot_of_a_montage_are_not_data(rng, width, fill):
+    figure = montage(
+        np.arange(50) * 3 + rng.integers(1, 20, (3, 40, 50)), fill=fill, padding_width=width
+    )
+    for shown in figure, figure[width:-width, width:-width]:
+        assert np.array_equal(field_of(shown), shown != fill)
+
+
+def test_the_rules_of_an_empty_table_are_data():
+    page = np.where((Y % 32 < 2) | (X % 32 < 2), 0, 200 + 5 * NOISE)[2:96, 2:96]
+    assert Padding.of(gs.Image(page)) is None
 
 
 def test_the_corners_of_a_turned_picture_are_not_data():

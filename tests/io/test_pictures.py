@@ -45,6 +45,14 @@ def test_a_mask_on_a_transparent_palette_layer(tmp_path, paint):
     np.testing.assert_array_equal(read_image(tmp_path / "a.png").mask, SQUARE)
 
 
+def test_a_palette_with_several_opacities_keeps_its_colours(tmp_path):
+    colors, indices = np.array([BLACK, RED, WHITE]), np.arange(60).reshape(6, 10) % 3
+    paletted(indices, colors).save(tmp_path / "a.png", transparency=bytes([0, 250, 255]))
+    image = read_image(tmp_path / "a.png")
+    np.testing.assert_array_equal(image.mask, indices > 0)
+    np.testing.assert_array_equal(image.data[image.mask], colors[indices[image.mask]])
+
+
 def test_the_indices_of_a_label_palette_are_kept(tmp_path):
     labels = SQUARE + 2 * np.eye(20, dtype=int) * ~SQUARE
     paletted(labels, [RED, WHITE, BLACK]).save(tmp_path / "a.png")

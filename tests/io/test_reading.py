@@ -215,6 +215,8 @@ def test_slices_stack_in_natural_order(tmp_path, volume):
         ("img-1 img-2 img-3 img-4", None),
         ("s039 s044 s049 s054", None),
         ("dapi gfp cy5 brightfield", "more than a number"),
+        ("x400nm x480nm x560nm x640nm", "wavelengths"),
+        ("x_405 x_488 x_561 x_640", "wavelengths"),
         ("A01 A02 A03 A04", "well or a field"),
         ("B03_pos1 B03_pos2 B03_pos3 B03_pos4", "well or a field"),
         ("t000 t001 t002 t003", "4 time points"),
@@ -434,3 +436,10 @@ def test_every_vendors_file_reads_as_expected(real_data):
         assert image.data.sum(dtype=float) == pytest.approx(float(row["sum"])), row["file"]
         box = tuple(slice(1, n - 1) if n > 2 else slice(1, 2) for n in image.shape)
         np.testing.assert_array_equal(copy(file).read(box).data, image.data[box])
+
+
+def test_an_oblique_map_is_refused(tmp_path):
+    with mrcfile.new(tmp_path / "a.mrc", np.ones((3, 4, 5), np.float32)) as file:
+        file.header.cellb.gamma = 120
+    with pytest.raises(InputError, match="not at right angles"):
+        read_image(tmp_path / "a.mrc")

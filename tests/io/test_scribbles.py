@@ -109,10 +109,11 @@ def over(picture, colors=(BLUE, GREEN, RED)):
 
 
 @pytest.mark.parametrize("image", [COUNTS, (COUNTS // 16).astype(np.uint8)])
-@pytest.mark.parametrize("palette", [False, True])
+@pytest.mark.parametrize("palette", [None, "MEDIANCUT", "FASTOCTREE"])
 def test_colours_over_a_gray_export_are_read(tmp_path, image, palette):
     picture = over(EXPORT)
-    (picture.quantize(256) if palette else picture).save(tmp_path / "a.png")
+    saved = picture.quantize(256, PIL.Image.Quantize[palette]) if palette else picture
+    saved.save(tmp_path / "a.png")
     assert_marks_lie_on_strokes(read_scribbles(tmp_path / "a.png", Image(image)))
 
 

@@ -71,7 +71,7 @@ def test_registration_beats_the_share_on_a_real_section(real_data):
 @pytest.mark.parametrize(
     ("recipe", "folder", "names", "masked", "least"),
     [
-        ("atlas", "sections_glta", ("s044", "s054", "s049"), True, 0.925),
+        ("atlas", "sections_glta", ("s044", "s054", "s049"), True, 0.93),
         ("atlas", "mouse_allen_ccf", ("coronal_124", "coronal_136", "coronal_130"), False, 0.94),
         (
             "texture",

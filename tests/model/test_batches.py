@@ -80,3 +80,9 @@ def test_padding_is_left_out_unless_it_was_labelled(model):
     assert smooth_model().set_params(n_classes=2, find_padding=False).predict(framed[0]).all()
     taught = smooth_model().fit(framed, [np.pad(a, 5, constant_values=7) for a in LABELS])
     assert taught.predict(framed[0])[0, 0] == 7
+
+
+def test_a_frame_that_is_marked_as_background_is_labelled():
+    marks = np.pad(2 * LABELS[0], 5)
+    marks[:4] = 1
+    assert smooth_model().predict(np.pad(IMAGES[0], 5), scribbles=marks)[-1, -1] == 1

@@ -86,3 +86,9 @@ def test_a_model_of_single_pixels_is_left_alone():
     image, truth = stripes((1, 1), 0)
     model = gs.Model({"color": P.ColorGMM()}).fit([image], [truth])
     assert not model.run(stripes((0.5, 0.5), 1)[0]).notes
+
+
+def test_the_smoothing_follows_the_pixel_size(by_texture):
+    # With pixels half as long, an area has four times the nodes but a boundary twice the edges.
+    own, fine = (by_texture.network(stripes(steps, 3)[0]) for steps in [(1, 1), (0.5, 0.5)])
+    assert fine.term_weights["smooth"] == pytest.approx(2 * own.term_weights["smooth"])

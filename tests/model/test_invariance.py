@@ -19,9 +19,8 @@ MARKED = ("scribbles", "lookalikes")
 SMALL_EPITOME = {"learner": None, "texture__n_patches": 400, "texture__rounds": 1}
 QUICKER = {
     "texture": SMALL_EPITOME,
-    "atlas": SMALL_EPITOME | {"forest__max_samples": 400, "network__max_samples": 400},
+    "atlas": {"learner": None, "forest__max_samples": 400, "network__max_samples": 400},
     "nuclei-published": {},
-    "cells": {"cells__training_steps": 20},  # Discs without walls are no cells to it untrained.
     "pixels": {"pixels__sigmas": (1, 2)},
 }
 SHAPE = 66, 88
@@ -82,6 +81,16 @@ def test_repeating_changes_nothing(name, seed, counts):
     image, _, marks = scene(seed)
     found = labels_of(name, np.tile(image, counts), np.tile(marks, counts))
     assert_same(found, np.tile(labels_of(name, image, marks), counts))
+
+
+@pytest.mark.parametrize("name", SYMMETRIC)
+def test_repeating_changes_nothing_under_uneven_light_and_with_objects_cut(name):
+    image, _, marks = scene(4)
+    image = image * np.linspace(0.75, 1.25, SHAPE[1]) * np.linspace(1.1, 0.9, SHAPE[0])[:, None]
+    image, marks = image[6:, :-9].astype(np.uint16), marks[6:, :-9]
+    found = labels_of(name, np.tile(image, (2, 2)), np.tile(marks, (2, 2)))
+    expected = np.tile(labels_of(name, image, marks), (2, 2))
+    assert_same(found, expected)
 
 
 @pytest.mark.parametrize("name", MODELS)

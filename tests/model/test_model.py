@@ -213,15 +213,18 @@ def test_an_image_too_large_for_memory_is_refused_with_the_estimate():
         gs.segment(np.broadcast_to(np.uint8(0), (10**6, 10**6)), "mixture")
 
 
+def with_and_without_edges():
+    return [gs.load_model("scribbles").set_params(**p) for p in grabcut.VARIANTS.values()]
+
+
 def test_scribbles_on_real_organs(real_data):
-    dice = list(grabcut.organ_scores(gs.load_model("scribbles")))
-    assert np.mean(dice) > 0.9
+    dice, bare = (list(grabcut.organ_scores(model)) for model in with_and_without_edges())
+    assert np.mean(dice) > max(0.905, np.mean(bare) + 0.02)
     assert min(dice) > 0.85
 
 
-@pytest.mark.parametrize(("scribble_set", "least"), [(1, 0.83), (2, 0.95)])
+@pytest.mark.parametrize(("scribble_set", "least"), [(1, 0.88), (2, 0.954)])
 def test_scribbles_on_real_photographs(scribble_set, least, real_data):
-    cases = grabcut.cases(scribble_set)
-    assert (
-        np.mean([grabcut.iou(grabcut.ours(x, marks), truth) for x, marks, truth in cases]) > least
-    )
+    cases = list(grabcut.cases(scribble_set))
+    whole, bare = (list(grabcut.photograph_scores(m, cases)) for m in with_and_without_edges())
+    assert np.mean(whole) > max(least, np.mean(bare) + 0.02)

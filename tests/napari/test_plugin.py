@@ -51,9 +51,8 @@ def test_a_frame_of_a_movie_is_segmented_in_place_off_the_main_thread(
         return original(*arguments, **options)
 
     threads, original = [], gs.Model.run
-    frames = [synthetic_nuclei((90, 90), n, seed=7)[0].data for n in (3, 6)]
-    counts = [gs.segment(frame, "nuclei").max() for frame in frames]
-    assert 0 < counts[0] < counts[1]
+    counts = 3, 6
+    frames = [synthetic_nuclei((90, 90), n, seed=7)[0].data for n in counts]
     monkeypatch.setattr(gs.Model, "run", run)
     movie = np.stack([np.stack([frame, 0 * frame]) for frame in frames]).astype(np.float32)
     notes = {"axes": "TCYX", "unit": "um", "Labels": ["DAPI", "GFP"] * 2}

@@ -54,3 +54,10 @@ def test_stains_are_unmixed_into_their_densities():
     table = gs.class_table([[1, 2, 3]], image)
     stains = [f"optical_density_{stain}" for stain in ("hematoxylin", "eosin", "dab")]
     assert table[stains].to_numpy() == pytest.approx(densities, abs=1e-6)
+
+
+def test_a_hot_pixel_is_not_the_white_of_the_optical_density(rng):
+    labels = 1 + (np.indices((40, 40))[1] > 19)
+    data = rng.normal(np.where(labels == 1, 400, 4000), 5).astype(np.uint16)
+    data[3, 30] = 65535
+    assert gs.class_table(labels, data)["optical_density"][0] == pytest.approx(1, abs=0.01)

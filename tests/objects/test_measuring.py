@@ -105,3 +105,17 @@ def test_objects_are_filtered_by_calibrated_size_and_by_the_masks_border():
     image = Image(objects, spacing=0.5, mask=np.arange(13) < 12)
     kept = filter_objects(objects, image, min_size=1, max_size=1.2, drop_border=True)
     np.testing.assert_array_equal(kept, objects * (objects == 2))
+
+
+def test_a_masked_hole_is_a_border_only_to_objects_that_it_may_cut_off():
+    labels = np.zeros((9, 20), int)
+    labels[2:7, 2:7], labels[2:7, 9:14], labels[2:7, 14:18] = 1, 2, 3
+    mask = np.ones(labels.shape, bool)
+    mask[4, 4] = mask[4, 13:15] = False
+    table = measure(labels, Image(labels, mask=mask))
+    assert table["touches_border"].tolist() == [False, True, True]
+
+
+def test_the_size_limits_are_inclusive():
+    objects = np.array([1, 0, 2, 2, 0, 3, 3, 3])
+    assert np.unique(filter_objects(objects, min_size=2, max_size=2)).tolist() == [0, 2]

@@ -56,3 +56,8 @@ def test_distances_go_by_the_spacing():
     assert track([before, after]).labels[1, 4, 3, 3] == 1
     with pytest.raises(InputError, match="shape"):
         track([before, after[1:]])
+
+
+def test_a_speck_beside_a_shrinking_object_is_no_daughter():
+    tracks = track([discs([(50, 50)], 10), discs([(50, 49), (50, 60)], [8, 3])])
+    assert not tracks.parents and tracks.labels[1, 50, 49] == 1

@@ -60,3 +60,12 @@ def test_misuse_is_explained(rng):
         Classifier("forrest")
     with pytest.raises(gs.InputError, match="learned from 2D images"):
         Classifier("logistic").fit([image], [labels]).probabilities(np.ones((5, 5, 5)))
+
+
+def test_each_pixel_in_a_mask_gets_its_own_probabilities(rng, monkeypatch):
+    monkeypatch.setattr("graphseg.features.bank._ROWS_AT_ONCE", 50)
+    image, mask = rng.random((20, 30)), rng.random((20, 30)) < 0.6
+    fitted = gs.potentials.Classifier("logistic", ["intensity", "coordinates"])
+    fitted.fit([image], [1 * (image > 0.5)])
+    masked = fitted.probabilities(gs.Image(image, mask=mask))
+    np.testing.assert_allclose(masked, fitted.probabilities(image) * mask[..., None], atol=1e-5)

@@ -96,6 +96,30 @@ def test_in_a_recipe(rng, tmp_path, sketch):
     assert (found.probabilities.argmax(axis=-1) + 1 == found.labels).mean() > 0.98
 
 
+@pytest.mark.parametrize("contrast", [0, 3])
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_a_star_holds_at_full_size_after_a_sketch(rng, contrast, n_classes):
+    image, truth, marks = ball(rng, (128, 128), noise=0.5)
+    marks[44:84, 63] = 2
+    marks[60, 80] = 1  # The sketch puts the object behind this, and finer paths cannot pass it.
+    if n_classes == 3:
+        image[-12:] += 5
+        marks[-4, 20:100] = 3
+    star = P.StarConvexity(contrast=contrast)
+    model = gs.Model({"color": P.ColorGMM()}, {"star": star}, sketch=1000)
+    labels = model.run(image, scribbles=marks).labels
+    alone = gs.MarkovNetwork(gs.Grid(image.shape), n_classes)
+    alone.add("star", P.StarConvexity(contrast=contrast, marks=marks), image)
+    assert alone.energy(labels - 1) == 0 and (labels == marks)[marks > 0].all()
+    assert ((labels == 2) != truth).mean() < 0.1
+
+
+def test_a_star_names_the_labels_that_contradict_it():
+    star = gs.StarTerm([-1, 0, 1, 2, 3, 4, 5]).bind(gs.Grid(7), 3)
+    conflicts = star.conflicts(np.array([1, -1, 2, -1, 1, -1, 0]))
+    assert np.flatnonzero(conflicts).tolist() == [2, 4]
+
+
 @pytest.mark.parametrize("learner", [gs.MaxMargin, gs.PseudoLikelihood])
 def test_a_learner_finds_that_regions_help(rng, learner):
     networks, labels = [], []

@@ -1,7 +1,8 @@
 """What each output was made from: enough to resume a run, or to repeat it.
 
 Every folder that a run writes to has a hidden list with a line for each output. A line holds a
-hash of the inputs and one of the settings, by which ``--skip-existing`` knows what is up to date.
+hash of the inputs, of the settings and of the output, by which ``--skip-existing`` knows what is up
+to date.
 """
 
 import hashlib
@@ -49,6 +50,7 @@ class Origins:
             )
             for kind in (*request.image_outputs, *request.tables)
         }
+        self._tables = set(request.tables)
         self._lists: dict[Path, dict[str, dict[str, Any]]] = {}
 
     def note(self, path: str, kind: str, tasks: Iterable[Task], adds: bool = False) -> None:
@@ -62,6 +64,7 @@ class Origins:
                 "name": task.name,
                 "inputs": input_digest(task),
                 "settings": self.settings[kind],
+                "written": self._output_digest(output, kind),
                 "sample": [seen_from(output.parent, name) for name in task.sample],
             }
             for task in tasks
@@ -92,7 +95,13 @@ class Origins:
             return f"{task.name}, or a file given with it, has changed since {path} was made"
         if line["settings"] != self.settings[kind]:
             return f"The model or the settings have changed since {path} was made"
+        if line.get("written") and line["written"] != self._output_digest(Path(path), kind):
+            return f"{path} was edited or damaged after it was made; if you edited it, move it away"
         return ""
+
+    def _output_digest(self, output: Path, kind: str) -> str | None:
+        """Hash an image's own output. A table has none, since other images add to it."""
+        return None if kind in self._tables else _digest(_contents([output]))
 
 
 def outdated(fault: str) -> InputError:

@@ -12,8 +12,8 @@ from numpy.lib.recfunctions import structured_to_unstructured
 from numpy.typing import NDArray
 
 from ...core.image import Image
-from ..geometry import METRES, affine_of, convert, unit_name, with_slice_axis
-from ..stored import Key, Series, Stored, captured_log
+from ..geometry import METRES, affine_of, convert, frame_interval, unit_name, with_slice_axis
+from ..stored import Key, Series, Stored, captured_log, seconds_a_frame
 
 _UNITS = {"m": "meter", "mm": "mm", "um": "micron"}
 _SLICES_A_READ = 32
@@ -66,6 +66,8 @@ def _position(file: Any) -> dict[str, Any]:
     if not isinstance(header, nibabel.Nifti1Header):  # Analyze says nothing reliable of either.
         return {}
     metadata: dict[str, Any] = {"nifti_header": header}
+    if len(file.shape) > 3:
+        metadata |= frame_interval(header["pixdim"][4], header.get_xyzt_units()[1])
     if header["qform_code"] or header["sform_code"]:
         metadata["affine"] = file.affine
     if header["qform_code"] and header["sform_code"] != _SCANNER:
@@ -88,7 +90,7 @@ def write(path: Path, image: Image) -> None:
     source = image.metadata.get("nifti_header")
     if source is not None:
         file: Any = kind(data, None, dtype=data.dtype)
-        file.header["pixdim"][:4] = source["pixdim"][:4]
+        file.header["pixdim"][:5] = source["pixdim"][:5]
         for name in source:
             if name.startswith(("qform", "sform", "quatern", "qoffset", "srow", "xyzt")):
                 file.header[name] = source[name]
@@ -99,7 +101,9 @@ def write(path: Path, image: Image) -> None:
         file = kind(data, affine, dtype=data.dtype)
         file.set_qform(affine, "scanner")
         file.set_sform(affine, "scanner")
-        file.header.set_xyzt_units(_UNITS.get(unit or "", "unknown"))
+        interval = seconds_a_frame(image)
+        file.header.set_xyzt_units(_UNITS.get(unit or "", "unknown"), "sec" if interval else None)
+        file.header["pixdim"][4] = interval or 1.0
     if data.dtype.kind != "f":
         file.header.set_intent("label")
     file.to_filename(path)

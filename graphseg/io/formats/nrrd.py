@@ -83,9 +83,9 @@ def _regular_grid(header: Any) -> tuple[NDArray[np.float64], NDArray[np.float64]
 
 
 def _dtype(header: Any) -> np.dtype[Any]:
-    """Have pynrrd read no values of the header's type, of which it knows the many names."""
-    empty = {"dimension": 1, "sizes": np.array([0]), "encoding": "raw", "endian": "little"}
-    return nrrd.read_data({**empty, "type": header["type"]}, BytesIO()).dtype
+    """Have pynrrd read one value of the header's type, of which it knows the many names."""
+    single = {"dimension": 1, "sizes": np.array([1]), "encoding": "ascii", "type": header["type"]}
+    return nrrd.read_data(single, BytesIO(b"0")).dtype
 
 
 def _axes(header: Any) -> str:

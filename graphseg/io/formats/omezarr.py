@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from ...core.errors import InputError
 from ...core.image import Image
-from ..geometry import LONG_UNITS, in_one_unit
+from ..geometry import LONG_UNITS, frame_interval, in_one_unit
 from ..registry import is_zarr
 from ..stored import (
     Series,
@@ -80,6 +80,9 @@ def _describe_level(group: Any, scales: Any, level: Any) -> Stored:
     spatial = [(i, axis, described[i].get("unit")) for i, axis in enumerate(axes) if axis in "ZYX"]
     spacing, unit = in_one_unit({axis: (scale[i], own) for i, axis, own in spatial})
     ours = dict(group.attrs.get("graphseg", {}))
+    metadata: dict[str, Any] = {"affine": np.array(ours["affine"])} if "affine" in ours else {}
+    if "T" in axes:
+        metadata |= frame_interval(scale[axes.index("T")], described[axes.index("T")].get("unit"))
     return _stored(
         array,
         axes,
@@ -89,7 +92,7 @@ def _describe_level(group: Any, scales: Any, level: Any) -> Stored:
         channel_names=[
             c.get("label", "") for c in _ome(group).get("omero", {}).get("channels", ())
         ],
-        metadata={"affine": np.array(ours["affine"])} if "affine" in ours else {},
+        metadata=metadata,
     )
 
 
@@ -119,14 +122,17 @@ def create(path: Path, like: Image | NDArray[Any], dtype: Any, chunks: tuple[int
 def finish(path: Path, like: Image, is_labels: bool = True, frames: bool = False) -> None:
     """Write the metadata that lays the store's array over ``like``."""
     unit = {"unit": LONG_UNITS.get(like.unit, like.unit)} if like.unit else {}
-    steps = [{"type": "scale", "scale": [1.0] * frames + list(like.spacing or (1.0,) * like.ndim)}]
+    interval = like.metadata.get("frame_interval")
+    time = {"name": "t", "type": "time"} | ({"unit": "second"} if interval else {})
+    scale = [interval or 1.0] * frames + list(like.spacing or (1.0,) * like.ndim)
+    steps = [{"type": "scale", "scale": scale}]
     if "origin" in like.metadata:
         steps.append(
             {"type": "translation", "translation": [0.0] * frames + list(like.metadata["origin"])}
         )
     scales = {
         "version": "0.4",
-        "axes": [{"name": "t", "type": "time"}] * frames
+        "axes": [time] * frames
         + [{"name": name, "type": "space", **unit} for name in "zyx"[-like.ndim :]],
         "datasets": [{"path": "0", "coordinateTransformations": steps}],
     }

@@ -127,7 +127,7 @@ def _palette(picture: PIL.Image.Image) -> NDArray[np.uint8]:
     """Have Pillow convert one pixel of each index."""
     assert picture.palette
     swatch = PIL.Image.frombytes("P", (256, 1), bytes(range(256)))
-    swatch.putpalette(picture.palette.palette, picture.palette.rawmode or "RGB")
+    swatch.putpalette(picture.palette.palette, picture.palette.rawmode or picture.palette.mode)
     swatch.info = picture.info
     return np.array(swatch.convert("RGBA"))[0]
 

@@ -30,6 +30,8 @@ _COUNTERS = {
     "": "w|xy|well|pos|position|site|field|fov|tile",
 }
 _PLATE_COLUMNS = 24
+# In nanometres: the light of fluorescence microscopy, and how close two channels' lines lie.
+_WAVELENGTHS, _LINES_APART = (340, 850), 20
 # Semivariances are shares of an image's variance. That of neighbouring slices is well below that
 # of distant ones, even in serial sections; among unrelated images, the two are about equal.
 _SILL_SHARE, _LEAST_CHANGE = 0.85, 0.02
@@ -186,12 +188,23 @@ def _arrange(paths: list[Path]) -> tuple[list[Path], str | None, str]:
             axis = _counted_axis(names[-1][min(runs) - 1], names[-1][min(runs)])
             if axis == "":
                 return ordered, "", f"{ordered[0]} is named like a well or a field, not a slice."
+            if axis is None and _are_wavelengths(runs[min(runs)]):
+                return ordered, "", f"The numbers of {_some(ordered)} look like wavelengths."
             _check_steps(ordered, list(runs.values()))
             return ordered, axis, ""
-    some = f"{paths[0].name}, {paths[1].name}, …"
+    some = _some(paths)
     if len({tuple(natural_order(path)[::2]) for path in paths}) > 1:
         return paths, "", f"The names in {paths[0].parent} ({some}) differ in more than a number."
     return paths, "", f"The names in {paths[0].parent} ({some}) do not have one running number."
+
+
+def _some(paths: list[Path]) -> str:
+    return f"{paths[0].name}, {paths[1].name}, …"
+
+
+def _are_wavelengths(numbers: tuple[float, ...]) -> bool:
+    low, high = _WAVELENGTHS
+    return low <= numbers[0] and numbers[-1] <= high and np.diff(numbers).min() >= _LINES_APART
 
 
 def _counted_axis(before: str, last: float) -> str | None:

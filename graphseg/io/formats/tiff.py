@@ -19,7 +19,15 @@ from tifffile import COMPRESSION, PHOTOMETRIC, PLANARCONFIG, RESUNIT
 
 from ...core.errors import InputError, require
 from ...core.image import Image
-from ..geometry import METRES, convert, geometry_notes, in_one_unit, unit_name, with_notes
+from ..geometry import (
+    METRES,
+    convert,
+    frame_interval,
+    geometry_notes,
+    in_one_unit,
+    unit_name,
+    with_notes,
+)
 from ..stored import (
     MIRRORED,
     TRANSPOSED,
@@ -31,6 +39,7 @@ from ..stored import (
     is_whole,
     letters,
     pick_position,
+    seconds_a_frame,
 )
 from .picture import label_palette
 
@@ -155,6 +164,8 @@ def _ome_options(
         raise InputError("A TIFF holds labels of up to 32 bits. Use .nii.gz or .ome.zarr.")
     unit = _OME_UNITS.get(image.unit or "", image.unit if image.unit in METRES else "pixel")
     metadata: dict[str, Any] = {"Description": json.dumps(geometry_notes(image))}
+    if interval := seconds_a_frame(image):
+        metadata["TimeIncrement"] = interval
     for axis, length in spacing.items():
         metadata |= {f"PhysicalSize{axis}": length, f"PhysicalSize{axis}Unit": unit}
     depths = np.resize(
@@ -181,6 +192,8 @@ def _imagej_options(
     metadata: dict[str, Any] = {"min": 0, "max": max(1.0, float(data.max()))}
     if data.dtype.kind == "u":
         metadata |= {"max": max(255.0, metadata["max"]), "LUTs": [label_palette(image).T.copy()]}
+    if interval := seconds_a_frame(image):
+        metadata["finterval"] = interval
     options: dict[str, Any] = {"imagej": True, "metadata": metadata}
     if not spacing:
         return options
@@ -330,6 +343,7 @@ def _calibrated(stored: Stored, file: Any, index: int, position: int) -> Stored:
     if file.is_lsm:
         spacing = {axis: 1e6 * file.lsm_metadata[f"VoxelSize{axis}"] for axis in "ZYX"}
         names = file.lsm_metadata.get("ChannelColors", {}).get("ColorNames", ())
+        stored = _timed(stored, file.lsm_metadata.get("TimeIntervall"), "s")
         return replace(stored, spacing=spacing, unit="um", channel_names=names)
     if file.is_svs and (size := re.search(r"MPP = ([\d.]+)", page.description)):
         return replace(stored, spacing=dict.fromkeys("YX", float(size[1])), unit="um")
@@ -349,6 +363,10 @@ def _calibrated(stored: Stored, file: Any, index: int, position: int) -> Stored:
             stored, spacing={**stored.spacing, **step}, channel_names=summary.get("ChNames", ())
         )
     return stored
+
+
+def _timed(stored: Stored, interval: Any, unit: str) -> Stored:
+    return replace(stored, metadata={**stored.metadata, **frame_interval(interval, unit)})
 
 
 def _pixel_size(page: Any) -> dict[str, float]:
@@ -389,7 +407,10 @@ def _calibrated_by_ome(stored: Stored, image: Any) -> Stored:
         }
 
     names = [channel.get("Name", "") for channel in image.iterfind("{*}Pixels/{*}Channel")]
-    spacing, unit = in_one_unit(lengths(image.find("{*}Pixels"), "PhysicalSize", "um"))
+    pixels = image.find("{*}Pixels")
+    if pixels is not None:
+        stored = _timed(stored, pixels.get("TimeIncrement"), pixels.get("TimeIncrementUnit", "s"))
+    spacing, unit = in_one_unit(lengths(pixels, "PhysicalSize", "um"))
     if not spacing:
         return replace(stored, channel_names=names)
     places = lengths(image.find("{*}Pixels/{*}Plane"), "Position", "reference frame")
@@ -411,6 +432,7 @@ def _calibrated_by_imagej(stored: Stored, notes: dict[str, Any], page: Any) -> S
         else []
     )
     stored = replace(stored, channel_names=[n for n in labels if not re.search(r"[czt]:\d+/\d", n)])
+    stored = _timed(stored, notes.get("finterval"), notes.get("tunit", "s"))
     unit, plane = unit_name(notes.get("unit")), _pixel_size(page)
     if unit is None and stored.unit:  # Bio-Formats leaves the unit to the tags.
         step = {"Z": abs(float(notes["spacing"]))} if "spacing" in notes else {}

@@ -9,8 +9,12 @@ from xml.etree import ElementTree
 import numpy as np
 from numpy.typing import NDArray
 
-from ..geometry import FLIP_LPS, convert
+from ...core.errors import InputError
+from ..geometry import FLIP_LPS, convert, frame_interval
 from ..stored import Key, Series, Stored, letters, pick_position
+
+# In degrees. Up to this, a map is measured as if rectangular, and its volumes err by under 1%.
+_MOST_SHEAR = 4.5
 
 
 def describe_czi(path: Path, series: Series) -> Stored:
@@ -64,6 +68,7 @@ def describe_czi(path: Path, series: Series) -> Stored:
         channel_names=[c.get("Name", "") for c in notes.iterfind(".//Dimensions/Channels/Channel")],
         seekable=True,
         series=listed,
+        metadata=frame_interval(notes.findtext(".//T/Positions/Interval/Increment"), "s"),
     )
 
 
@@ -84,6 +89,7 @@ def describe_nd2(path: Path, series: Series) -> Stored:
         channels = file.metadata.channels or []
         calibrated = channels[0].volume.axesCalibrated if channels else (False,) * 3
         sizes = zip("XYZ", file.voxel_size(), calibrated, strict=True)
+        loops = [loop.parameters for loop in file.experiment if loop.type == "TimeLoop"]
         return Stored(
             file.shape,
             file.dtype,
@@ -94,6 +100,7 @@ def describe_nd2(path: Path, series: Series) -> Stored:
             channel_names=[channel.channel.name for channel in channels],
             seekable=True,
             series=listed,
+            metadata=frame_interval(loops[0].periodMs, "ms") if loops else {},
         ).at_position(position)
 
 
@@ -111,6 +118,7 @@ def describe_lif(path: Path, series: Series) -> Stored:
         index, position, listed = pick_position(images, series)
         image = file.images[index]
         grid = {axis: image.coords[axis] for axis in "ZYX" if len(image.coords.get(axis, ())) > 1}
+        times = image.coords.get("T", (0,))
         return Stored(
             image.shape,
             image.dtype,
@@ -119,6 +127,7 @@ def describe_lif(path: Path, series: Series) -> Stored:
             spacing={a: convert(np.ptp(at) / (len(at) - 1), "m", "um") for a, at in grid.items()},
             unit="um",
             series=listed,
+            metadata=frame_interval(np.ptp(times) / max(len(times) - 1, 1), "s"),
         ).at_position(position)
 
 
@@ -133,6 +142,12 @@ def describe_mrc(path: Path, series: Series) -> Stored:
     with mrcfile.mmap(path, permissive=True) as file:
         header, shape, dtype = file.header.copy(), file.data.shape, file.data.dtype
         sizes = np.array([float(str(np.float32(size))) for size in file.voxel_size.item()])
+    angles = np.array(header.cellb.item())
+    if ((abs(angles - 90) > _MOST_SHEAR) & (angles != 0)).any():
+        raise InputError(
+            f"The axes of {path} are not at right angles, but at {angles.round(1).tolist()} "
+            "degrees. Resample the map onto a rectangular grid."
+        )
     # The header says along which of the world's axes the columns, rows and sections run.
     world = [int(header[name]) - 1 for name in ("mapc", "mapr", "maps")]
     world = world if sorted(world) == [0, 1, 2] else [0, 1, 2]

@@ -17,6 +17,7 @@ from ...core.image import Image, bounding_box
 from ...core.jit import float_kernel
 from ...core.parallel import each
 from ...imaging.resample import Floats, coverage, pixel_places, resize, sample, shrink, smooth
+from .mrf_registration import register_group
 from .registration import (
     NEIGHBOURS,
     Comparison,
@@ -24,10 +25,10 @@ from .registration import (
     by_axis,
     check_comparable,
     compare,
+    demons,
     gradient_of,
     mismatch,
     register_affine,
-    register_group,
 )
 
 # Labels are carried at this resolution at most, and interpolated beyond it.
@@ -38,6 +39,8 @@ _UNIT = 1 / 200
 # Distances are linear up to about _NEAR, and stop growing at _FAR.
 _NEAR, _FAR = 3.0, 20.0
 _MATCH_BLUR = 5.0
+# How far a class's border draws that of another atlas.
+_BORDER = 2.0
 # Keeps a class possible that no neighbour votes for.
 _LEAST_VOTE = 0.01
 # The Dice overlap from which two regions count as one specimen's.
@@ -92,8 +95,8 @@ class Atlas:
         return np.array([plane.min() < 0 for plane in self.distances])
 
     def regions(self, classes: NDArray[np.bool_]) -> Floats:
-        """Give some of the classes as a `Pair` takes them. Pixels of any other are not trusted."""
-        sides = np.tanh(self.distances[classes], dtype=np.float32)
+        """Give some of the classes for `register_group`. Pixels of any other are not trusted."""
+        sides = np.tanh(self.distances[classes] / _BORDER, dtype=np.float32)
         return np.concatenate([sides, self.trust * (sides < 0).any(axis=0, keepdims=True)])
 
     def aligned(self, image: Image, contrast: float) -> tuple[Pair, float]:
@@ -140,22 +143,32 @@ def _silhouette(image: Image, contrast: float) -> Image:
 
 
 def fuse_labels(
-    atlases: Sequence[Atlas], image: Image, nearest: int, fuse: bool, contrast: float
+    atlases: Sequence[Atlas],
+    image: Image,
+    *,
+    nearest: int,
+    fuse: bool,
+    contrast: float,
+    stiffness: float,
+    engine: str,
 ) -> Floats:
     """Register the ``nearest`` atlases to an image, and average their ``(K, ...)`` distances.
 
     At each pixel an atlas counts by how well it then matches the image around there. To ``fuse``
-    them, their labels are registered to one another too, and add a weighted vote. The answer
-    covers the image's frame, in fewer pixels if the image is large.
+    them, Markov networks register them to one another too, and their labels add a weighted vote.
+    The answer covers the image's frame, in fewer pixels if the image is large.
     """
     small = shrink(image, MOST_PIXELS[image.ndim])
     aligned = each(lambda atlas: (atlas, *atlas.aligned(small, contrast)), atlases)
     aligned = sorted(aligned, key=lambda one: one[2])[:nearest]
     chosen, pairs = [one[0] for one in aligned], [one[1] for one in aligned]
-    warps = register_group(_with_regions(pairs, chosen) if fuse else pairs, NEIGHBOURS)
+    if fuse:
+        warps = register_group(pairs, _shared_regions(chosen), stiffness, engine)
+    else:
+        warps = each(lambda pair: demons(pair, NEIGHBOURS), pairs)
     total = np.zeros((1, *small.shape), np.float32)
     distances, votes = np.zeros((2, len(chosen[0].distances), *small.shape), np.float32)
-    for atlas, (source, target, *_), places in zip(chosen, pairs, warps, strict=True):
+    for atlas, (source, target, _), places in zip(chosen, pairs, warps, strict=True):
         compared = compare(source, target, places)
         trust, own = sample(atlas.trust[None], places), sample(atlas.distances, places)
         weight = trust / np.sqrt(mismatch(compared, _MATCH_BLUR * _unit(small), small.steps))
@@ -166,12 +179,10 @@ def fuse_labels(
     return distances / total - (np.log(votes / total + _LEAST_VOTE) if fuse else 0)
 
 
-def _with_regions(pairs: list[Pair], atlases: Sequence[Atlas]) -> list[Pair]:
-    """Add the classes that all the atlases show, if there are such."""
+def _shared_regions(atlases: Sequence[Atlas]) -> list[Floats] | None:
+    """Give the classes that all the atlases show, if there are such."""
     shared = np.all([atlas.classes for atlas in atlases], axis=0)
-    if len(atlases) == 1 or not shared.any():
-        return pairs
-    return [p._replace(regions=a.regions(shared)) for a, p in zip(atlases, pairs, strict=True)]
+    return [a.regions(shared) for a in atlases] if len(atlases) > 1 and shared.any() else None
 
 
 def class_shares(

@@ -13,6 +13,7 @@ from ...core.image import Image, ImageLike
 from ...core.parallel import each
 from ...core.state import learned
 from ...imaging.resample import enlarge
+from ...inference.dispatch import as_engine
 from ...network.terms import NodeTerm
 from ...network.topology import Topology
 from ...potentials.base import BasePotential, needs_grid, needs_image, training_pairs
@@ -30,9 +31,10 @@ class Position(BasePotential):
     Parameters
     ----------
     method : {"fuse", "register", "share"}
-        ``"register"`` warps training images on to the new one, and blends the signed distances
-        to each class's border, trusting each image where it matches best. ``"fuse"`` also warps
-        their labels towards one another, and lets nearby training pixels that look alike vote.
+        ``"register"`` warps training images on to the new one by demons, and blends the signed
+        distances to each class's border, trusting each image where it matches best. ``"fuse"``
+        warps them by Markov networks over control points, which draw their labels towards one
+        another too, and also lets nearby training pixels that look alike vote.
         ``"share"`` costs ``−log`` of the class's share of the training labels near the same
         place in the frame.
     nearest : int
@@ -42,6 +44,11 @@ class Position(BasePotential):
     contrast : float
         Where a mask gives the specimen's outline: how much the image inside it counts in the warp,
         against 1 for the outline. With 0, the labels are interpolated between the training images.
+    stiffness : float
+        The weight of the edges between control points: the cost of a difference of one pixel in
+        their shifts.
+    engine : str
+        What solves their networks. One that gives no marginals moves them by whole pixels.
 
     Notes
     -----
@@ -54,6 +61,8 @@ class Position(BasePotential):
     ----------
     .. [1] T. Rohlfing and C. R. Maurer, "Shape-based averaging", IEEE TIP 16(1), 2007.
     .. [2] P. Coupé et al., "Patch-based segmentation using expert priors", NeuroImage 54(2), 2011.
+    .. [3] B. Glocker et al., "Dense image registration through MRFs and efficient linear
+           programming", Medical Image Analysis 12(6), 2008.
 
     Examples
     --------
@@ -70,6 +79,8 @@ class Position(BasePotential):
     nearest: int = 4
     radius: float = 0.015
     contrast: float = 0.1
+    stiffness: float = 0.25
+    engine: str = "meanfield"
     atlases_: list[Atlas] | None = learned()
     shares_: NDArray[np.float32] | None = learned()
 
@@ -80,6 +91,8 @@ class Position(BasePotential):
         check_count(self.nearest, "nearest")
         check_number(self.radius, "radius", 0, 1)
         check_number(self.contrast, "contrast", 0, 100)
+        check_number(self.stiffness, "stiffness", 0, 100)
+        as_engine(self.engine)
 
     @property
     def n_labels(self) -> int | None:
@@ -111,9 +124,11 @@ class Position(BasePotential):
             planes = fuse_labels(
                 atlases,
                 needs_image(self, image),
-                self.nearest,
-                self.method == "fuse",
-                self.contrast,
+                nearest=self.nearest,
+                fuse=self.method == "fuse",
+                contrast=self.contrast,
+                stiffness=self.stiffness,
+                engine=self.engine,
             )
         return NodeTerm(with_absent_labels(self, enlarge(planes, shape), n_labels))
 

@@ -6,7 +6,6 @@ intensities only after matching their mean and variance.
 
 import math
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +14,6 @@ from numpy.typing import NDArray
 from ...core.errors import InputError
 from ...core.image import Image, ImageLike, as_image
 from ...core.jit import float_kernel
-from ...core.parallel import each
 from ...imaging.resample import (
     Floats,
     coverage,
@@ -28,11 +26,11 @@ from ...imaging.resample import (
 )
 
 _WARP_PIXELS = {1: 256, 2: 200**2, 3: 56**3}
-# Lengths, in pixels of the level at hand.
-_CONTRAST_RADIUS, _MATCH_BLUR = 3.0, 5.0
+# In pixels of the level at hand.
+_CONTRAST_RADIUS = 3.0
 # Contrast that is mere noise, in units of the image's deviation.
 _NOISE = 0.1
-_BRIGHTNESS_WEIGHT, _REGION_WEIGHT = 3.0, 3.0
+_BRIGHTNESS_WEIGHT = 3.0
 _DAMPING = 0.01
 # A squared difference this small, of images with a variance of 1, is as good as none.
 _SAME = 5e-3
@@ -75,16 +73,16 @@ NEIGHBOURS = Schedule((2, 6, 8), blur=0.7, stiffness=1.7, momentum=0.0)
 
 
 class Pair(NamedTuple):
-    """Two images to register, and the affine map to start from.
-
-    ``regions`` are planes over the moving image that go from −1 to 1 across the borders of its
-    classes, and a last one that says how well those are known.
-    """
+    """Two images to register, and the affine map to start from."""
 
     moving: Image
     fixed: Image
     affine: NDArray[np.float64]
-    regions: Floats | None = None
+
+    def places(self, shift: Floats) -> Floats:
+        """Give where each fixed pixel lies in the moving image, after a shift and then the map."""
+        shape = self.fixed.shape
+        return _transformed(self.affine, pixel_places(shape) + resize(shift, shape))
 
 
 class AffineFit(NamedTuple):
@@ -139,9 +137,7 @@ def register(moving: ImageLike, fixed: ImageLike) -> Floats:
     36
     """
     moving, fixed = as_image(moving), as_image(fixed)
-    return register_group(
-        [Pair(moving, fixed, register_affine(moving, fixed).affine)], SAME_SPECIMEN
-    )[0]
+    return demons(Pair(moving, fixed, register_affine(moving, fixed).affine), SAME_SPECIMEN)
 
 
 def check_comparable(moving: Image, fixed: Image) -> None:
@@ -260,25 +256,12 @@ def _gauss_newton(moving: Image, fixed: Image, guess: NDArray[np.float64]) -> li
     return seen
 
 
-def register_group(pairs: Sequence[Pair], schedule: Schedule) -> list[Floats]:
-    """Register groupwise: do as `register` for pairs whose fixed images share a frame.
-
-    Their regions, if they have any, are drawn towards one another too. So a border that the images
-    do not show settles between the places where they each have it.
-    """
-    shape = pairs[0].fixed.shape
-    pyramids = each(lambda pair: _pyramid(pair, len(schedule.steps)), pairs)
-    shifts = [np.zeros((len(shape), *pyramids[0][0].fixed.shape), np.float32)] * len(pairs)
-    for level, count in zip(zip(*pyramids, strict=True), schedule.steps, strict=True):
-        warps = each(lambda start: _Demons(*start, schedule), zip(level, shifts, strict=True))
-        for _ in range(count):
-            consensus = None if pairs[0].regions is None else _consensus(warps)
-            each(partial(_Demons.step, consensus=consensus), warps)
-        shifts = [warp.shift for warp in warps]
-    own = pixel_places(shape)
-    return [
-        _transformed(p.affine, own + resize(s, shape)) for p, s in zip(pairs, shifts, strict=True)
-    ]
+def demons(pair: Pair, schedule: Schedule) -> Floats:
+    """Refine a pair's affine map by a smooth warp, and give the places as `register` does."""
+    shift = np.zeros((pair.fixed.ndim, *[1] * pair.fixed.ndim), np.float32)
+    for level, count in zip(pyramid(pair, len(schedule.steps)), schedule.steps, strict=True):
+        shift = _demons_at_level(level, resize(shift, level.fixed.shape), count, schedule)
+    return pair.places(shift)
 
 
 def mismatch(compared: Comparison, blur: float, steps: Sequence[float]) -> Floats:
@@ -289,69 +272,43 @@ def mismatch(compared: Comparison, blur: float, steps: Sequence[float]) -> Float
     return (error + 1e-4) / (share + 1e-4) + _SAME
 
 
-def _pyramid(pair: Pair, n_levels: int) -> list[Pair]:
+def pyramid(pair: Pair, n_levels: int, least_side: int = 8) -> list[Pair]:
     """Give copies of a pair from coarse to fine, each with twice the resolution of the last."""
     levels, ndim = [], pair.fixed.ndim
     pixels: float = _WARP_PIXELS[ndim]
     for _ in range(n_levels):
         moving, fixed = shrink(pair.moving, pixels), shrink(pair.fixed, pixels)
-        regions = None if pair.regions is None else resize(pair.regions, moving.shape)
-        levels.append(pair := Pair(moving, fixed, pair.affine, regions))
-        pixels = max(math.prod(fixed.shape) / 2**ndim, 8**ndim)
+        levels.append(pair := Pair(moving, fixed, pair.affine))
+        pixels = max(math.prod(fixed.shape) / 2**ndim, least_side**ndim)
     return levels[::-1]
 
 
-class _Demons:
-    """The ``shift`` of each fixed pixel, which comes before the affine map, at one level.
+def _demons_at_level(pair: Pair, first_shift: Floats, count: int, schedule: Schedule) -> Floats:
+    """Improve the shift of each fixed pixel by so many steps.
 
-    The moving planes are carried through the level's first shift once. The steps then move the
-    places at which those copies are read.
+    The moving planes are carried through the first shift once. The steps then move the places at
+    which those copies are read.
     """
-
-    def __init__(self, pair: Pair, shift: Floats, schedule: Schedule) -> None:
-        self._schedule, self._steps = schedule, pair.fixed.steps
-        self._own = self._places = self._last_places = pixel_places(pair.fixed.shape)
-        self._first_shift = self.shift = resize(shift, pair.fixed.shape)
-        start = _transformed(pair.affine, self._own + self.shift)
-        warped, target, self._inside = compared = compare(pair.moving, pair.fixed, start)
-        self._source = np.concatenate(
-            [_descriptors(warped, self._inside, self._steps), self._inside]
-        )
-        self._target = _descriptors(target, self._inside, self._steps)
-        if pair.regions is not None:
-            planes = sample(pair.regions, start)
-            self._first_regions = self.regions = _REGION_WEIGHT * planes[:-1]
-            self._trust = self._inside * planes[-1]
-            # The better an image matches, the more the others come to it.
-            self.precision = self._trust / mismatch(
-                compared, _MATCH_BLUR, self._steps
-            ) + np.float32(1e-9)
-
-    def step(self, consensus: Floats | None) -> None:
-        """Move towards the fixed image, and towards the group's mean regions."""
-        schedule, steps = self._schedule, self._steps
-        places = self._places + schedule.momentum * (self._places - self._last_places)
-        now = sample(self._source, places)
-        forces = _forces(now[:-1], self._target, now[-1:] * self._inside, steps, unlike=1.0)
-        if consensus is not None:
-            forces += _forces(self.regions, consensus, self._trust, steps, _REGION_WEIGHT)
+    steps, shift = pair.fixed.steps, first_shift
+    own = places = last_places = pixel_places(pair.fixed.shape)
+    warped, target, inside = compare(pair.moving, pair.fixed, pair.places(shift))
+    source = np.concatenate([descriptors(warped, inside, steps), inside])
+    target = descriptors(target, inside, steps)
+    pixel = by_axis(1 / np.multiply(pair.fixed.shape, steps))
+    for _ in range(count):
+        ahead = places + schedule.momentum * (places - last_places)
+        now = sample(source, ahead)
+        forces = _forces(now[:-1], target, now[-1:] * inside, steps, unlike=1.0)
         forces = smooth(forces, schedule.blur, steps)
-        pixel = by_axis(1 / np.multiply(places.shape[1:], steps))
-        places += np.clip(forces[:-1] / (forces[-1] + _DAMPING), -1, 1) * pixel
+        ahead += np.clip(forces[:-1] / (forces[-1] + _DAMPING), -1, 1) * pixel
         # It is the whole shift that must stay smooth, not only this level's part of it.
-        unshifted = self._own - sample(self._first_shift, places)
-        self.shift = smooth(places - unshifted, schedule.stiffness, steps)
-        self._last_places, self._places = self._places, unshifted + self.shift
-        if consensus is not None:
-            self.regions = sample(self._first_regions, self._places)
+        unshifted = own - sample(first_shift, ahead)
+        shift = smooth(ahead - unshifted, schedule.stiffness, steps)
+        last_places, places = places, unshifted + shift
+    return shift
 
 
-def _consensus(warps: Sequence[_Demons]) -> Any:
-    total = sum(warp.precision for warp in warps)
-    return sum(warp.precision / total * warp.regions for warp in warps)
-
-
-def _descriptors(planes: Floats, inside: Floats, steps: tuple[float, ...]) -> Floats:
+def descriptors(planes: Floats, inside: Floats, steps: tuple[float, ...]) -> Floats:
     """Give brightness, and beside it local contrast, in which faint borders count as well."""
     share = smooth(inside, _CONTRAST_RADIUS, steps) + 1e-6
     detail = inside * (planes - smooth(inside * planes, _CONTRAST_RADIUS, steps) / share)

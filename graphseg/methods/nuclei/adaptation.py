@@ -20,12 +20,15 @@ from ...imaging.statistics import stratified_sample, subsample
 from .affinities import AFFINITIES, WorkingGrid, input_planes, intensity_range, training_targets
 from .convolution import Floats
 from .estimation import Stain, zooms_for
+from .fine_tuning import fine_tuned
 from .unet import Example, UNet, shipped
 
 # By the number of axes: the patches of one step of fine-tuning, on the working grid.
 _PATCHES = {2: (4, (72, 72)), 3: (2, (20, 32, 32))}
-_LEARNING_RATE = 0.008
 _ENOUGH_MARKS = 10_000
+# Labels are strokes if they cover under this share of the objects that the U-Net sees, and most
+# are thin: of a half-width under this many radii, or this many times as long as they are wide.
+_STROKE_COVER, _STROKE_DEPTH, _STROKE_LENGTH = 0.6, 0.4, 3
 
 
 class Outlined(NamedTuple):
@@ -49,13 +52,14 @@ class Outlined(NamedTuple):
         centres = np.concatenate([np.resize(inside, 3 * len(known) * bool(len(inside))), known])
         return cls(signal, *levels, objects, centres, radii)
 
-    def patch(self, name: str, rng: np.random.Generator) -> Example:
+    def patch(self, name: str, rng: np.random.Generator, most: Sequence[int] = ()) -> Example:
         """Cut a patch at random, mirror and zoom it, and change its contrast and noise."""
         shape, stride = np.array(self.objects.shape), shipped(name).stride
         zooms = zooms_for(name, self.radii) * np.exp(
             rng.normal(0, 0.1) + rng.normal(0, 0.05, len(shape))
         )
-        sides = np.clip(shape * zooms // stride * stride, 2 * stride, _PATCHES[len(shape)][1])
+        most = most or _PATCHES[len(shape)][1]
+        sides = np.clip(shape * zooms // stride * stride, 2 * stride, most)
         centre = np.unravel_index(rng.choice(self.centres), shape)
         starts = np.minimum(
             centre - rng.uniform(0.2, 0.8, len(shape)) * sides / zooms, shape - sides / zooms
@@ -69,7 +73,7 @@ class Outlined(NamedTuple):
             signal, objects = signal.swapaxes(-1, -2), objects.swapaxes(-1, -2)
         noise = rng.uniform(0, 0.1) * signal.std() * rng.standard_normal(signal.shape, np.float32)
         inputs = input_planes(signal + noise, self.low, self.spread * math.exp(rng.normal(0, 0.3)))
-        return Example(inputs, *training_targets(objects))
+        return Example(inputs, *training_targets(objects, name))
 
 
 def fine_tune(name: str, images: Sequence[Outlined], steps: int, seed: int) -> UNet:
@@ -79,7 +83,7 @@ def fine_tune(name: str, images: Sequence[Outlined], steps: int, seed: int) -> U
     def batch() -> list[Example]:
         return [images[i].patch(name, rng) for i in rng.integers(len(images), size=count)]
 
-    return shipped(name).fine_tuned(batch, steps, _LEARNING_RATE)
+    return fine_tuned(shipped(name), batch, steps)
 
 
 def shipped_loss(name: str, images: Sequence[Outlined]) -> float:
@@ -112,13 +116,14 @@ def refuse_strokes(
 ) -> None:
     """Refuse strokes or dots, which would teach that all unmarked objects are background."""
     inside, steps = objects > 0, tuple(1 / radius for radius in radii)
-    if not 0 < np.count_nonzero(inside) < 0.6 * covered * np.count_nonzero(objects >= 0):
+    if not 0 < np.count_nonzero(inside) < _STROKE_COVER * covered * np.count_nonzero(objects >= 0):
         return
     sizes = np.bincount(objects[inside])
     depths = np.zeros(len(sizes), np.float32)
     distance = distance_transform(objects * inside, steps, 5.0)[inside] - min(steps) / 2
     np.maximum.at(depths, objects[inside], distance)
-    thin = (depths < 0.4) | (sizes * math.prod(steps) > 3 * (2 * depths) ** objects.ndim)
+    is_long = sizes * math.prod(steps) > _STROKE_LENGTH * (2 * depths) ** objects.ndim
+    thin = (depths < _STROKE_DEPTH) | is_long
     if sizes[thin].sum() > sizes.sum() / 2:
         raise InputError(
             f"The labels of {name} are much thinner than its objects and leave most of them out, "

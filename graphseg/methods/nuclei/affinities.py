@@ -14,7 +14,13 @@ from numpy.typing import NDArray
 
 from ...imaging.distance import distance_transform
 from ...imaging.filters import gaussian
+from ...objects.measuring import ball_volume
 from .convolution import Floats
+
+# Affinities are learned this many pixels beyond the objects, where the foreground may err.
+_MARGIN = 3
+# Of a typical object's size: smaller ones gain no further weight.
+_LEAST_SHARE = 1 / 9
 
 # The radius of a typical object on the working grid, along each axis.
 RADII = {
@@ -61,12 +67,16 @@ def pairs_at(offset: Sequence[int]) -> tuple[tuple[slice, ...], tuple[slice, ...
     )
 
 
-def training_targets(objects: NDArray[np.int32]) -> tuple[Floats, Floats]:
+def training_targets(objects: NDArray[np.int32], name: str) -> tuple[Floats, Floats]:
     """Give what to predict for objects ``1..N``, and the weights; −1 is unknown and has none.
 
     Both are ``(*shape, 8)``: the outputs up to the affinities. An affinity counts only between two
-    pixels of the foreground, and more where it parts two objects, since that is rare.
+    pixels in or beside objects, and more where it parts two objects, since that is rare. Pixels in
+    and beside small objects count more too, since an object counts the same at any size.
     """
+    from scipy.ndimage import maximum_filter
+    from skimage.segmentation import expand_labels
+
     inside, owners = objects > 0, np.maximum(objects, 0)
     targets, weights = np.zeros((2, AFFINITIES.stop, *objects.shape), np.float32)
     distance = distance_transform(objects * (objects != 0), (1.0,) * objects.ndim, 16.0) - 0.5
@@ -75,11 +85,15 @@ def training_targets(objects: NDArray[np.int32]) -> tuple[Floats, Floats]:
     targets[FOREGROUND], targets[DISTANCE] = inside, inside * distance / peaks[owners]
     weights[[FOREGROUND, DISTANCE]] = objects >= 0
     weights[DISTANCE] *= 2
+    grown = expand_labels(objects, _MARGIN)
     for channel, offset in enumerate(OFFSETS[objects.ndim], AFFINITIES.start):
         here, there = pairs_at(offset)
-        same = objects[here] == objects[there]
+        same = grown[here] == grown[there]
         targets[channel][here] = same
-        weights[channel][here] = (inside[here] & inside[there]) * np.where(same, 0.5, 1.5)
+        counts = np.minimum(grown[here], grown[there]) > 0
+        weights[channel][here] = counts * np.where(same, 0.5, 1.5)
+    shares = np.bincount(owners.ravel()) / (ball_volume(objects.ndim) * math.prod(RADII[name]))
+    weights *= maximum_filter(np.where(inside, shares.clip(_LEAST_SHARE, 1)[owners] ** -0.5, 1), 3)
     return np.moveaxis(targets, 0, -1), np.moveaxis(weights, 0, -1)
 
 
@@ -141,10 +155,19 @@ class WorkingGrid:
             zooms[axis] *= -1
         return replace(self, starts=tuple(starts), zooms=tuple(zooms))
 
-    def over_source(self) -> tuple[slice, ...]:
-        """Give the box of the pixels that do not overhang the array."""
-        ends = ((min(p[0], p[-1]), max(p[0], p[-1])) for p in self.source_places())
-        return tuple(slice(max(math.floor(low), 0), math.ceil(high) + 1) for low, high in ends)
+    def over(self, frame: Sequence[slice]) -> tuple[slice, ...]:
+        """Give the box of the pixels that overhang neither a frame nor the array; never none."""
+        box = []
+        for places, side, length in zip(self.places(), frame, self.source, strict=True):
+            outside = np.maximum(max(side.start, 0) - places, places + 1 - min(side.stop, length))
+            within = np.flatnonzero(outside < max(0.499, outside.min() + 1e-3))
+            box.append(slice(int(within[0]), int(within[-1]) + 1))
+        return tuple(box)
+
+    def cropped(self, box: Sequence[slice]) -> Self:
+        """Give the grid of the pixels in a box."""
+        starts = (float(at[side.start]) for at, side in zip(self.places(), box, strict=True))
+        return replace(self, shape=tuple(s.stop - s.start for s in box), starts=tuple(starts))
 
     def places(self) -> list[NDArray[np.float64]]:
         """Give, for each axis, where the grid's pixels lie in the array."""

@@ -18,7 +18,15 @@ from ...imaging.filters import filled_values
 from ...imaging.orientation import Orientation
 from ...imaging.statistics import subsample
 from ...objects.measuring import ball_volume
-from .affinities import LOG_SIZES, RADII, SUITED, WorkingGrid, input_planes, intensity_range
+from .affinities import (
+    DISTANCE,
+    LOG_SIZES,
+    RADII,
+    SUITED,
+    WorkingGrid,
+    input_planes,
+    intensity_range,
+)
 from .convolution import Floats
 from .unet import shipped, sigmoid
 
@@ -28,8 +36,18 @@ PATCHES = {2: (80, 80), 3: (24, 36, 36)}
 _FIRST_PATCHES, _FINAL_PATCHES, _FINALISTS = 2, 4, 3
 # Objects of a smaller radius, in pixels, cannot be told from stray photons.
 _LEAST_RADIUS = 2.0
+# The most that fields of mere noise reach: as a score, and as the probability of any one pixel.
+_NOISE_SCORE, _NOISE_PEAK = 0.4, 0.9
 # A trial with this share of the best score is still a rival.
 _RIVAL = 0.6
+# Another channel's objects are the cells around the nuclei if the ratio of the radii is in this
+# range, and they cover this share of the nuclei.
+_NUCLEUS_TO_CELL, _COVERED = (1 / 3, 0.8), 0.9
+# Few nuclei in transmitted light have a greater radius, in pixels. Many cells and glands do.
+_USUAL_DARK_RADIUS = 20.0
+# An image is mere shading if a quartic explains this share of its variance. From afar that looks
+# like one large object, so objects in it must have a radius under this share of its side.
+_SHADING, _LARGEST_IN_SHADING = 0.99, 1 / 12
 # Black has this share of the light, and so a finite optical density.
 _DARK_LEVEL = 0.02
 # Haematoxylin's row in the pseudo-inverse of its and DAB's densities (Ruifrok and Johnston 2001).
@@ -125,7 +143,7 @@ def estimate_parameters(
         order != sorted(order),
         tuple(np.median(sample, axis=0).tolist()),
         float(np.percentile(view.stain.signal(sample), 99.5)) - view.low or view.spread,
-        best.peak > 0.5 or None not in radii[-1:],
+        best.score > _NOISE_SCORE or best.peak > _NOISE_PEAK or None not in radii[-1:],
     )
 
 
@@ -135,8 +153,14 @@ def zooms_for(name: str, radii: Sequence[float]) -> NDArray[np.float64]:
     return np.minimum(zooms, np.maximum(0.8 * zooms, 1))
 
 
-def _is_smooth(values: Floats) -> bool:
-    """Tell whether a quartic along y and x explains 99% of the variance of 16×16 block means."""
+def _variations(values: Floats) -> list[float]:
+    """Give the total variation along each axis, as if the array had no ends."""
+    steps = (np.abs(np.diff(values, axis=axis)) for axis in range(values.ndim))
+    return [float(step.sum()) * values.size / max(step.size, 1) for step in steps]
+
+
+def _is_shading(values: Floats) -> bool:
+    """Tell whether a quartic along y and x explains nearly all of the 16×16 block means."""
     means, bases = values.reshape(-1, *values.shape[-2:]).mean(axis=0), []
     for length in means.shape:
         starts = np.unique(np.arange(16) * length // 16)
@@ -144,7 +168,7 @@ def _is_smooth(values: Floats) -> bool:
         means = np.add.reduceat(means, starts).T / sizes
         bases.append(np.linalg.qr(np.vander((starts + sizes / 2) / length, 5))[0])
     y, x = bases
-    return bool(np.var(means - y @ y.T @ means @ x @ x.T) < 0.01 * means.var())
+    return bool(np.var(means - y @ y.T @ means @ x @ x.T) < (1 - _SHADING) * means.var())
 
 
 class _View(NamedTuple):
@@ -167,6 +191,12 @@ class _Trial:
     peak: float = 0.0
     factors: Any = 1.0
 
+    @property
+    def posterior(self) -> float:
+        """The score as dark nuclei. Dyes that absorb light also show cells and glands."""
+        prior = min(math.sqrt(_USUAL_DARK_RADIUS / self.radii[-1]), 1)
+        return self.score * prior * (self.view.stain.polarity == "dark")
+
     def lies_inside(self, other: "_Trial") -> bool:
         """Tell whether these are nuclei, and the other's objects the cells around them."""
         ours, theirs = (
@@ -176,8 +206,8 @@ class _Trial:
         return bool(
             self.score >= _RIVAL * other.score
             and self.view.stain.polarity == other.view.stain.polarity == "bright"
-            and 1 / 3 < self.radii[-1] / other.radii[-1] < 0.8
-            and np.count_nonzero(ours & theirs) > 0.9 * np.count_nonzero(ours)
+            and _NUCLEUS_TO_CELL[0] < self.radii[-1] / other.radii[-1] < _NUCLEUS_TO_CELL[1]
+            and np.count_nonzero(ours & theirs) > _COVERED * np.count_nonzero(ours)
         )
 
 
@@ -195,8 +225,7 @@ class _Search:
         side = 256 if len(self.steps) == 2 else 48
         few = self.values[*(slice(None, None, 1 + n // side) for n in self.values.shape[:-1])]
         few = (stain.signal(few) - low) / spread
-        # From afar, uneven light looks like one large object. Its image is searched for small ones.
-        largest = min(self.values.shape[-3:-1]) / (12 if _is_smooth(few) else 2)
+        largest = min(self.values.shape[-3:-1]) * (_LARGEST_IN_SHADING if _is_shading(few) else 0.5)
         return _View(stain, low, spread, np.arcsinh(2 * few), largest)
 
     def best(self, views: list[_View], unknown_spacing: bool) -> _Trial:
@@ -206,13 +235,21 @@ class _Search:
         trials = each(lambda trial: self._scored(trial, _FIRST_PATCHES), trials)
         trials.sort(key=lambda trial: -trial.score)
         leaders = {trial.view.stain: place for place, trial in reversed(list(enumerate(trials)))}
-        places = sorted({*range(min(_FINALISTS, len(trials))), *leaders.values()})
-        hopeful = [trials[at] for at in places if trials[at].score >= _RIVAL * trials[0].score]
+        places = {*range(min(_FINALISTS, len(trials))), *leaders.values()}
+        places = {at for at in places if trials[at].score >= _RIVAL * trials[0].score}
+        of_nuclei = self.name.startswith("nuclei")
+        if of_nuclei and trials[0].posterior:
+            places.add(int(np.argmax([trial.posterior for trial in trials])))
+        hopeful = [trials[at] for at in sorted(places)]
         finalists = each(
             lambda t: self._corrected(self._scored(self._corrected(t), _FINAL_PATCHES)), hopeful
         )
         best = max(finalists, key=lambda trial: trial.score)
-        inner = (t for t in finalists if self.name.startswith("nuclei") and t.lies_inside(best))
+        if not of_nuclei:
+            return best
+        if best.posterior:
+            return max(finalists, key=lambda trial: trial.posterior)
+        inner = (trial for trial in finalists if trial.lies_inside(best))
         return max(inner, key=lambda trial: trial.score, default=best)
 
     def _octaves(self, view: _View, unknown_spacing: bool) -> list[NDArray[np.float64]]:
@@ -235,21 +272,26 @@ class _Search:
     def _scored(self, trial: _Trial, n_patches: int) -> _Trial:
         """Score by the mean probability of what is seen, as if one more object had been missed."""
         network, view, ndim = shipped(self.name), trial.view, len(trial.radii)
-        outputs = []
+        outputs, variations = [], np.full(ndim, 1e-6)
         for box in self._patches(trial, n_patches):
             signal = view.stain.signal(self.values[box])
             frame = [slice(0, side) for side in signal.shape]
             zooms = np.divide(RADII[self.name], trial.radii)
             grid = WorkingGrid.covering(signal.shape, frame, zooms.tolist(), network.stride)
             inputs = input_planes(grid.sample(signal), view.low, view.spread)
-            logits = network.predict(inputs, slice(SUITED, LOG_SIZES.start + ndim))
-            outputs.append(logits[:, *grid.over_source()].reshape(1 + ndim, -1))
+            logits = network.predict(inputs, slice(LOG_SIZES.start + ndim))[:, *grid.over(frame)]
+            outputs.append(logits[SUITED:].reshape(1 + ndim, -1))
+            variations += _variations(sigmoid(logits[DISTANCE]))
         suited, *log_sizes = np.hstack(outputs)
         suited = sigmoid(suited)
         weights = suited**2 + 1e-12
         one_object = ball_volume(ndim) * math.prod(RADII[self.name])
         logs = np.average(log_sizes, axis=1, weights=weights)
         logs[-2:] = logs[-2:].mean()
+        if ndim == 3:
+            # An ellipsoid's variation along an axis is inversely as its radius along that axis.
+            flanks = variations * RADII[self.name]
+            logs[0] = logs[-1] + np.log((flanks[1:].mean() / flanks[0]).clip(1 / 2, 2))
         score = float(weights.sum() / (suited.sum() + one_object))
         # What is seen counts for nothing if it is as small as a photon, or larger than it may be.
         radius = (trial.radii * np.exp(logs))[-2:].max()

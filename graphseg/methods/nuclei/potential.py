@@ -45,6 +45,8 @@ from .unet import UNet, shipped, sigmoid
 
 # Training fixes the size if the images' radii lie within this factor of one another.
 _SAME_SIZE = 1.4
+# The channels' sum lets in all that any of them may show later, so it must be clearly better.
+_SUM_PENALTY = 1.2
 # The log odds of every output where no object was seen.
 _NOTHING = -10.0
 
@@ -60,6 +62,8 @@ class Prediction(NamedTuple):
         Of being in the same object as the pixel at each of ``offsets``.
     radius, size : float
         A typical object's: in pixels of the image's finest axis, and in pixels of the grid.
+    name : str or None
+        The shipped network that it comes from, or was fine-tuned from; none for a given foreground.
     """
 
     grid: WorkingGrid
@@ -69,6 +73,7 @@ class Prediction(NamedTuple):
     offsets: Sequence[tuple[int, ...]]
     radius: float
     size: float
+    name: str | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -167,7 +172,11 @@ class ObjectPotential(BasePotential):
             rows = zip(checked, objects, radii, strict=True)
             return [Outlined.of(image, a, stain, r) for image, a, r in rows if a.max() >= 0]
 
-        stain = min(stains, key=lambda stain: shipped_loss(name, outlined(stain)))
+        def cost(stain: Stain) -> float:
+            is_sum = np.count_nonzero(stain.weights) > 1 and not stain.density
+            return shipped_loss(name, outlined(stain)) * (_SUM_PENALTY if is_sum else 1)
+
+        stain = min(stains, key=cost)
         network = fine_tune(name, outlined(stain), self.training_steps, self.seed)
         self.training_ = Training(checked[0].ndim, stain, fixed, _metres(checked[0]), network)
         is_default = isinstance(self.classifier, str) and self.classifier == "auto"
@@ -317,6 +326,8 @@ class ObjectPotential(BasePotential):
             radii[-2:] = [self.radius / step for step in image.steps[-2:]]
         elif self.training_ and self.training_.radii:
             scale = _relative_size(self.training_.spacing, image)
+            if self.training_.spacing is None and image.ndim == 2:  # Its pixels were square.
+                scale = scale / image.steps
             radii = (self.training_.radii * scale).tolist()
         return estimate_parameters(image, self._name(image), stains, radii)
 
@@ -342,9 +353,9 @@ class ObjectPotential(BasePotential):
             offsets = tuple((*others, x, y) for *others, y, x in offsets)
         radius = parameters.radii[-1] * image.steps[-1]
         size = ball_volume(image.ndim) * math.prod(parameters.radii) * math.prod(zooms)
-        return Prediction(
-            grid, logits[FOREGROUND], logits[DISTANCE], logits[AFFINITIES], offsets, radius, size
-        )
+        grid, logits = grid.cropped(box := grid.over(frame)), logits[:, *box]
+        planes = logits[FOREGROUND], logits[DISTANCE], logits[AFFINITIES]
+        return Prediction(grid, *planes, offsets, radius, size, name)
 
     def _type_features(self, image: Image) -> Image:
         """Give an image whose channels are the image's own at two scales, and the prediction."""

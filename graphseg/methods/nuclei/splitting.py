@@ -1,7 +1,7 @@
 """Split a foreground into objects: over-segment it, and solve a multicut on the fragments.
 
-The fragments are the watershed basins of the predicted distance transform. Two of them have an edge
-whose cost is the sum of the log odds of all affinities between them, short and long.
+The fragments are the watershed basins of the predicted distance transform, lowered at boundaries.
+Two of them have an edge whose cost is the sum of the log odds of all affinities between them.
 """
 
 import math
@@ -27,7 +27,9 @@ from ...objects.labelling import Labelling, with_instances
 from ...objects.step import BaseStep
 from ...potentials.base import Hints
 from .affinities import WorkingGrid, pairs_at
+from .objectness import objectness
 from .potential import Nuclei, Prediction
+from .unet import sigmoid
 
 Labels = NDArray[np.int32]
 
@@ -56,9 +58,9 @@ class Split(BaseStep):
 
     A watershed over-segments the foreground, and a multicut joins the fragments. Parting fragments
     A and B costs ``Σ (log odds − eagerness)`` over the affinities between their pixels. An object
-    is kept if the log odds that it has a core exceed ``strictness``, and takes the class of most of
-    its pixels. The affinities are those of the model's `Nuclei` or `Cells`; without either, those
-    that `Nuclei` sees in the foreground's shape.
+    is kept if its objectness, the learned log odds that it is real, exceeds ``strictness``. It
+    takes the class of most of its pixels. The affinities are those of the model's `Nuclei` or
+    `Cells`; without either, those that `Nuclei` sees in the foreground's shape.
 
     Parameters
     ----------
@@ -136,12 +138,12 @@ class Split(BaseStep):
     def _objects(
         self, inside: NDArray[np.bool_], predicted: Prediction, marks: Labels | None
     ) -> Labels:
-        fragments, peaks, network = oversegment(inside, predicted, self.eagerness)
+        fragments, _, network = oversegment(inside, predicted, self.eagerness)
         segments = infer(network, self.engine).labels
-        kept = np.isin(segments, segments[1:][peaks[1:] > self.strictness])
-        kept &= ~_too_small(segments[fragments], len(segments), self.min_size * predicted.size)[
-            segments
-        ]
+        objects = np.where(fragments > 0, segments[fragments], -1)
+        real = objectness(objects, len(segments), predicted) > self.strictness
+        small = _too_small(segments[fragments], len(segments), self.min_size * predicted.size)
+        kept = (real & ~small)[segments]
         if marks is not None:
             kept |= np.isin(segments, segments[fragments[predicted.grid.nearest(marks) > 0]])
         # What is dropped is −1, and so holds its ground against its neighbours.
@@ -191,8 +193,8 @@ def split_touching(
 
 def oversegment(inside: NDArray[np.bool_], predicted: Prediction, bias: float) -> Oversegmentation:
     """Make the fragments and their region adjacency graph, with long edges where those repel."""
-    ndim = inside.ndim
-    fragments, peaks = watershed(predicted.distance, predicted.grid.nearest(inside), (1.0,) * ndim)
+    heights = predicted.distance - _boundary_strength(predicted)
+    fragments, peaks = watershed(heights, predicted.grid.nearest(inside), (1.0,) * inside.ndim)
     keys, odds, touches = [], [], []
     for offset, affinities in zip(predicted.offsets, predicted.affinities, strict=True):
         here, there = pairs_at(offset)
@@ -212,6 +214,20 @@ def oversegment(inside: NDArray[np.bool_], predicted: Prediction, bias: float) -
     )
 
 
+def _boundary_strength(predicted: Prediction) -> NDArray[np.float32]:
+    """Give each pixel's expected number of neighbours in other objects.
+
+    Between a small object and a large one, the valley of the distance lies inside the large one.
+    """
+    strength = np.zeros(predicted.distance.shape, np.float32)
+    for offset, odds in zip(predicted.offsets[: strength.ndim], predicted.affinities, strict=False):
+        here, there = pairs_at(offset)
+        apart = sigmoid(-odds[here])
+        strength[here] += apart
+        strength[there] += apart
+    return strength
+
+
 def _too_small(objects: Labels, count: int, least: float) -> NDArray[np.bool_]:
     small = np.bincount(objects.ravel(), minlength=count) < least
     for axis in range(objects.ndim):
@@ -227,7 +243,7 @@ def _from_shape(
     predicted = Nuclei(radius, "bright").prepare(image, Hints()).prediction(image)
     # The foreground is given, so what is thick has a core, however unlike a nucleus it looks.
     thickness = predicted.grid.sample(distance_transform(inside, steps, 4 * radius)) / radius
-    return predicted._replace(distance=np.maximum(predicted.distance, 4 * thickness - 4))
+    return predicted._replace(distance=np.maximum(predicted.distance, 4 * thickness - 4), name=None)
 
 
 def _grown(seeds: Labels, inside: NDArray[np.bool_], predicted: Prediction) -> Labels:

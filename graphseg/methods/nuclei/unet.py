@@ -1,7 +1,7 @@
-"""A small U-Net (Ronneberger et al. 2015) for 2D and 3D: prediction, backpropagation and Adam."""
+"""A small U-Net (Ronneberger et al. 2015) for 2D and 3D: prediction and backpropagation."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import product
@@ -11,8 +11,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from ...core.errors import InputError
-from ...core.parallel import chunks, each
-from ...core.progress import track
+from ...core.parallel import chunks
 from .convolution import Floats, convolve, kernel_gradient, source_gradient
 
 WEIGHTS = Path(__file__).with_name("weights")
@@ -113,25 +112,6 @@ class UNet:
         back(back(gradient))
         return [*reversed(kernels), *reversed(biases)]
 
-    def fine_tuned(self, batch: Callable[[], Sequence[Example]], steps: int, rate: float) -> Self:
-        """Give a copy after some steps of Adam (Kingma and Ba 2015), at a rate that falls to 0.
-
-        Each array moves in proportion to its own size, since the layers differ much in scale.
-        """
-        arrays = [array.copy() for array in (*self.kernels, *self.biases)]
-        tuned = type(self)(tuple(arrays[: len(self.kernels)]), tuple(arrays[len(self.kernels) :]))
-        sizes = [np.sqrt(np.mean(array**2)) for array in arrays]
-        means, squares = ([np.zeros_like(array) for array in arrays] for _ in range(2))
-        for step in track(range(1, steps + 1), "Training"):
-            length = rate * min(10 * step / steps, 1.1 * (1 - (step - 1) / steps))
-            length *= math.sqrt(1 - 0.99**step) / (1 - 0.9**step)
-            for i, parts in enumerate(zip(*each(tuned.gradients, batch()), strict=True)):
-                gradient = sum(parts) / len(parts)
-                means[i] += 0.1 * (gradient - means[i])
-                squares[i] += 0.01 * (gradient**2 - squares[i])
-                arrays[i] -= length * sizes[i] * means[i] / (np.sqrt(squares[i]) + 1e-8)
-        return tuned
-
     def check_like(self, other: Self) -> None:
         """Refuse arrays of other shapes, as a damaged file's may be: kernels check no bounds."""
         ours, theirs = (
@@ -186,7 +166,7 @@ def _inside(values: Floats) -> Floats:
 
 
 def _bordered(values: Floats) -> Floats:
-    out = np.zeros((*np.add(values.shape[:-1], 2), values.shape[-1]), np.float32)
+    out = np.zeros((*(side + 2 for side in values.shape[:-1]), values.shape[-1]), np.float32)
     _inside(out)[...] = values
     return out
 
@@ -207,5 +187,6 @@ def _block_sums(values: Floats) -> Floats:
 
 def _add_enlarged(fine: Floats, coarse: Floats) -> Floats:
     """Add each coarse pixel to its block, in place."""
-    each(lambda corner: np.add(corner, _inside(coarse), out=corner), _corners(fine))
+    for corner in _corners(fine):
+        corner += _inside(coarse)
     return fine

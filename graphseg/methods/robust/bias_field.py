@@ -3,13 +3,15 @@
 Two patches of one class should have the same level wherever they lie. The field is the one that
 makes most pairs agree, by a redescending M-estimator (Welsch's), so that pairs of different classes
 count for nothing. Near patches mostly share a class, so the fit starts from those, with no labels.
+The fields of a mosaic share one bias field.
 """
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import product
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.polynomial.legendre import legvander
@@ -17,6 +19,8 @@ from numpy.typing import NDArray
 
 from ...imaging.statistics import weighted_median
 from .patches import PIECEWISE_CONSTANT, Floats, Patches
+
+Pairs: TypeAlias = NDArray[np.intp]
 
 _LARGEST_LOG = 1.5
 
@@ -31,16 +35,22 @@ class BiasField:
         Of products of Legendre polynomials, with one axis for each of the image's.
     box : (2, ndim) ndarray
         The corners between which it was fitted. Beyond them it stays as it is at their edge.
+    field : (2, ndim) ndarray or None
+        In a mosaic, the corners of the field that holds ``box``. Every other field is lit like it.
     """
 
     coefficients: NDArray[np.float64]
     box: NDArray[np.float64]
+    field: NDArray[np.float64] | None = None
 
     @classmethod
-    def even(cls, places: NDArray[np.float64], degree: int) -> Self:
+    def even(
+        cls, places: NDArray[np.float64], degree: int, field: NDArray[np.float64] | None = None
+    ) -> Self:
         """Give the field that is 1 everywhere, ready to be fitted at ``(n, ndim)`` places."""
+        places = places if field is None else _wrapped(places, *field)
         box = np.array([places.min(axis=0) - 1e-6, places.max(axis=0) + 1e-6])
-        return cls(np.zeros((degree + 1,) * places.shape[1]), box)
+        return cls(np.zeros((degree + 1,) * places.shape[1]), box, field)
 
     def on_grid(self, shape: tuple[int, ...]) -> NDArray[np.float32]:
         """Give the factor at every pixel of a grid that covers the whole extent."""
@@ -54,7 +64,8 @@ class BiasField:
         """Give this field for a part of a grid, with that part as the whole extent."""
         ends = [part.indices(size)[:2] for part, size in zip(region, shape, strict=True)]
         start, stop = np.transpose(ends)
-        return replace(self, box=(self.box * shape - start) / (stop - start))
+        field = None if self.field is None else (self.field * shape - start) / (stop - start)
+        return replace(self, box=(self.box * shape - start) / (stop - start), field=field)
 
     @property
     def degree(self) -> int:
@@ -84,8 +95,14 @@ class BiasField:
         return reduce(np.multiply, (self._polynomials(a, at)[powers] for a, (at, powers) in axes))
 
     def _polynomials(self, axis: int, fractions: NDArray[Any]) -> NDArray[np.float32]:
+        if self.field is not None:
+            fractions = _wrapped(fractions, *self.field[:, axis])
         inside = np.interp(fractions, self.box[:, axis], [-1, 1])
         return legvander(inside, self.degree).T.astype(np.float32)
+
+
+def _wrapped(places: NDArray[Any], start: Any, stop: Any) -> NDArray[np.float64]:
+    return start + (places - start) % (stop - start)
 
 
 def as_factors(logs: NDArray[np.float32]) -> NDArray[np.float32]:
@@ -95,7 +112,7 @@ def as_factors(logs: NDArray[np.float32]) -> NDArray[np.float32]:
 
 # How far a pair may disagree and still count, in median squared differences.
 _FIRST_TOLERANCE, _LAST_TOLERANCE, _LABELLED_TOLERANCE = 8.0, 2.0, 30.0
-# A field is kept if it makes this many times as many pairs agree.
+# A field is kept if it makes this many times as many pairs agree, and one more.
 _LEAST_GAIN = 1.025
 _LEVELLING_STEPS, _FOLLOWING_STEPS = 3, 2
 
@@ -112,7 +129,7 @@ class BiasFit:
         # Where regions have shading of their own, a flexible field would absorb anatomy, and a
         # strict comparison would reject pairs of one class.
         piecewise_constant = patches.noise_share() >= PIECEWISE_CONSTANT
-        self._penalty = np.diag(100.0 * degrees**4 if piecewise_constant else 300.0 * degrees**6)
+        self._penalty = np.diag((100.0 if piecewise_constant else 1000.0) * degrees**4)
         self._least_tolerance = 0.0 if piecewise_constant else patches.span / 33
 
     @property
@@ -125,41 +142,57 @@ class BiasFit:
         """The field at each patch."""
         return as_factors(self._weights.astype(np.float32) @ self._basis)
 
-    def level(self) -> None:
+    @classmethod
+    def levelled(cls, patches: Patches, degree: int) -> Self:
+        """Fit a field without labels. It stays 1 unless it makes clearly more pairs agree."""
+        sites = patches.sites
+        flat = cls(BiasField.even(sites.places, degree or 1, sites.field), patches)
+        return flat._improved(_stages(sites.canonical, sites.turns)) if degree else flat
+
+    @classmethod
+    def spans_the_fields(cls, patches: Patches, degree: int) -> bool:
+        """Say whether one field over all of a mosaic makes like places in its fields agree.
+
+        If so, what recurs is not the light but the specimen, as on a plate of wells.
+        """
+        sites = patches.sites
+        across = _stages(sites.canonical, np.random.default_rng(1).random(len(sites.turns)))[1]
+        flat = cls(BiasField.even(sites.places, degree), patches)
+        return flat._improved(_stages(sites.unfolded, sites.turns), across).is_uneven
+
+    def _improved(self, stages: list[Pairs], judged: Pairs | None = None) -> Self:
         """Make homogeneous patches agree: near ones first, then ever farther."""
-        rng, sites = np.random.default_rng(0), self.patches.sites.canonical
-        inside = (sites - sites.min(axis=1, keepdims=True)) / (1 + np.ptp(sites, axis=1)[:, None])
-        sizes = 2.0 ** np.arange(-round(8 / len(inside)), 1)
-        tolerances = np.geomspace(_FIRST_TOLERANCE, _LAST_TOLERANCE, len(sizes))
-        stages = [_pairs(_cells(inside, size, rng), rng) for size in sizes]
         # Clipping hides the light.
-        weight = self.patches.homogeneity * self.patches.specimen
+        fit, weight = copy(self), self.patches.homogeneity * self.patches.specimen
+        # The pairs whose turns are closest lie in one field, even if there are many.
+        gaps = abs(np.subtract(*self.patches.sites.turns[stages[0]]))
+        nearest = stages[0][:, np.argsort(gaps)[: 1 + len(gaps) // 4]]
+        tolerances = np.geomspace(_FIRST_TOLERANCE, _LAST_TOLERANCE, len(stages))
         for pairs, tolerance in zip(stages, tolerances, strict=True):
-            self._agree(pairs, weight, self._noise(stages[0]), tolerance, _LEVELLING_STEPS)
+            fit._agree(pairs, weight, fit._noise(nearest), tolerance, _LEVELLING_STEPS)
         # A field that brings hardly any more pairs together has only fitted the image's content.
-        noise, fitted = self._noise(stages[0]), self._weights
-        agreement = self._agreement(stages[-1], weight, noise)
-        self._weights = np.zeros_like(fitted)
-        if agreement > _LEAST_GAIN * self._agreement(stages[-1], weight, noise):
-            self._weights = fitted
+        noise, judged = fit._noise(nearest), stages[-1] if judged is None else judged
+        after, before = (own._agreement(judged, weight, noise) for own in (fit, self))
+        return fit if after > _LEAST_GAIN * before + 1 else self
 
     @property
     def is_uneven(self) -> bool:
         """Whether the field is other than 1."""
         return bool(self._weights.any())
 
-    def _agreement(self, pairs: NDArray[np.intp], weight: Floats, noise: float) -> float:
+    def _agreement(self, pairs: Pairs, weight: Floats, noise: float) -> float:
         width = max(_LAST_TOLERANCE * noise, self._least_tolerance**2)
         return float(weight[pairs].prod(axis=0) @ _welsch(self._compare(pairs)[0], width))
 
     def follow(self, labels: NDArray[np.integer]) -> None:
         """Make patches agree with those whose ``(P, n)`` labels are the same."""
         sites = self.patches.sites
-        pairs = _pairs(np.array([labels[sites.middle]] * 2), np.random.default_rng(0))
+        order = np.random.default_rng(0).random((2, labels.shape[1]))
+        pairs = _pairs(np.array([labels[sites.middle]] * 2), order)
         weight = sites.agreement(labels) ** 4
         self._agree(pairs, weight, self._noise(pairs), _LABELLED_TOLERANCE, _FOLLOWING_STEPS)
 
-    def _noise(self, pairs: NDArray[np.intp]) -> float:
+    def _noise(self, pairs: Pairs) -> float:
         """Give the median squared difference of the homogeneous pairs."""
         pairs, patches = pairs[:, :: 1 + pairs.shape[1] // 4096], self.patches
         squares = np.square(self._compare(pairs)[0]).mean(axis=0)
@@ -167,7 +200,7 @@ class BiasFit:
         return max(weighted_median(squares, weight), (patches.span / 500) ** 2)
 
     def _agree(
-        self, pairs: NDArray[np.intp], weight: Floats, noise: float, tolerance: float, n_steps: int
+        self, pairs: Pairs, weight: Floats, noise: float, tolerance: float, n_steps: int
     ) -> None:
         """Take some steps of reweighted least squares."""
         changes = self._basis.take(pairs[0], axis=1) - self._basis.take(pairs[1], axis=1)
@@ -182,9 +215,10 @@ class BiasFit:
             curvature = (changes * (robust_weights * np.square(level).mean(axis=0))) @ changes.T
             slope = changes @ (robust_weights * (level * difference).mean(axis=0))
             prior = self._penalty / precision
-            self._weights += np.linalg.solve(curvature + prior, slope - prior @ self._weights)
+            step = np.linalg.solve(curvature + prior, slope - prior @ self._weights)
+            self._weights = self._weights + step
 
-    def _compare(self, pairs: NDArray[np.intp]) -> tuple[Floats, Floats]:
+    def _compare(self, pairs: Pairs) -> tuple[Floats, Floats]:
         levels = self.patches.levels / self.factors
         first, second = levels.take(pairs[0], axis=1), levels.take(pairs[1], axis=1)
         return first - second, (first + second) / 2
@@ -195,14 +229,26 @@ def _welsch(differences: Floats, width: float) -> Floats:
     return np.exp(-np.minimum(np.square(differences).mean(axis=0) / (2 * width), 20))
 
 
+def _stages(sites: NDArray[np.intp], turns: NDArray[np.float64]) -> list[Pairs]:
+    """Pair up ``(ndim, n)`` sites within cells that double in size, until one holds them all."""
+    rng = np.random.default_rng(0)
+    inside = (sites - sites.min(axis=1, keepdims=True)) / (1 + np.ptp(sites, axis=1)[:, None])
+    sizes = 2.0 ** np.arange(-round(8 / len(inside)), 1)
+    # Partners mostly lie in one field of a mosaic, and so see the same part of the specimen.
+    return [
+        _pairs(_cells(inside, size, rng), 0.98 * turns + 0.02 * rng.random((2, len(turns))))
+        for size in sizes
+    ]
+
+
 def _cells(places: NDArray[Any], size: float, rng: np.random.Generator) -> NDArray[np.float64]:
     """Number the cell that holds each of ``(ndim, n)`` places, in two grids of this cell size."""
     shifts = rng.random((2, len(places), 1)) * (size < 1)
     return 1024.0 ** np.arange(len(places)) @ np.floor(places / size + shifts)
 
 
-def _pairs(groupings: NDArray[Any], rng: np.random.Generator) -> NDArray[np.intp]:
-    """Chain the patches of each group in a random order, in each of several groupings."""
-    chains = np.argsort(groupings + rng.random(groupings.shape) / 2, axis=1)
+def _pairs(groupings: NDArray[Any], order: NDArray[np.float64]) -> Pairs:
+    """Chain the patches of each group by keys from 0 to 1, in each of several groupings."""
+    chains = np.argsort(groupings + order / 2, axis=1)
     linked = np.diff(np.take_along_axis(groupings, chains, axis=1), axis=1) == 0
     return np.array([chains[:, 1:][linked], chains[:, :-1][linked]])

@@ -11,14 +11,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...imaging.mixture import fit_mixture
-from ...imaging.statistics import MAD_TO_DEVIATION, extremes, weighted_median
-from .patches import PIECEWISE_CONSTANT, Patches
+from ...imaging.statistics import MAD_TO_DEVIATION, extremes, first_smallest, weighted_median
+from .patches import PIECEWISE_CONSTANT, Floats, Patches
 
 # Where regions shade into each other, small valleys abound and mean little: the strictness
 # with which they are judged, against the noise share.
 _STRICTNESS = (0.3, 0.6, PIECEWISE_CONSTANT), (2.5, 1.3, 1.0)
 _THIN_NOISE_SHARE = 0.3
 _LEAST_HOMOGENEITY = 0.4
+# Classes are apart if they do not meet within this many deviations.
+_APART = 3.0
+# In a drawing, this share of the patches have one value nearly throughout; it has few values.
+_DRAWN, _MOST_DRAWN = 0.85, 64
 
 
 class Valleys(NamedTuple):
@@ -54,13 +58,15 @@ class ClassEstimate:
     n_modes: int
 
 
-def find_classes(patches: Patches, n_classes: int | None, valleys: Valleys) -> ClassEstimate:
-    """Find the classes: ``n_classes`` of them if that is given, and if there are so many values."""
-    is_drawn = patches.clipped.all() and not patches.resolution
-    if is_drawn and len(values := np.unique(patches.despeckled.T, axis=0)) == 2:
-        return ClassEstimate(
-            _merged(values.astype(float), np.ones(2), n_classes or 2), 1.0, True, 2
-        )
+def find_classes(
+    patches: Patches, linear: Patches, n_classes: int | None, valleys: Valleys
+) -> ClassEstimate:
+    """Find the classes: ``n_classes`` of them if that is given, and if there are so many values.
+
+    ``linear`` are the same patches before any logarithm was taken.
+    """
+    if (drawn := drawn_values(patches)) and (n_classes or len(drawn[0]) <= valleys.max_classes):
+        return ClassEstimate(_merged(*drawn, n_classes or len(drawn[0])), 1.0, True, len(drawn[0]))
     groups = split_at_valleys(patches, valleys)
     noise_share = patches.noise_share(_centres(patches, groups)[groups])
     if noise_share < PIECEWISE_CONSTANT:
@@ -71,14 +77,16 @@ def find_classes(patches: Patches, n_classes: int | None, valleys: Valleys) -> C
     n_regions, is_shaded = len(centres), noise_share < PIECEWISE_CONSTANT
     has_room = n_regions == 1 or (is_shaded and n_regions <= centres.shape[1])
     if has_room and n_classes != n_regions:
-        centres = np.vstack([centres, *_thin_structures(patches, centres)])
-    if len(centres) == 1 and is_shaded and n_classes in (None, 2):
+        centres = np.vstack([centres, *_thin_structures(patches, linear, centres)])
+    if len(centres) == 1 and n_classes in (None, 2):
         centres = _fine_texture(patches, centres, valleys)
     if len(centres) > n_regions and n_classes in (None, 2):
         # However noisy the ground, a patch's level does not show a thin structure.
         noise_share = min(noise_share, _THIN_NOISE_SHARE)
     n_modes = len(centres)
-    if n_classes is None or n_classes == len(centres) <= 2:
+    if n_classes is None or (
+        n_classes == n_modes and (n_modes <= 2 or _are_apart(patches, centres))
+    ):
         return ClassEstimate(centres, noise_share, True, n_modes)
     if noise_share >= PIECEWISE_CONSTANT and n_classes < len(centres):
         # Clipped regions beside noisy ones keep a class only if there is one to spare.
@@ -90,6 +98,14 @@ def find_classes(patches: Patches, n_classes: int | None, valleys: Valleys) -> C
     centres = _clustered(patches, n_classes)
     noise_share = patches.noise_share(centres[nearest(patches.levels, centres)])
     return ClassEstimate(centres, noise_share, False, n_modes)
+
+
+def drawn_values(patches: Patches) -> tuple[NDArray[Any], NDArray[Any]] | None:
+    """Give the few ``(K, C)`` values of a drawing, which has no noise, and their counts."""
+    if patches.clipped.mean() < _DRAWN or patches.resolution:
+        return None
+    values, counts = np.unique(patches.despeckled.T, axis=0, return_counts=True)
+    return (values.astype(float), counts) if 1 < len(values) <= _MOST_DRAWN else None
 
 
 def has_background_class(patches: Patches, n_classes: int) -> bool:
@@ -109,18 +125,19 @@ def nearest(points: NDArray[Any], centres: NDArray[Any]) -> NDArray[np.uint8]:
     return first_smallest(distances).reshape(points.shape[1:])
 
 
-def first_smallest(costs: NDArray[Any]) -> NDArray[np.uint8]:
-    """Do as ``costs.argmin(axis=0)``, which is slow for a few long rows."""
-    least, found = costs[0].copy(), np.zeros(costs.shape[1], np.uint8)
-    for number, row in enumerate(costs[1:], 1):
-        np.maximum(found, (row < least) * np.uint8(number), out=found)
-        np.minimum(least, row, out=least)
-    return found
-
-
-def _centres(patches: Patches, groups: NDArray[np.intp]) -> NDArray[np.float64]:
+def _centres(patches: Patches, groups: NDArray[np.integer]) -> NDArray[np.float64]:
     members = (groups == np.arange(groups.max() + 1)[:, None]) * patches.homogeneity.astype(float)
-    return members @ patches.levels.T / members.sum(axis=1, keepdims=True)
+    return members @ patches.levels.T / (members.sum(axis=1, keepdims=True) + 1e-300)
+
+
+def _are_apart(patches: Patches, centres: NDArray[np.float64]) -> bool:
+    """Tell whether no two classes shade into each other, however much each is shaded."""
+    labels = nearest(patches.levels, centres)
+    squares = np.square(patches.levels - centres[labels].T).sum(axis=0)
+    weights = patches.homogeneity * (labels == np.arange(len(centres))[:, None])
+    reaches = _APART * np.sqrt(weights @ squares / (weights.sum(axis=1) + 1e-30))
+    gaps = np.linalg.norm(centres[:, None] - centres, axis=2)
+    return bool(np.all((gaps > reaches[:, None] + reaches) | np.eye(len(centres), dtype=bool)))
 
 
 def _have_insides(patches: Patches, groups: NDArray[np.intp]) -> NDArray[np.bool_]:
@@ -131,21 +148,29 @@ def _have_insides(patches: Patches, groups: NDArray[np.intp]) -> NDArray[np.bool
     return homogeneities >= _LEAST_HOMOGENEITY * homogeneities.max()
 
 
-def _thin_structures(patches: Patches, centres: NDArray[np.float64]) -> list[NDArray[np.float64]]:
+def _thin_structures(
+    patches: Patches, linear: Patches, centres: NDArray[np.float64]
+) -> list[NDArray[np.float64]]:
     """Give the centre of thin structures on an even ground, such as ink, if there are any.
 
     They may be too thin or too varied to have a level of their own. What tells them from noise is
     that they lie far from the ground, and next to each other.
     """
-    unexplained = np.linalg.svd(centres - centres[0])[2][len(centres) - 1 :]
-    pixels, middle = patches.pixels.reshape(len(patches.pixels), -1), patches.sites.middle
-    away = unexplained.astype(np.float32) @ (pixels - centres[0, :, None].astype(np.float32))
+    away, middle = _unexplained(patches, centres), patches.sites.middle
+    labels = nearest(patches.levels, centres)
     along = (np.linalg.eigh(away @ away.T)[1][:, -1] @ away).reshape(patches.pixels.shape[1:])
     along -= weighted_median(along[middle], patches.homogeneity)
-    spread = MAD_TO_DEVIATION * weighted_median(abs(along[middle]), patches.homogeneity)
-    spread = max(spread, patches.span / 100)
+    # The texture of a wide class is no structure, however narrow the others are.
+    weights = patches.homogeneity * (labels == np.arange(len(centres))[:, None])
+    spreads = MAD_TO_DEVIATION * np.array([weighted_median(abs(along[middle]), w) for w in weights])
+    spread = np.maximum(spreads, patches.span / 100, dtype=np.float32)[labels]
+    if len(centres) > 1:  # Nor are blurred edges, which the logarithm bends away from the classes.
+        beside = np.linalg.norm(_unexplained(linear, _centres(linear, labels)), axis=0)
+        beside = beside.reshape(along.shape)
+        along *= beside > 3 * weighted_median(beside[middle], patches.homogeneity)
     touching = patches.sites.touching.astype(np.float32)
-    for side in sorted((along, -along), key=lambda side: -np.sum(side.clip(0) ** 2)):
+    # A few extreme pixels do not choose the side: they are found later, as a rare class.
+    for side in sorted((along, -along), key=lambda side: -np.sum(side.clip(0, 6 * spread) ** 2)):
         far = side > 3.5 * spread
         chance, counts = far.mean(), far.astype(np.float32)
         n_pairs = touching.sum(axis=0) @ counts.sum(axis=1)
@@ -154,8 +179,15 @@ def _thin_structures(patches: Patches, centres: NDArray[np.float64]) -> list[NDA
             excess > 0.15 * (1 - chance) * n_pairs + 10 / patches.sites.independent
             and chance > _LEAST_SHARE
         ):
-            return [pixels.compress(far.ravel(), axis=1).mean(axis=1, dtype=float)]
+            return [patches.pixels[:, far].mean(axis=1, dtype=float)]
     return []
+
+
+def _unexplained(patches: Patches, centres: NDArray[np.float64]) -> Floats:
+    """Give the ``(C − K + 1, P·n)`` parts of the pixels that no blend of the centres explains."""
+    axes = np.linalg.svd(centres - centres[0])[2][len(centres) - 1 :].astype(np.float32)
+    pixels = patches.pixels.reshape(len(patches.pixels), -1)
+    return axes @ (pixels - centres[0, :, None].astype(np.float32))
 
 
 def _fine_texture(
@@ -164,7 +196,10 @@ def _fine_texture(
     """Give two centres for one if single pixels fall into two groups, as in a fine weave."""
     pixels = replace(patches, levels=patches.despeckled, trends=np.zeros_like(patches.trends))
     groups = split_at_valleys(pixels, valleys)
-    return _centres(pixels, groups) if groups.max() == 1 else centres
+    found = _centres(pixels, groups)
+    # Rounding parts single pixels into groups too, a gray level or two apart.
+    is_weave = len(found) == 2 and np.ptp(found, axis=0).max() > 8 * patches.resolution
+    return found if is_weave else centres
 
 
 def _merged(centres: NDArray[Any], sizes: NDArray[Any], n_classes: int) -> NDArray[np.float64]:

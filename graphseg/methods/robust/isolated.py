@@ -9,13 +9,14 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import combinations
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ...core.cache import cached
 from ...core.image import Image
+from ...imaging.mosaic import Mosaic
 from ...imaging.orientation import Orientation
 from ...imaging.statistics import subsample
 from .patches import Floats
@@ -29,6 +30,9 @@ _PART_OF_RIM, _VALLEY = 0.25, 0.06
 # pieces are objects, whose background is a class like any other.
 _LEAST_SHARE, _LEAST_AREA = 0.08, 128**2
 _WIDEST_EDGE = 12
+# It is looked for among so many pixels of each field of view, in a plane and in a volume, and in
+# no more than would fill a few fields.
+_PIXELS_A_FIELD, _FEW_FIELDS = (256**2, 64**3), 9
 # A rare class has this many blocks well out from all others, which are this share of its own.
 _FEWEST_BLOCKS, _WELL_OUT = 5, 0.1
 # Between two other classes, it has this share of its blocks within one deviation.
@@ -50,13 +54,20 @@ def find_specimen(image: Image) -> Specimen | None:
 
 
 def _specimen(image: Image) -> Specimen | None:
-    turned = Orientation.of(image)
-    step = math.ceil((math.prod(turned.shape) / 2**18) ** (1 / image.ndim))
-    every = (slice(None, None, step),) * image.ndim
+    mosaic, fields = Mosaic.of(image), Orientation.of_fields(image)
+    counts = [mosaic.counts[axis] for axis in fields[0].order]
+    pixels = math.prod(fields[0].shape) * max(1, len(fields) / _FEW_FIELDS)
+    step = math.ceil((pixels / _PIXELS_A_FIELD[image.ndim > 2]) ** (1 / image.ndim))
     inside = np.ones(image.shape, bool) if image.mask is None else image.mask
-    values, counted = turned.view(image.values)[every], turned.view(inside)[every]
-    planes = combinations(range(image.ndim), 2)
-    rims = [values[counted & ~_eroded(counted, plane, edge=False)] for plane in planes]
+    values, counted = (_thinned(array, fields, counts, step) for array in (image.values, inside))
+    total = int(counted.sum())
+    least = min(_LEAST_SHARE * total / len(fields), (_LEAST_AREA / step**2) ** (image.ndim / 2))
+    # The two ends of each axis weigh as much as in a single field.
+    ends = [
+        values[counted & ~_eroded(counted, [axis], edge=False)].repeat(count, axis=0)
+        for axis, count in enumerate(counts)
+    ]
+    rims = list(map(np.vstack, combinations(ends, 2)))
     rim = min(rims, key=lambda rim: _spread_and_level(rim)[0])
     # In a cropped field, the surround may be only the darkest or the brightest part of the rim.
     ordered, part = rim[np.argsort(rim.sum(axis=1))], math.ceil(_PART_OF_RIM * len(rim))
@@ -66,13 +77,24 @@ def _specimen(image: Image) -> Specimen | None:
         # Where rounding hides the noise, the next few gray levels are still the surround's.
         spread = max(spread, float(gray_level))
         distances = _distances(values, level) * counted
-        limit = _limit(distances, spread, int(counted.sum()), is_whole_rim=candidate is rim)
-        if limit and _is_mostly_large(_eroded(distances > limit), int(counted.sum()), step):
+        limit = _limit(distances, spread, total, is_whole_rim=candidate is rim)
+        if limit and _is_mostly_large(_eroded(distances > limit), total, least):
             distances = _distances(image.values, level)
-            core = _without_edge(inside & (distances > limit), distances)
+            core = _without_edge(inside & (distances > limit), distances, fields)
             masked = replace(image, mask=core, full_scale=image.white)
+            mosaic.assume_for(masked)  # The surround may be what showed the fields.
             return Specimen(masked, level) if core.any() else None
     return None
+
+
+def _thinned(
+    array: NDArray[Any], fields: list[Orientation], counts: list[int], step: int
+) -> NDArray[Any]:
+    """Give every ``step``-th pixel of each field, in canonical form, with the fields joined."""
+    parts = [field.view(array)[(slice(None, None, step),) * len(field.box)] for field in fields]
+    for axis, count in reversed(list(enumerate(counts))):
+        parts = [np.concatenate(parts[at : at + count], axis) for at in range(0, len(parts), count)]
+    return parts[0]
 
 
 def _limit(distances: Floats, spread: float, total: int, is_whole_rim: bool) -> float | None:
@@ -92,7 +114,7 @@ def _limit(distances: Floats, spread: float, total: int, is_whole_rim: bool) -> 
 
 def _spread_and_level(rim: Floats) -> tuple[float, Floats]:
     level = np.median(rim, axis=0)
-    return float(np.quantile(_distances(rim, level), _RIM)), level
+    return float(np.quantile(_distances(rim, level), _RIM, method="inverted_cdf")), level
 
 
 def _distances(values: Floats, level: Floats) -> Floats:
@@ -100,20 +122,23 @@ def _distances(values: Floats, level: Floats) -> Floats:
     return np.sqrt(np.einsum("...c,...c->...", away, away))
 
 
-def _is_mostly_large(region: NDArray[np.bool_], total: int, step: int) -> bool:
-    """Say whether most of a region, seen at every ``step``-th pixel, lies in large pieces."""
+def _is_mostly_large(region: NDArray[np.bool_], total: int, least: float) -> bool:
+    """Say whether most of a region lies in pieces of ``least`` pixels, and enough of the total."""
     from scipy.ndimage import label
 
     sizes = np.bincount(label(region)[0].ravel())[1:]
-    least = min(_LEAST_SHARE * total, (_LEAST_AREA / step**2) ** (region.ndim / 2))
     return bool(sizes[sizes >= least].sum() > max(sizes.sum() / 2, _LEAST_SHARE * total))
 
 
-def _without_edge(region: NDArray[np.bool_], distances: Floats) -> NDArray[np.bool_]:
+def _without_edge(
+    region: NDArray[np.bool_], distances: Floats, fields: list[Orientation]
+) -> NDArray[np.bool_]:
     """Peel off the layers that are blurred with the surround, in which the distance still rises."""
     last = 0.0
     for _ in range(_WIDEST_EDGE):
-        inner = _eroded(region)
+        inner = region.copy()
+        for field in fields:
+            inner[field.box] = _eroded(region[field.box])
         layer = distances[region & ~inner]
         if not layer.size or (level := float(np.median(layer))) < 1.05 * last:
             break
@@ -177,6 +202,16 @@ def rare_centres(
             well_out &= from_segments > least * deviations
         if well_out.sum() >= max(_FEWEST_BLOCKS, _WELL_OUT * members.sum()):
             found.append(centre)
+
+
+def distinct(centres: list[Floats], known: Floats) -> list[Floats]:
+    """Leave out each centre that only finds an earlier one again, as seen from the known ones."""
+    kept: list[Floats] = []
+    for centre in centres:
+        reach = _distances(known, centre).min() / 4
+        if all(np.linalg.norm(centre - other) > reach for other in kept):
+            kept.append(centre)
+    return kept
 
 
 def _nearest(points: Floats, centres: Floats) -> Floats:

@@ -15,6 +15,8 @@ from .patches import Floats, Patches
 from .student_mixture import StudentMixture, relative_density, squared_distances, whitening
 
 _FRACTIONS = (np.arange(4) + 0.5) / 4
+# How much it counts against a class to be smaller than an equal share.
+_RARITY = 1.4
 _STEPS, _MEAN_SHIFTS = 30, 10
 # Points times classes: with many classes, the points are thinned.
 _MOST_WORK = 36_000
@@ -38,8 +40,10 @@ def fit_partial_volumes(
     centres, scatter, shares = _maximise_likelihood(points, centres, patches.span)
     centres = _at_modes(centres, points, scatter)
     scatters = np.array([scatter] * len(centres) + [scatter / 100] * len(background))
+    # Between two common classes lie blends, which belong to the nearer, however large the other.
+    rarities = -np.log(np.minimum(shares, 1 / len(shares)))
     # Where noise decides a pixel, its neighbours are a better guide than the classes' sizes.
-    priors = np.append(-(1 - noise_share) * np.log(shares), [0] * len(background))
+    priors = np.append(_RARITY * (1 - noise_share) * rarities, [0] * len(background))
     centres = np.vstack([centres, background])
     return StudentMixture.seen_in(
         patches, centres, scatters, priors, np.zeros_like(centres), noise_share
@@ -104,12 +108,13 @@ def _at_modes(centres: NDArray[Any], points: Floats, scatter: NDArray[Any]) -> N
     It mixes with a neighbour on either side, and seldom equally, which draws its mean aside.
     """
     labels, modes = nearest(points, centres), centres.copy()
+    whiten = whitening(scatter)
     for label, mode in enumerate(modes[1:-1], 1):
         own = points.compress(labels == label, axis=1)
         for _ in range(_MEAN_SHIFTS if own.size else 0):
-            squares = squared_distances(own, mode, scatter)
+            squares = squared_distances(own, mode, whiten)
             mode[:] = np.average(own, 1, np.exp(-np.minimum(squares / 2, 30)))
-    moves = np.linalg.norm((modes - centres) @ whitening(scatter).T, axis=1, keepdims=True)
+    moves = np.linalg.norm((modes - centres) @ whiten.T, axis=1, keepdims=True)
     return centres + (modes - centres) / np.maximum(moves, 1)
 
 

@@ -15,15 +15,19 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from ...core.blocks import corner
 from ...core.cache import cached
 from ...core.image import Image
+from ...imaging.mosaic import Mosaic
 from ...imaging.orientation import Orientation
-from ...imaging.statistics import MAD_TO_DEVIATION, extremes, subsample, weighted_median
+from ...imaging.statistics import MAD_TO_DEVIATION, extremes, weighted_median
+from .quantisation import resolution_of
 
 # About 25 pixels a patch, by the number of axes that are long enough to hold one.
 _RADIUS = {0: 0, 1: 7, 2: 2, 3: 1}
 # How many patches an image gets, by its pixels. A large one can afford to look for rare classes.
 _PIXELS, _PATCHES = (2**13, 2**15, 2**18, 2**19), (1024, 4096, 4096, 8192)
+_GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +41,13 @@ class PatchSites:
     places : (n, ndim) ndarray
         Each patch's centre, as a fraction of the image's extent.
     canonical : (ndim, n) ndarray
-        The same as indices in the image's `Orientation`.
+        The same as indices in the `Orientation` of its field.
+    unfolded : (ndim, n) ndarray
+        The same, counted from the first field. It differs only in a mosaic.
+    turns : (n,) ndarray
+        From 0 to 1, at random. In a mosaic, patches whose turns are close lie in the same field.
+    field : (2, ndim) ndarray or None
+        In a mosaic, the corners of one field, as fractions of the extent.
     offsets : (P, ndim) ndarray
         Each pixel's step from the centre, in strides.
     independent : float
@@ -47,6 +57,9 @@ class PatchSites:
     flat: NDArray[np.intp]
     places: NDArray[np.float64]
     canonical: NDArray[np.intp]
+    unfolded: NDArray[np.intp]
+    turns: NDArray[np.float64]
+    field: NDArray[np.float64] | None
     offsets: NDArray[np.intp]
     independent: float
 
@@ -56,13 +69,14 @@ class PatchSites:
 
         A patch's pixels lie ``stride`` apart.
         """
-        turned = Orientation.of(image)
-        offsets, middles = _offsets(turned.shape), turned.stored(centres)
+        turned, mosaic = Orientation.of_fields(image)[0], Mosaic.of(image)
+        offsets, middles = _offsets(turned.shape), _in_turn(image, centres)
         moves = turned.stored(stride * offsets.T) - turned.stored(0 * offsets.T)
         strides = np.cumprod([1, *image.shape[:0:-1]])[::-1]
         flat = strides @ middles + (strides @ moves)[:, None]
         inside = np.ones(flat.shape, bool)
-        for middle, steps, size in zip(middles, moves, image.shape, strict=True):
+        in_field = (middles.T - corner(mosaic.box)) % mosaic.field_shape
+        for middle, steps, size in zip(in_field.T, moves, mosaic.field_shape, strict=True):
             inside &= (middle >= -steps[:, None]) & (middle < size - steps[:, None])
         if image.mask is not None:
             inside &= image.mask.take(flat, mode="clip")
@@ -73,7 +87,17 @@ class PatchSites:
         flat[:, torn] = _filled(flat[:, torn], inside[:, torn])
         places = (middles.T[kept] + 0.5) / image.shape
         independent = min(1.0, area / (len(offsets) * stride**2))
-        return cls(flat.compress(kept, axis=1), places, centres[:, kept], offsets, independent)
+        field = np.array([corner(mosaic.box), np.add(corner(mosaic.box), mosaic.field_shape)])
+        return cls(
+            flat.compress(kept, axis=1),
+            places,
+            centres[:, kept],
+            (centres + abs(middles - turned.stored(centres))[list(turned.order)])[:, kept],
+            _turns(np.ravel_multi_index(tuple(centres[:, kept]), turned.shape)),
+            field / image.shape if max(mosaic.counts) > 1 else None,
+            offsets,
+            independent,
+        )
 
     @property
     def middle(self) -> int:
@@ -91,16 +115,21 @@ class PatchSites:
 
 
 def draw_centres(image: Image, seed: int) -> tuple[NDArray[np.intp], float]:
-    """Give ``(ndim, n)`` canonical sites all over the mask, and the pixels that each stands for."""
-    rng, turned = np.random.default_rng(seed), Orientation.of(image)
-    size = math.prod(turned.shape)
-    inside = None if image.mask is None else np.flatnonzero(turned.view(image.mask))
+    """Give ``(ndim, n)`` canonical sites all over the mask, and the pixels that each stands for.
+
+    In a mosaic they cover one field's area, as its shading needs, and the fields take turns.
+    """
+    rng, fields = np.random.default_rng(seed), Orientation.of_fields(image)
+    turned, size = fields[0], math.prod(fields[0].shape)
+    inside = None if image.mask is None else np.flatnonzero(_interleaved(fields, image.mask))
     total = size if inside is None else len(inside)
     wanted = int(np.interp(size, _PIXELS, _PATCHES)) // min(1 + image.n_channels // 8, 16)
     sites = _spread(total, 16 * wanted, rng)
     sites = sites if inside is None else inside[sites]
     # A blank background gets half of the sample at most, however small the specimen on it.
-    brightness = sum(turned.view(image.values)[np.unravel_index(sites, turned.shape)].T)
+    places = _in_turn(image, np.array(np.unravel_index(sites, turned.shape)))
+    flat = np.ravel_multi_index(tuple(places), image.shape)
+    brightness = sum(image.values.reshape(-1, image.n_channels).take(flat, axis=0).T)
     is_blank = brightness == np.min(brightness)
     blank, rest = sites[is_blank], sites[~is_blank]
     blank = blank[_spread(len(blank), max(len(rest), _PATCHES[1] // 2), rng)]
@@ -108,6 +137,30 @@ def draw_centres(image: Image, seed: int) -> tuple[NDArray[np.intp], float]:
     chosen = pool[_spread(len(pool), wanted, rng)]
     area = total / len(sites) * len(pool) / len(chosen)
     return np.array(np.unravel_index(chosen, turned.shape)), area
+
+
+def _turns(sites: NDArray[np.intp]) -> NDArray[np.float64]:
+    """Give each flat site of a field a number from 0 to 1, evenly and in no regular pattern."""
+    return sites.astype(np.float64) * _GOLDEN_RATIO % 1
+
+
+def _in_turn(image: Image, centres: NDArray[np.intp]) -> NDArray[np.intp]:
+    """Give the image's own indices of canonical ``(ndim, n)`` sites, each in its turn's field."""
+    fields = Orientation.of_fields(image)
+    if len(fields) == 1:
+        return fields[0].stored(centres)
+    corners = np.array([corner(field.box) for field in fields])
+    turns = _turns(np.ravel_multi_index(tuple(centres), fields[0].shape))
+    return fields[0].stored(centres) + (corners - corners[0])[(turns * len(fields)).astype(int)].T
+
+
+def _interleaved(fields: list[Orientation], mask: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Say of each site of a field whether it is inside the mask of the field whose turn it is."""
+    masks = np.array([field.view(mask) for field in fields]).reshape(len(fields), -1)
+    if len(fields) == 1:
+        return masks[0]
+    sites = np.arange(masks.shape[1])
+    return masks[(_turns(sites) * len(fields)).astype(int), sites]
 
 
 def _offsets(shape: tuple[int, ...]) -> NDArray[np.intp]:
@@ -133,6 +186,8 @@ def _spread(total: int, count: int, rng: np.random.Generator) -> NDArray[np.intp
 Floats: TypeAlias = NDArray[np.float32]
 
 _BACKGROUND = 0.1
+# Photon counts that are sparse stay under this.
+_FEW_COUNTS = 16
 # The span is at most _WIDEST_SPAN times the range of the bulk of the values, unless that leaves
 # under _LEVELS deviations of the noise. A speck lies _SPECK times that range beyond it.
 _WIDEST_SPAN, _LEVELS, _SPECK = 3, 200, 10
@@ -176,6 +231,8 @@ class Patches:
         median = np.sort(pixels, axis=1)[:, [sites.middle]]
         away = pixels - median
         reach = 2.5 * MAD_TO_DEVIATION * np.sort(abs(away), axis=1)[:, [sites.middle]]
+        if (step := 3 * resolution) * _FEW_COUNTS > pixels.max():
+            reach = np.maximum(reach, step)  # Counts that are mostly 0 have no median deviation.
         away = np.minimum(np.maximum(away, -reach), reach)
         shift = away.mean(axis=1, keepdims=True)
         away -= shift
@@ -305,7 +362,6 @@ _STRIDES = 2, 3
 # A stride is worth a look if a few of its patches are this white, and whiter by _GAIN than before.
 _PROBES, _LEAST_NOISE_SHARE, _GAIN = 512, 0.68, 0.05
 _WHITE = 0.95
-_JPEG_BLOCK = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -339,7 +395,7 @@ class Sample:
 
 
 def _drawn(image: Image, seed: int) -> dict[int, Patches]:
-    (centres, area), resolution = draw_centres(image, seed), _resolution(image)
+    (centres, area), resolution = draw_centres(image, seed), resolution_of(image)
 
     def patches(stride: int, every: int = 1) -> Patches:
         return Patches.of(
@@ -368,33 +424,3 @@ def _specks(patches: Patches) -> NDArray[np.bool_]:
     beyond = abs(patches.pixels - (low + high)[:, None, None] / 2) > _SPECK * bulk
     specks = beyond.any(axis=(0, 1))
     return specks & (specks.mean() < 0.1)
-
-
-def _resolution(image: Image) -> float:
-    """Give the width of the errors of rounding and of JPEG's blocks; 0 for a drawing.
-
-    Where noise is too weak to dither them, each gray level would be a mode of its own.
-    """
-    values = Orientation.of(image).view(image.values)[..., 0]
-    if image.ndim < 2 or min(values.shape[-2:]) < 2 * _JPEG_BLOCK:
-        return 0.0
-    window = values[(*(size // 2 for size in values.shape[:-2]), slice(256), slice(256))]
-    levels, counts = np.unique(subsample(window, 16_384), return_counts=True)
-    if len(levels) < 2:
-        return 0.0
-    step = float(np.diff(levels).min())
-    changes = [np.diff(window, axis=axis) != 0 for axis in (0, 1)]
-    # Unlike a mosaic's, the levels of noise are close together, or thin out in a tail.
-    is_noise = min(step, counts[0] / counts.sum(), counts[-1] / counts.sum()) < 0.02
-    if is_noise and all(_is_blocky(lines.mean(axis=1 - a)) for a, lines in enumerate(changes)):
-        return step
-    lone = (
-        changes[0][1:, 1:-1] & changes[0][:-1, 1:-1] & changes[1][1:-1, 1:] & changes[1][1:-1, :-1]
-    )
-    return step / 3 if len(levels) > 2 and lone.mean() > 0.005 else 0.0
-
-
-def _is_blocky(changes: NDArray[np.float64]) -> bool:
-    """Say whether the share of changes between two lines peaks at every one of JPEG's borders."""
-    phases = np.sort([np.quantile(changes[at::_JPEG_BLOCK], 0.25) for at in range(_JPEG_BLOCK)])
-    return bool(phases[-1] > 1.15 * phases[_JPEG_BLOCK // 2])

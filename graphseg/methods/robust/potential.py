@@ -1,7 +1,7 @@
 """The potentials of the model ``robust``: classes found in the image, and adaptive smoothing."""
 
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Self
 
@@ -124,7 +124,7 @@ class Robust(BasePotential):
             return self.prepare(image, Hints(int(labels.max(initial=0)) + 1)).update(image, labels)
         if self.appearance_ is None or self.is_shared_:
             return self
-        with one_blas_thread():
+        with one_blas_thread(), caching():
             refitted = self.appearance_.following(image, labels, self.seed_)
         return with_state(self, appearance_=refitted)
 
@@ -166,16 +166,14 @@ class Robust(BasePotential):
         found = self.appearance_
         if found is None:
             return self
-        return with_state(
-            self, appearance_=replace(found, bias_field=found.bias_field.within(region, shape))
-        )
+        return with_state(self, appearance_=found.within(region, shape))
 
     def report(self, image: Image) -> Report:
         """Say what was found, and give the bias field as the array ``"bias"``."""
         found = self._found_in(image)
         if found is None:
             return Report(arrays={"bias": np.ones(image.shape, np.float32)})
-        bias = found.bias_field.on_grid(image.shape)
+        bias = found.light(image.shape)
         notes = ["Colours are compared in optical density."] if found.space.density else []
         if found.surrounded:
             notes.append(f"Class {found.labels[len(found.classes.centres)] + 1} is the surround.")
@@ -204,7 +202,7 @@ class Robust(BasePotential):
         found, settings = self.appearance_, self._settings(Hints(seed=self.seed_))
         if found is None or not self.is_shared_:
             return found
-        with one_blas_thread():
+        with one_blas_thread(), caching():
             return cached(image, found, lambda: found.with_bias_of(image, settings))
 
     def _settings(self, hints: Hints) -> Settings:
@@ -232,6 +230,8 @@ class AdaptivePotts(BasePotential):
         The strength for each nat of the odds against a boundary, under white noise.
     min_boundary : float
         The least value of ``boundary``, which limits the strength.
+    min_noise : float
+        The least value of ``noise``. In a clean image, a class's texture misleads as noise does.
 
     References
     ----------
@@ -248,6 +248,7 @@ class AdaptivePotts(BasePotential):
 
     scale: float = 0.45
     min_boundary: float = 0.01
+    min_noise: float = 0.3
     noise_: float | None = learned()
     boundary_: float = learned(0.1)
     seed_: int = learned(0)
@@ -255,11 +256,12 @@ class AdaptivePotts(BasePotential):
     def __post_init__(self) -> None:
         check_number(self.scale, "scale", 0)
         check_number(self.min_boundary, "min_boundary", 1e-9, 0.5)
+        check_number(self.min_noise, "min_noise", 0, 1)
 
     @property
     def strength(self) -> float:
         """What neighbours with different labels cost."""
-        noise = 1.0 if self.noise_ is None else self.noise_
+        noise = 1.0 if self.noise_ is None else max(self.noise_, self.min_noise)
         boundary = np.clip(self.boundary_, self.min_boundary, 0.5)
         return float(self.scale * noise**0.5 * np.log(1 / boundary - 1))
 

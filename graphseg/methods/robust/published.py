@@ -1,9 +1,11 @@
 """Martínez Pérez's (1996) method: histogram modes, the co-occurrence matrix, region growing.
 
 The method is stated for 256 gray levels. Here those span the range of the data, whatever its type.
-The search for modes often lands on the shoulders of a wide class. So there are two steps beyond the
-paper. A class's neighbours are read again at its new location, which leads a shoulder back to it.
-And a small class on such a shoulder is found from the neighbours that chance does not explain.
+The thesis takes the first three modes, but the search often lands on the shoulders of a wide class.
+So there are three steps beyond it. The search goes on until the histogram is nearly used up. A
+class's neighbours are read again at its new location until that repeats, as in mean shift, which
+leads a shoulder back to its class. And a small class on such a shoulder is found from the
+neighbours that chance does not explain.
 """
 
 from collections.abc import Sequence
@@ -39,7 +41,6 @@ _SAME_LOCATION = 5
 _SAME_DISTRIBUTION = 0.1
 # The search for modes ends with this share of the pixels left.
 _REST = 0.05
-_READINGS = 5
 # A small class shows as this share of a mode's neighbours, beyond chance and sampling error.
 _LEAST_EXCESS, _ENOUGH_PAIRS = 0.05, 8 * 256**2
 _FAR_WIDER = 2.0
@@ -238,15 +239,19 @@ def _class_of(matrix: NDArray[np.int64], mode: int, beyond_chance: bool = False)
     """Give the class that a mode belongs to, from all its neighbours or the unexpected."""
     levels, chance = np.arange(len(matrix)), matrix.sum(axis=0) / max(matrix.sum(), 1)
     found = _Class((levels == mode).astype(np.int64), Estimate(mode, 0.0))
-    for _ in range(_READINGS):
+    visited = set()
+    # Stopped early, an estimate on its way from one class to another would count as a third.
+    while found.estimate not in visited:
+        visited.add(found.estimate)
         location, scale = found.estimate
         row = matrix[abs(levels - location) <= max(2, scale / 4)].sum(axis=0)
         if beyond_chance:
+            # Counts are scaled to one size of image, so that more of the same finds no more.
+            row = np.rint(row * (_ENOUGH_PAIRS / max(matrix.sum(), 1)))
             excess = (row - row.sum() * chance).clip(0).astype(np.int64)
-            # The error is no less than a small image's, so that more of the same finds no more.
-            error = 0.7 * np.sqrt(row * max(1, matrix.sum() / _ENOUGH_PAIRS)).sum()
+            error = 0.7 * np.sqrt(row).sum()
             row = excess * (excess.sum() > _LEAST_EXCESS * row.sum() + error)
-        if not row.any() or np.array_equal(row, found.row):
+        if not row.any():
             break
         found = _Class(row, least_median_of_squares(levels, row))
     return found

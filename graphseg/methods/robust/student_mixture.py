@@ -1,14 +1,15 @@
 """Classes as Student's t-distributions with a share of outliers: their costs, and their fit."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from math import exp, gamma
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ...imaging.statistics import MAD_TO_DEVIATION, extremes
-from .class_search import first_smallest, nearest
+from ...imaging.statistics import MAD_TO_DEVIATION, extremes, first_smallest
+from .class_search import nearest
 from .patches import Floats, Patches
 
 _FEWEST_OUTLIERS = 1e-4
@@ -105,31 +106,39 @@ class StudentMixture:
 
     def _tails(self, points: NDArray[np.float32], bias: NDArray[np.float32]) -> NDArray[np.float32]:
         """Give ``(K, n)`` numbers of which each class's share times its density is a power."""
-        n_channels = len(points)
-        # Far beyond the outermost class, a wider class's tail would win over it.
-        reach = 2 * self.deviations + abs(self.drifts) / 2
-        points = np.maximum(points, (self.centres - reach).min(axis=0)[:, None].astype(np.float32))
-        np.minimum(
-            points, (self.centres + reach).max(axis=0)[:, None].astype(np.float32), out=points
-        )
-        tails = self._squares(points, bias)
+        points = np.maximum(points, self._limits[0])
+        tails = self._squares(np.minimum(points, self._limits[1], out=points), bias)
         tails += self.degrees_of_freedom
-        heights = self.priors + np.linalg.slogdet(self.scatters)[1] / 2
-        tails *= np.exp(
-            (heights - heights.min()) * 2 / (self.degrees_of_freedom + n_channels), dtype=np.float32
-        )[:, None]
+        tails *= self._scales
         return tails
+
+    @cached_property
+    def _limits(self) -> Floats:
+        """The ``(2, C, 1)`` range of values, beyond which a wider class's tail would win."""
+        reach = 2 * self.deviations + abs(self.drifts) / 2
+        limits = (self.centres - reach).min(axis=0), (self.centres + reach).max(axis=0)
+        return np.array(limits, np.float32)[..., None]
+
+    @cached_property
+    def _scales(self) -> Floats:
+        heights = self.priors + np.linalg.slogdet(self.scatters)[1] / 2
+        power = self.degrees_of_freedom + self.centres.shape[1]
+        return np.exp((heights - heights.min()) * 2 / power, dtype=np.float32)[:, None]
+
+    @cached_property
+    def _whitenings(self) -> NDArray[np.float64]:
+        return whitening(self.scatters)
 
     def _squares(self, points: Floats, bias: Floats) -> Floats:
         """Give the ``(K, n)`` squared Mahalanobis distances of ``(C, n)`` points."""
         squares = np.empty((len(self.centres), points.shape[1]), np.float32)
         hazy = self.drifts.any()
         hazes, drifts = haze(bias) if hazy else 0, self.drifts.astype(np.float32)[..., None]
-        for row, centre, scatter, drift in zip(
-            squares, self.centres, self.scatters, drifts, strict=True
+        for row, centre, whiten, drift in zip(
+            squares, self.centres, self._whitenings, drifts, strict=True
         ):
             steady = points - drift * hazes if drift.any() else points
-            row[:] = squared_distances(steady, centre, scatter)
+            row[:] = squared_distances(steady, centre, whiten)
         if hazy:  # Haze adds no noise, so dividing it out has narrowed the classes.
             squares *= np.square(bias)
         return squares
@@ -156,11 +165,11 @@ def haze(bias: NDArray[np.float32]) -> NDArray[np.float32]:
 
 
 def squared_distances(
-    points: NDArray[np.float32], centre: NDArray[Any], scatter: NDArray[Any]
+    points: NDArray[np.float32], centre: NDArray[Any], whiten: NDArray[Any]
 ) -> NDArray[np.float32]:
-    """Give the squared Mahalanobis distances of ``(C, n)`` points from a centre."""
+    """Give the squared distances of ``(C, n)`` points from a centre, under a `whitening`."""
     away = points - centre.astype(np.float32)[:, None]
-    whiten = whitening(scatter).astype(np.float32)
+    whiten = whiten.astype(np.float32)
     if len(away) == 1:  # A matrix product is slow at this.
         return np.square(away[0] * whiten[0])
     away = whiten @ away
@@ -172,11 +181,17 @@ def whitening(scatter: NDArray[Any]) -> NDArray[np.float64]:
     return np.linalg.inv(np.linalg.cholesky(scatter))
 
 
-_PATCHES_A_CLASS = 1500
+_PATCHES_A_CLASS = 1200
 # With no noise at all: how far spreads are drawn together, and how much a class's share counts.
 _SHARED, _RARITY = 0.2, 0.35
 # A class drifts with the bias only if that varies across it, and explains some of its variance.
 _LITTLE_HAZE, _LEAST_EXPLAINED = 0.05, 0.03
+
+
+def exact_classes(patches: Patches, values: NDArray[np.float64]) -> StudentMixture:
+    """Give a narrow class for each of a drawing's ``(K, C)`` values."""
+    scatters = np.array([np.eye(values.shape[1]) * (patches.span / 500) ** 2] * len(values))
+    return StudentMixture.seen_in(patches, values, scatters, np.zeros(len(values)), 0 * values, 1)
 
 
 def fit_regions(
@@ -193,7 +208,8 @@ def fit_regions(
         patches.homogeneity**noise_share * patches.sites.agreement(labels) ** (8 * noise_share**2)
         + 1e-12
     )
-    floor = np.eye(centres.shape[1]) * (patches.span / 500) ** 2
+    # Rounding may hide a class's noise.
+    floor = np.eye(centres.shape[1]) * max(patches.span / 500, 1.5 * patches.resolution) ** 2
     centres, scatters = centres.copy(), np.array([floor] * len(centres))
     drifts, hazes = np.zeros_like(centres), haze(bias)
     counts, noise = np.bincount(own, minlength=len(centres)), patches.typical(patches.noise)
@@ -206,12 +222,13 @@ def fit_regions(
         )
         joined = patches.clipped[rows] & apart
         rows = rows if joined.all() else rows[~joined]
-        rows = rows[:: 1 + len(rows) // _PATCHES_A_CLASS]
-        weights = (confidence[rows] * (labels.take(rows, axis=1) == label)).ravel()
+        # Unlike a stride, this keeps the same patches when a few change their class.
+        rows = rows[patches.sites.turns[rows] < _PATCHES_A_CLASS / len(rows)]
+        weights = confidence[rows] * (labels.take(rows, axis=1) == label)
         drift = _drift(patches.despeckled[:, rows], hazes[rows], confidence[rows])
         steady = patches.pixels.take(rows, axis=2) - drift[:, None, None] * hazes[rows]
-        drifts[label], points = drift, steady.reshape(-1, len(weights))
-        centres[label], scatters[label] = _locate(points, weights, floor)
+        drifts[label] = drift
+        centres[label], scatters[label] = _locate(steady, weights, floor)
         # Clipping hides the noise of a class, but not that of the pixels along its edge.
         hidden = np.average(patches.clipped[rows], weights=confidence[rows])
         scatters[label] += hidden * noise / 2 * np.eye(len(floor))
@@ -236,13 +253,15 @@ def _drift(points: Floats, hazes: Floats, weights: NDArray[Any]) -> Floats:
 def _locate(
     points: NDArray[np.float32], weights: NDArray[Any], floor: NDArray[np.float64]
 ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """Give the centre and scatter of ``(C, n)`` points, leaving out the outliers."""
-    trusted = points.compress(weights >= weights.mean() / 2, axis=1)
+    """Give the centre and scatter of ``(C, P, n)`` pixels, leaving out the outliers."""
+    middle = len(weights) // 2
+    trusted = points[:, middle].compress(weights[middle] >= weights.mean() / 2, axis=1)
+    points, weights = points.reshape(len(points), -1), weights.ravel()
     centre = extremes(trusted, 0.5)[0]
     spread = MAD_TO_DEVIATION * extremes(abs(trusted - centre[:, None]), 0.5)[0]
     scatter = floor + np.diag(spread**2)
     for _ in range(2):
-        distances = squared_distances(points, centre, scatter)
+        distances = squared_distances(points, centre, whitening(scatter))
         limit = max((len(points) ** 0.5 + 2.25) ** 2, distances[weights > 0].min())
         kept = weights * (distances <= limit)
         kept /= kept.sum()

@@ -1,6 +1,6 @@
 """The units in which an image's classes are compared."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 from ...imaging.statistics import extremes
 from .patches import Floats, Patches
 
-# Optical density is ill-conditioned near black. It is used where most pixels are brighter than
-# _LIT in every channel, and with _STRAY_LIGHT added to each.
-_LIT, _STRAY_LIGHT = 0.15, 0.04
+# As shares of a picture's range, above its darkest value: most of a lit picture lies beyond _LIT,
+# and its optical density is infinite _STRAY_LIGHT below.
+_LIT, _STRAY_LIGHT = 0.15, 0.15
+_HAZE = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,11 +27,16 @@ class ValueSpace:
         light multiplies what lies above. Its gain lets a faint channel count as a bright one does.
     density : bool
         Whether the logarithm is taken, which is minus the optical density.
+    origin, floor : float
+        That is ``log(max(x − origin, floor))``. Both go by the picture's own range, so that a
+        camera's offset does not bend it.
     """
 
     black: NDArray[np.float32]
     gains: NDArray[np.float32]
     density: bool
+    origin: float = -0.04
+    floor: float = 0.04
 
     @classmethod
     def of(cls, patches: Patches, rgb: bool) -> Self:
@@ -41,7 +47,18 @@ class ValueSpace:
             low, high = extremes(patches.despeckled, 0.002)
             spans = np.where(high > low, high - low, patches.span)
             gains = (spans.max() / spans).astype(np.float32)
-        return cls(black, gains, rgb and bool(np.median(patches.levels.min(axis=0)) > _LIT))
+        if not rgb:
+            return cls(black, gains, False)
+        levels = patches.levels - black[:, None]
+        low, middle, high = np.quantile(levels, [0.001, 0.5, 0.999]).tolist()
+        # In a picture that is nearly blank, so near an origin would bend the noise.
+        noise = float(np.median(patches.variance)) ** 0.5
+        stray = _STRAY_LIGHT * max(high - low, patches.span, 40 * noise)
+        return cls(black, gains, middle - low > _LIT * (high - low), low - stray, stray / 3)
+
+    def with_haze(self, span: float) -> Self:
+        """Give a space whose black lies so far below the values that a bias field adds to them."""
+        return replace(self, black=self.black - _HAZE * span / self.gains)
 
     def linear(self, values: Floats) -> Floats:
         """Give ``(C, ...)`` values in the form that light multiplies."""
@@ -52,16 +69,16 @@ class ValueSpace:
 
     def compared(self, linear: Floats, bias: Floats) -> Floats:
         """Divide the bias field out of `linear` values, and give those of the classes."""
-        even = linear / bias
-        if self.density:
-            np.maximum(even, 0, out=even)
-            even += _STRAY_LIGHT
-            np.log(even, out=even)
-        return even
+        return self.logs(linear / bias) if self.density else linear / bias
+
+    def logs(self, linear: Floats) -> Floats:
+        """Give minus the optical density."""
+        above = linear - self.origin
+        return np.log(np.maximum(above, self.floor, out=above), out=above)
 
     def uncompared(self, compared: NDArray[Any]) -> NDArray[Any]:
         """Undo `compared`, where the bias field is 1."""
-        return np.exp(compared) - _STRAY_LIGHT if self.density else compared
+        return np.exp(compared) + self.origin if self.density else compared
 
     def linear_scatters(self, centres: NDArray[Any], scatters: NDArray[Any]) -> NDArray[Any]:
         """Give in linear units the ``(K, C, C)`` scatters of classes with these centres."""
@@ -74,7 +91,7 @@ class ValueSpace:
 
     def compared_patches(self, linear: Patches, bias: Floats) -> Patches:
         """Do as `compared`, for patches and the bias at each."""
-        run = np.maximum(linear.levels, 0) + _STRAY_LIGHT * bias if self.density else bias
+        run = bias * np.exp(self.compared(linear.levels, bias)) if self.density else bias
         return linear.mapped(partial(self.compared, bias=bias), np.reciprocal(run))
 
     def brightness(self, compared: NDArray[Any]) -> NDArray[Any]:

@@ -164,7 +164,7 @@ def segment_in_tiles(
 def _fitted(pipeline: Pipeline, found: Sample) -> tuple[FrozenModel, Scene, Labelling]:
     """Fit to the sample, under the whole volume's white unless that is no measurement's."""
     sample = found.image
-    planted = found.marks is not None and not found.mosaic.is_whole
+    planted = found.marks is not None and not found.layout.is_whole
     if (
         planted
         and pipeline.classes is None
@@ -174,9 +174,9 @@ def _fitted(pipeline: Pipeline, found: Sample) -> tuple[FrozenModel, Scene, Labe
             "This model learns from what surrounds the scribbles, and the image is too large "
             "for that in tiles. Train it on a crop (`graphseg train`), and segment with that."
         )
-    if not found.mosaic.is_whole and not found.padding and not ValueRange.of(sample):
+    if not found.layout.is_whole and not found.padding and not ValueRange.of(sample):
         sample = replace(sample, full_scale=found.white or None)
-    return FrozenModel.fitted_to(pipeline, sample, found.marks, found.mosaic.gather)
+    return FrozenModel.fitted_to(pipeline, sample, found.marks, found.layout.gather)
 
 
 def _tiling(outline: Image, tile: int | None) -> Tiling:
@@ -246,7 +246,7 @@ def _notes(frozen: FrozenModel, scene: Scene) -> list[str]:
 def _tiles_note(n_tiles: int, resumed: int, unproved: int | None, found: Sample) -> str:
     tiles = f"{n_tiles:,} tile{'s' * (n_tiles > 1)}" + f" ({resumed:,} resumed)" * bool(resumed)
     if unproved == 0:
-        fit = "" if found.mosaic.is_whole else ", for the model as it was fitted to a sample"
+        fit = "" if found.layout.is_whole else ", for the model as it was fitted to a sample"
         return f"{tiles}; the cut is proved to be the optimum of the whole image{fit}."
     if unproved is None:
         return f"{tiles}, with their seams mended."

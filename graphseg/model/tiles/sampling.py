@@ -1,6 +1,6 @@
 """One pass over the volume, for its fingerprint, its padding and a sample to fit the model to.
 
-The sample is a mosaic of blocks at full resolution, one from each cell of a coarse grid. So it
+The sample is made of blocks at full resolution, one from each cell of a coarse grid. So it
 spans the volume, as uneven light needs, while its neighbours are true ones, as noise and contrast
 need. Every block of the volume is looked at, and those that show something new are put in too.
 """
@@ -42,14 +42,14 @@ class Sample(NamedTuple):
 
     image: Image
     marks: NDArray[np.int64] | None
-    mosaic: "Mosaic"
+    layout: "SampleLayout"
     padding: Padding | None
     white: float
     fingerprint: str
 
 
 @dataclass(frozen=True)
-class Mosaic:
+class SampleLayout:
     """The volume's blocks, and the sample's slots for them, which a masked pixel parts.
 
     ``chosen`` holds a block for each slot, or −1.
@@ -141,30 +141,30 @@ class _Findings(NamedTuple):
 
 def draw_sample(source: Source, tiling: Tiling, pipeline: Pipeline, workers: Workers) -> Sample:
     """Read every pixel once, in tiles that hold whole blocks."""
-    mosaic = Mosaic.of(tiling, *_needs(pipeline, tiling.shape))
-    block = np.array(mosaic.blocks.sides)
+    layout = SampleLayout.of(tiling, *_needs(pipeline, tiling.shape))
+    block = np.array(layout.blocks.sides)
     tiling = replace(tiling, sides=tuple((np.maximum(tiling.sides // block, 1) * block).tolist()))
     strides = _overview_strides(tiling.shape)
-    found = workers.map(_scan_tile, (source, tiling, mosaic, strides), tiling.tiles, "Reading")
-    if not mosaic.is_whole:
-        mosaic = _improved(mosaic, _Blocks(*_joined([f.blocks for f in found])))
+    found = workers.map(_scan_tile, (source, tiling, layout, strides), tiling.tiles, "Reading")
+    if not layout.is_whole:
+        layout = _improved(layout, _Blocks(*_joined([f.blocks for f in found])))
     parts = {number: part for findings in found for number, part in findings.parts.items()}
-    missing = [number for number, _ in mosaic.places() if number not in parts]
-    more = workers.map(_read_block, (source, mosaic.blocks), missing, "Sampling")
+    missing = [number for number, _ in layout.places() if number not in parts]
+    more = workers.map(_read_block, (source, layout.blocks), missing, "Sampling")
     parts |= dict(zip(missing, more, strict=True))
     examples = _Examples(*_joined([f.examples for f in found])) if source.marks else None
     padding = None
     if pipeline.find_padding and pipeline.cleans:
         padding = _padding([f.overview for f in found], tiling, strides, examples)
     if padding:
-        parts = {n: padding.masked(p, corner(mosaic.blocks.box(n))) for n, p in parts.items()}
-    pieces = [(parts[number], place) for number, place in mosaic.places()]
-    sample, marks = pasted(pieces, mosaic.shape), None
+        parts = {n: padding.masked(p, corner(layout.blocks.box(n))) for n, p in parts.items()}
+    pieces = [(parts[number], place) for number, place in layout.places()]
+    sample, marks = pasted(pieces, layout.shape), None
     if examples:
-        sample, marks = _with_examples(sample, examples, mosaic.is_whole)
+        sample, marks = _with_examples(sample, examples, layout.is_whole)
     white = max(findings.white for findings in found)
     digest = hashlib.sha256(b"".join(findings.digest for findings in found)).hexdigest()
-    return Sample(sample, marks, mosaic, padding, white, digest)
+    return Sample(sample, marks, layout, padding, white, digest)
 
 
 def _needs(pipeline: Pipeline, shape: tuple[int, ...]) -> tuple[int, int]:
@@ -196,8 +196,10 @@ def _read_block(shared: tuple[Source, Tiling], block: int) -> Image:
     return shared[0].read(shared[1].box(block))
 
 
-def _scan_tile(shared: tuple[Source, Tiling, Mosaic, tuple[int, ...]], tile: int) -> _Findings:
-    source, tiling, mosaic, strides = shared
+def _scan_tile(
+    shared: tuple[Source, Tiling, SampleLayout, tuple[int, ...]], tile: int
+) -> _Findings:
+    source, tiling, layout, strides = shared
     box = tiling.box(tile)
     image = source.read(box)
     values = np.ascontiguousarray(image.inside(image.data))
@@ -212,14 +214,14 @@ def _scan_tile(shared: tuple[Source, Tiling, Mosaic, tuple[int, ...]], tile: int
         marked = _thinned(marks.ravel(), max(SAMPLE_PIXELS // len(tiling.tiles), 1))
         at = np.unravel_index(marked, marks.shape)
         examples = _Examples(np.transpose(at) + corner(box), marks[at], image.data[at])
-    first = np.floor_divide(corner(box), mosaic.blocks.sides)
-    own = Tiling(image.shape, mosaic.blocks.sides, tiling.steps)
+    first = np.floor_divide(corner(box), layout.blocks.sides)
+    own = Tiling(image.shape, layout.blocks.sides, tiling.steps)
     places = np.indices(own.counts).reshape(image.ndim, -1) + first[:, None]
-    numbers = np.ravel_multi_index(tuple(places), mosaic.blocks.counts)
-    chosen = np.isin(numbers, mosaic.chosen)
-    parts = {n: _cropped(image, relative(mosaic.blocks.box(n), box)) for n in numbers[chosen]}
+    numbers = np.ravel_multi_index(tuple(places), layout.blocks.counts)
+    chosen = np.isin(numbers, layout.chosen)
+    parts = {n: _cropped(image, relative(layout.blocks.box(n), box)) for n in numbers[chosen]}
     blocks = None
-    if not mosaic.is_whole:
+    if not layout.is_whole:
         blocks = _Blocks(numbers, *_described(image, own.sides))
         blocks = _least_typical(blocks, chosen, _MOST_DESCRIPTIONS // len(tiling.tiles) + 8)
     # The overview's pixels lie at multiples of the strides; where it has none, one is a stand-in.
@@ -266,28 +268,28 @@ def _least_typical(blocks: _Blocks, chosen: NDArray[np.bool_], most: int) -> _Bl
     return blocks.only(kept)
 
 
-def _improved(mosaic: Mosaic, blocks: _Blocks) -> Mosaic:
+def _improved(layout: SampleLayout, blocks: _Blocks) -> SampleLayout:
     """Choose blocks that the mask fills, and then some that are unlike all of those."""
     if not len(blocks.numbers):
-        return mosaic
+        return layout
     numbers, pixels, descriptions = blocks.only(np.argsort(blocks.numbers))
-    places = np.transpose(np.unravel_index(numbers, mosaic.blocks.counts)) + 0.5
-    places *= np.divide(mosaic.slots, mosaic.blocks.counts)
-    centres = np.indices(mosaic.slots).reshape(len(mosaic.slots), -1).T + 0.5
-    chosen = _filling(mosaic, numbers, pixels, places, centres)
+    places = np.transpose(np.unravel_index(numbers, layout.blocks.counts)) + 0.5
+    places *= np.divide(layout.slots, layout.blocks.counts)
+    centres = np.indices(layout.slots).reshape(len(layout.slots), -1).T + 0.5
+    chosen = _filling(layout, numbers, pixels, places, centres)
     free = np.ones(len(chosen), bool)
     for block in _novel(descriptions, chosen[chosen >= 0], max(len(chosen) // 4, 1)):
         slot = np.where(free, abs(centres - places[block]).max(axis=1), np.inf).argmin()
         chosen[slot], free[slot] = block, False
-    return replace(mosaic, chosen=tuple(np.where(chosen < 0, -1, numbers[chosen]).tolist()))
+    return replace(layout, chosen=tuple(np.where(chosen < 0, -1, numbers[chosen]).tolist()))
 
 
 def _filling(
-    mosaic: Mosaic, numbers: NDArray[Any], pixels: NDArray[Any], places: Any, centres: Any
+    layout: SampleLayout, numbers: NDArray[Any], pixels: NDArray[Any], places: Any, centres: Any
 ) -> NDArray[np.intp]:
     """Give each slot the index of its cell's fullest block, or −1. Of equals, the middle one."""
-    cells = np.ravel_multi_index(tuple(places.astype(int).T), mosaic.slots)
-    middle = numbers == np.take(mosaic.chosen, cells)
+    cells = np.ravel_multi_index(tuple(places.astype(int).T), layout.slots)
+    middle = numbers == np.take(layout.chosen, cells)
     order = np.argsort(pixels * (1 + middle), kind="stable")
     chosen = np.full(len(centres), -1)
     chosen[cells[order]] = order

@@ -30,6 +30,12 @@ def test_it_finds_cells_between_bright_or_dark_walls(shape, step, sign):
     assert scores.seg > 0.8
 
 
+def test_a_field_of_noise_has_no_cells(rng):
+    flat, stack = rng.normal(size=(150, 150)), rng.normal(size=(16, 40, 40))
+    empty = 0 * flat, flat, gaussian_filter(flat, 1), rng.poisson(0.05, flat.shape), stack
+    assert [gs.segment(data, "cells").max() for data in empty] == [0] * 5
+
+
 def test_each_seed_grows_one_cell_even_where_a_wall_is_missing(tmp_path, monkeypatch):
     walls, cells, seeds = tissue((96, 96), 24)
     walls[30:60, 40:56] = 0

@@ -76,6 +76,25 @@ def test_an_image_without_nuclei_gives_none(rng, shape):
     assert [found_in(data).max() for data in [*empty, gaussian_filter(noise, 1)]] == [0] * 5
 
 
+@pytest.mark.parametrize("count", [3, 6])
+def test_a_nucleus_near_the_border_leaves_no_sliver_on_it(count):
+    assert found_in(synthetic_nuclei((90, 90), count, seed=7)[0]).max() == count
+
+
+def test_the_nuclei_of_a_section_are_taken_and_not_its_glands():
+    found = gs.potentials.Nuclei().estimate(gs.sample("ihc"))
+    assert found.stain.polarity == "dark"
+    assert 6 < found.radii[0] < 12
+
+
+def test_nuclei_that_the_microscope_draws_out_along_z_are_measured_so(rng):
+    z, y, x = np.indices((36, 44, 44))
+    inside = np.hypot((z % 18 - 8.5) / 7.5, np.hypot(y % 22 - 11, x % 22 - 11) / 7.5) < 1
+    image = gs.Image(rng.normal(gaussian_filter(1.0 * inside, 1), 0.05), spacing=(2, 1, 1))
+    along, across, _ = gs.potentials.Nuclei().estimate(image).radii
+    assert along / across == pytest.approx(1, rel=0.2)
+
+
 def test_nuclei_are_found_at_one_photon_a_pixel(rng):
     image, truth = synthetic_nuclei((200, 200), 14, 12, noise=0)
     photons = rng.poisson(image.data - 0.17)
@@ -234,6 +253,13 @@ def test_training_fixes_the_channel_and_the_size():
     assert radii == pytest.approx([8, 16], rel=0.05)
 
 
+def test_a_size_that_was_learned_on_square_pixels_follows_a_later_spacing():
+    truth = discs()
+    model = quick(1).fit([photographed(truth > 0)], [truth])
+    found = model.predict(photographed(truth > 0)[::3], spacing=(3, 1))
+    assert instance_scores(found, truth[::3]).f1 == 1
+
+
 def test_tiles_count_the_same_objects():
     pytest.importorskip("dask")
     image, _ = synthetic_nuclei((200, 240), 45, 7)
@@ -260,7 +286,10 @@ def test_damaged_weights_are_refused(tmp_path):
         ("nuclei_nih3t3", 0.9),
         ("nuclei_monuseg", 0.67),
         ("histology_dsb2018", 0.75),
-        ("cells_isbi2012", 0.73),
+        ("cells_isbi2012", 0.82),
+        ("nuclei2d_dsb2018", 0.88),
+        ("nuclei3d_bbbc050", 0.9),
+        ("cells3d_plantseg", 0.8),
     ],
 )
 def test_accuracy_on_real_images(real_data, name, least):

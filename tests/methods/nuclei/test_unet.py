@@ -1,10 +1,12 @@
 import numpy as np
 import pytest
+from scipy.linalg import polar
 from scipy.ndimage import correlate
 
 from graphseg.methods.nuclei import unet
 from graphseg.methods.nuclei.affinities import WorkingGrid
 from graphseg.methods.nuclei.convolution import convolve
+from graphseg.methods.nuclei.fine_tuning import _Muon, fine_tuned
 from graphseg.methods.nuclei.unet import Example, UNet, shipped
 
 
@@ -39,6 +41,21 @@ def test_every_gradient_matches_finite_differences(rng, name):
     for number, gradient in enumerate(network.gradients(example)):
         change = gradient * np.float32(1e-3 / np.sum(gradient**2))
         assert loss(number, change) - loss(number, -change) == pytest.approx(2e-3, rel=0.1), number
+
+
+def test_muon_steps_along_the_polar_factor_of_the_gradient(rng):
+    kernel, gradient = rng.standard_normal((2, 3, 3, 8, 16), np.float32)
+    norms = np.linalg.norm(kernel.reshape(-1, 16), axis=0)
+    expected = polar(gradient.reshape(-1, 16))[0] * norms
+    assert _Muon(kernel).direction(gradient).reshape(-1, 16) == pytest.approx(expected, abs=0.01)
+
+
+def test_fine_tuning_moves_a_copy_toward_its_targets(rng):
+    network, inputs = shipped("nuclei2d"), rng.standard_normal((16, 16, 3), np.float32)
+    before, ones = network.predict(inputs, slice(1)), np.ones((16, 16, 1), np.float32)
+    tuned = fine_tuned(network, lambda: [Example(inputs, ones, ones)], 30)
+    assert tuned.predict(inputs, slice(1)).mean() > before.mean() + 2
+    assert np.array_equal(network.predict(inputs, slice(1)), before)
 
 
 def test_blocks_give_what_the_whole_gives(rng, monkeypatch):

@@ -1,4 +1,5 @@
 import io
+from dataclasses import replace
 
 import numpy as np
 import PIL.Image
@@ -8,7 +9,7 @@ from skimage import data
 from skimage.filters import threshold_sauvola
 
 import graphseg as gs
-from benchmarks.phantoms import phantom, two_discs
+from benchmarks.phantoms import lattice, phantom, stitched, two_discs
 from graphseg import potentials as P
 from graphseg.core.errors import InputError
 from graphseg.potentials.base import Hints
@@ -26,6 +27,10 @@ def run(image, n_classes=None, **options):
 
 def accuracy(labels, truth=TRUTH):
     return np.mean(labels == truth)
+
+
+def dice(found, truth):
+    return 2 * np.sum(found & truth) / (found.sum() + truth.sum())
 
 
 def test_the_papers_image_has_three_classes():
@@ -54,12 +59,84 @@ def test_the_light_is_recovered_unless_that_is_turned_off():
     assert (model.run(IMAGE * LIGHT).arrays["bias"] == 1).all()
 
 
-def test_a_tile_costs_what_it_does_in_the_whole():
-    whole, box = gs.Image(IMAGE * LIGHT), (slice(10, 50), slice(60, 96))
-    tile = gs.Image(whole.data[box], full_scale=whole.white)
+@pytest.mark.parametrize("counts", [(2, 2), (3, 2)])
+def test_the_fields_of_a_mosaic_share_their_light(counts):
+    image, truth, _ = stitched(1001, counts)
+    assert accuracy(gs.segment(image), truth + 1) > 0.99
+
+
+def test_a_class_in_one_field_of_a_mosaic_is_found(rng):
+    truth = np.tile(TRUTH, (2, 2))
+    truth[170:180, 110:120] = 4
+    image = rng.normal(np.array([0, 100, 135, 170, 400])[truth], 10) * np.tile(LIGHT, 2)
+    assert np.sum((run(image).labels == 4) != (truth == 4)) < 5
+
+
+@pytest.mark.parametrize("lit", [False, True])
+@pytest.mark.parametrize("kind", ["wells", "soft discs", "spots"])
+def test_a_specimen_that_recurs_is_not_taken_for_shading(kind, lit):
+    image, truth, _ = lattice(kind, lit)
+    assert accuracy(gs.segment(image), truth + 1) > 0.95
+
+
+@pytest.mark.parametrize(
+    ("image", "counts"),
+    [
+        (data.page(), (2, 2)),
+        (data.coins()[:150], (3, 1)),
+        (data.immunohistochemistry()[:200, :200], (2, 2)),
+        (data.retina()[::8, ::8], (1, 2)),
+    ],
+    ids=["page", "coins", "section", "fundus"],
+)
+def test_a_mosaic_of_one_picture_has_its_labels(image, counts):
+    options = {"channel_axis": -1 if image.ndim == 3 else None}
+    mosaic = np.tile(image, (*counts, 1)[: image.ndim])
+    expected = np.tile(gs.segment(image, **options), counts)
+    assert accuracy(gs.segment(mosaic, **options), expected) > 0.998
+
+
+VESSELS = (X + 6 * np.sin(Y / 9)) % 31 < 2
+
+
+def under_a_cast(turns):
+    cast = 1 + 0.2 * np.sin(np.dstack([X, Y, X - Y]) / 25 + turns)
+    return (np.where(VESSELS, 120, 160) + 2 * NOISE)[..., None] * cast
+
+
+def test_vessels_are_found_under_a_colour_cast(tmp_path):
+    assert accuracy(run(under_a_cast(0), channel_axis=-1).labels, 2 - VESSELS) > 0.99
+    batch = gs.load_model("robust").calibrated([gs.Image(under_a_cast(0), channel_axis=-1)])
+    batch.save(tmp_path / "batch.gseg")
+    labels = gs.load_model(tmp_path / "batch.gseg").predict(under_a_cast(1), channel_axis=-1)
+    assert accuracy(labels, 2 - VESSELS) > 0.99
+
+
+def test_two_regions_of_colour_are_no_cast(rng):
+    halves = ndimage.gaussian_filter(np.where(X < 40, 0.0, 1.0), 3)[..., None]
+    texture = ndimage.gaussian_filter(rng.normal(0, 20, (96, 96, 3)), (2, 2, 0))
+    image = [180, 120, 100] + halves * [-50, 10, 60] + texture
+    assert accuracy(run(image, channel_axis=-1).labels, 1 + (X >= 40)) > 0.97
+
+
+@pytest.mark.parametrize(
+    "array",
+    [IMAGE * LIGHT, np.tile(IMAGE * LIGHT, 2), under_a_cast(0)],
+    ids=["lit", "mosaic", "cast"],
+)
+def test_a_tile_costs_what_it_does_in_the_whole(array):
+    whole = gs.Image(array, channel_axis=-1 if array.ndim == 3 else None)
+    box = slice(10, 50), slice(60, whole.shape[1])
+    tile = replace(whole, data=array[box], full_scale=whole.white)
     robust = P.Robust().prepare(whole, Hints())
     costs = robust.within(box, whole.shape).term(gs.Grid(tile.shape), tile, 3).costs
     assert costs == pytest.approx(robust.term(gs.Grid(whole.shape), whole, 3).costs[box], abs=1e-3)
+
+
+def test_the_classes_follow_the_labels():
+    first, drifted = (gs.Image(IMAGE + shift, full_scale=255) for shift in (0, 20))
+    robust = P.Robust().prepare(first, Hints()).update(drifted, (TRUTH - 1).astype(np.int32))
+    assert 255 * robust.appearance_.classes.centres.ravel() == pytest.approx([120, 155, 190], abs=2)
 
 
 def test_neither_type_nor_scale_nor_what_is_outside_the_mask_matters():
@@ -142,6 +219,7 @@ def as_jpeg(array, quality):
 
 
 OFF_CENTRE = np.hypot(Y / 48 - 1, X / 48 - 1) ** 2
+CUBE = np.ogrid[-1:1:32j, -1:1:48j, -1:1:48j]
 
 
 @pytest.mark.parametrize(
@@ -149,12 +227,27 @@ OFF_CENTRE = np.hypot(Y / 48 - 1, X / 48 - 1) ** 2
     [
         (120 * np.exp(-2 * OFF_CENTRE) + NOISE).clip(0).astype(np.uint8),
         200 / (1 + OFF_CENTRE) ** 2 + NOISE,
+        np.tile(200 / (1 + OFF_CENTRE) ** 2, 2) + np.hstack([NOISE, NOISE.T]),
+        np.random.default_rng(0).normal(200 / (1 + sum(a**2 for a in CUBE)) ** 2, 3),
         X - 48 + NOISE / 2,
         (100.5 + 0.3 * NOISE).astype(np.uint8),
         as_jpeg(np.random.default_rng(0).poisson(3, (256, 256)), 75),
         as_jpeg(np.random.default_rng(0).normal(235, 2, (256, 256)), 90),
+        as_jpeg(np.random.default_rng(0).poisson(1, (128, 128)), 50),
+        as_jpeg(np.random.default_rng(0).normal(101, 1.5, (128, 128)), 50),
     ],
-    ids=["vignette", "cos4", "ramp", "rounded", "dark JPEG", "bright JPEG"],
+    ids=[
+        "vignette",
+        "cos4",
+        "mosaic",
+        "volume",
+        "ramp",
+        "rounded",
+        "dark JPEG",
+        "bright JPEG",
+        "two dark levels",
+        "two levels",
+    ],
 )
 def test_a_blank_field_has_one_class(image):
     assert len(run(image).classes) == 1
@@ -163,12 +256,109 @@ def test_a_blank_field_has_one_class(image):
 def test_a_mosaic_of_blocks_is_not_taken_for_jpeg_noise(rng):
     mosaic = rng.integers(1, 4, (12, 12)).repeat(8, 0).repeat(8, 1)
     assert np.array_equal(gs.segment(mosaic), mosaic)
+    assert np.array_equal(gs.segment(mosaic.astype(np.uint8)), mosaic)
+    assert np.array_equal(gs.segment(np.uint8(3) * (X >= 48)), 1 + (X >= 48))
+
+
+@pytest.mark.parametrize("quality", [50, 75])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_blank_colour_jpeg_has_one_class_and_a_faint_disc_in_it_another(quality, seed):
+    blank = np.random.default_rng(seed).normal((200, 180, 190), 5, (96, 96, 3))
+    assert gs.segment(as_jpeg(blank, quality), channel_axis=-1).max() == 1
+    disc = np.hypot(Y - 48, X - 48) < 25
+    found = gs.segment(as_jpeg(blank + 20 * disc[..., None], quality), channel_axis=-1)
+    assert accuracy(found, 1 + disc) > 0.97
+
+
+@pytest.mark.parametrize("noise", [1, 4])
+def test_a_plain_disc_survives_strong_compression(rng, noise):
+    disc = np.hypot(Y - 48, X - 48) < 30
+    found = gs.segment(as_jpeg(rng.normal(120 + 15 * disc, noise), 30))
+    assert accuracy(found, 1 + disc) > 0.95
+
+
+@pytest.mark.parametrize("quality", [20, 30, 50])
+def test_ringing_beside_a_strong_edge_is_no_class(rng, quality):
+    disc = np.hypot(*(np.indices((200, 260)) - 100)) < 50
+    for noise in 0, 1, 2, 4:
+        assert gs.segment(as_jpeg(rng.normal(100 + 50 * disc, noise), quality)).max() == 2
+
+
+@pytest.mark.parametrize("noise", [0.7, 2])
+def test_close_gray_levels_stay_apart_where_nothing_was_compressed(rng, noise):
+    stripes = (X + 3) // 24 % 2
+    image = rng.normal(100 + 5 * stripes, noise).round().astype(np.uint8)
+    assert accuracy(gs.segment(image), 1 + stripes) > 0.97
+
+
+@pytest.mark.parametrize(("side", "width"), [(64, 32), (128, 64), (192, 32), (256, 64)])
+def test_a_faint_straight_edge_is_not_taken_for_shading(rng, side, width):
+    stripes = np.indices((side, side))[1] // width % 2
+    assert accuracy(gs.segment(rng.normal(100 + 20 * stripes, 8)), 1 + stripes) > 0.99
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("side", [3, 16])
+def test_a_checkerboard_with_shot_noise_has_two_classes(side, seed):
+    board = (X // side + Y // side) % 2
+    found = run(np.random.default_rng(seed).poisson(10 + 190 * board))
+    assert len(found.classes) == 2 and accuracy(found.labels, 1 + board) > 0.99
+
+
+@pytest.mark.parametrize("offset", [0, 100, 2000])
+def test_each_value_of_a_drawing_is_a_class(offset):
+    phantom = (255 * data.shepp_logan_phantom()[::2, ::2]).astype(np.uint16)
+    ranks = 1 + np.searchsorted(np.unique(phantom), phantom)
+    assert accuracy(gs.segment(phantom + offset), ranks) > 0.999
+
+
+def test_light_that_adds_does_not_part_a_class(rng):
+    discs = np.hypot(Y % 48 - 24, (X + Y // 48 * 9) % 48 - 20) < 10
+    assert accuracy(gs.segment(rng.normal(20 + 1.5 * X + 60 * discs, 4)), 1 + discs) > 0.995
+
+
+TWO_DISCS = (np.hypot(Y - 30, X - 30) < 19) + 2 * (np.hypot(Y - 68, X - 68) < 19)
+
+
+@pytest.mark.parametrize("n_classes", [None, 3])
+def test_light_that_adds_does_not_merge_classes(rng, n_classes):
+    image = rng.normal(10 + 30 * TWO_DISCS + 0.8 * X, 3)
+    assert accuracy(gs.segment(image, n_classes=n_classes), 1 + TWO_DISCS) > 0.995
+
+
+def test_the_right_number_of_classes_does_no_harm_beside_a_ramp(rng):
+    image = rng.normal(np.where(TWO_DISCS, 150 + 50 * TWO_DISCS, X), 3)
+    assert accuracy(gs.segment(image, n_classes=3), 1 + TWO_DISCS) > 0.995
+
+
+@pytest.mark.parametrize("step", [1, 80])
+def test_specks_on_a_drawing_are_not_taken_for_rounding(rng, step):
+    specks = np.where(rng.random(X.shape) < 0.02, rng.integers(3, size=X.shape), TWO_DISCS)
+    assert accuracy(gs.segment(np.uint8(step * specks)), 1 + TWO_DISCS) > 0.98
+
+
+@pytest.mark.parametrize(("dark", "bright"), [(0, 3), (0.05, 2)])
+def test_a_few_photons_make_a_class(rng, dark, bright):
+    photons = rng.poisson(np.where(TWO_DISCS, bright, dark))
+    assert accuracy(gs.segment(photons), 1 + (TWO_DISCS > 0)) > 0.95
+
+
+def test_the_summary_tells_of_padding(rng):
+    notes = run(np.pad(rng.normal(100 + 50 * TWO_DISCS, 5), [(0, 32), (0, 0)])).notes
+    assert any(note.startswith("25.0% of the image is padding") for note in notes)
+
+
+def test_a_cameras_offset_does_not_change_the_classes_of_a_stain():
+    picture = data.immunohistochemistry()[:256, 256:]
+    found = gs.segment(np.uint16(16) * picture + 1000, channel_axis=-1)
+    assert accuracy(found, gs.segment(picture, channel_axis=-1)) > 0.995
 
 
 @pytest.mark.parametrize("n_classes", [None, 4])
-def test_a_distant_surround_does_not_hide_the_classes_of_a_specimen(n_classes):
+@pytest.mark.parametrize(("offset", "noise"), [(30_000, 10), (30_000, 0), (3000, 10), (3000, 0)])
+def test_a_distant_surround_does_not_hide_the_classes_of_a_specimen(n_classes, offset, noise):
     inside = np.hypot(Y - 48, X - 48) < 44 + 2 * np.sin(X / 3)
-    found = run(np.where(inside, 30_000 + IMAGE, 10 * NOISE), n_classes)
+    found = run(np.where(inside, offset + IMAGE, noise * NOISE), n_classes)
     assert accuracy(found.labels, 1 + TRUTH * inside) > 0.99
 
 
@@ -192,6 +382,20 @@ def test_a_fundus_has_classes_inside_its_surround(find_padding):
     inside = np.unique(found.labels[100:250, 50:250], return_counts=True)
     assert found.labels[0, 0] not in inside[0]
     assert np.sum(inside[1] > 500) >= 2
+
+
+def test_the_dark_class_of_a_fundus_is_its_vessels(real_data):
+    stem = real_data / "pixels_drive/test/eye03"
+    vessels = gs.read_labels(f"{stem}_labels.png")
+    assert (
+        dice(gs.segment(gs.read_image(f"{stem}_image.png")) == 1, vessels == vessels.max()) > 0.45
+    )
+
+
+def test_rounding_does_not_part_the_ground_of_a_dim_field(real_data):
+    stem = real_data / "nuclei2d_dsb2018/test/0b0d5771"
+    labels = gs.segment(gs.read_image(f"{stem}_image.png"))
+    assert dice(labels > 1, gs.read_labels(f"{stem}_labels.png") > 0) > 0.5
 
 
 def test_a_ct_has_air_fat_soft_tissue_and_bone(real_data):
@@ -321,6 +525,51 @@ def test_brainweb(real_data, masked, n_classes, least):
     truth = gs.read_labels(real_data / "mri_brainweb/brainweb_labels.nii.gz")
     labels = run(image, n_classes, mask=truth > 0 if masked else None).labels
     found, truth = labels[truth > 0] - (n_classes - 3), truth[truth > 0]
-    for tissue in (1, 2, 3):
-        both = np.sum((found == tissue) & (truth == tissue))
-        assert 2 * both / (np.sum(found == tissue) + np.sum(truth == tissue)) > least
+    assert min(dice(found == tissue, truth == tissue) for tissue in (1, 2, 3)) > least
+
+
+def test_ibsr(real_data):
+    image = gs.read_image(real_data / "mri_ibsr18/IBSR_16_t1.nii.gz")
+    truth = gs.read_labels(real_data / "mri_ibsr18/IBSR_16_labels.nii.gz")
+    labels = run(image, 3, mask=truth > 0).labels
+    assert dice(labels == 2, truth == 2) > 0.93
+    assert dice(labels == 3, truth == 3) > 0.87
+
+
+@pytest.mark.parametrize("name", ["robust", "mixture"])
+def test_the_edges_do_the_work(name):
+    image, truth, _ = two_discs(0)
+    model = gs.load_model(name).set_params(n_classes=3)
+    assert accuracy(model.predict(image), truth + 1) > 0.98
+    assert accuracy(model.set_params(smooth__weight=0).predict(image), truth + 1) < 0.9
+
+
+def test_mixture_keeps_the_numbers_of_its_classes_when_one_is_smoothed_away():
+    image, truth, _ = phantom(1000)
+    assert accuracy(gs.segment(image, "mixture", n_classes=int(truth.max() + 1)), truth + 1) > 0.85
+
+
+def test_mixture_does_not_cluster_the_noise_of_the_chroma(rng):
+    truth = 1 + X // 32
+    image = rng.normal(truth[..., None] * [64, 51, 38], 25).clip(0, 255)
+    assert accuracy(gs.segment(image, "mixture", channel_axis=-1, rounds=1), truth) > 0.98
+
+
+def test_mixture_infers_once_if_its_classes_do_not_move():
+    assert len(gs.load_model("mixture").run(IMAGE + 100 * TRUTH).traces) == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "image"), [("robust", data.immunohistochemistry()), ("mixture", data.page())]
+)
+def test_hot_pixels_do_not_move_classes_that_overlap(name, image):
+    spoilt, axis = image.astype(np.uint16), -1 if image.ndim == 3 else None
+    spoilt[*np.random.default_rng(0).integers(150, size=(2, 12))] = 65535
+    assert accuracy(*(gs.segment(a, name, channel_axis=axis) for a in (image, spoilt))) > 0.995
+
+
+def test_mixture_on_brainweb(real_data):
+    image = gs.read_image(real_data / "mri_brainweb/brainweb_t1.nii.gz")
+    truth = gs.read_labels(real_data / "mri_brainweb/brainweb_labels.nii.gz")
+    labels = gs.segment(image, "mixture", mask=truth > 0)
+    assert min(dice(labels == tissue, truth == tissue) for tissue in (1, 2, 3)) > 0.88

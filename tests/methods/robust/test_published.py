@@ -81,6 +81,20 @@ def test_the_papers_three_regions_are_recovered():
     assert [r.std() for r in regions] == pytest.approx([15.19, 15.91, 29.95], abs=1.5)
 
 
+@pytest.mark.parametrize(
+    ("radius", "seeds"),
+    [(30, range(4)), (40, range(4)), (50, [27]), (55, range(14)), (65, range(4))],
+)
+def test_the_two_discs_are_three_classes_at_any_size(radius, seeds):
+    y, x = np.indices((256, 256))
+    discs = [np.hypot(y - centre, x - centre) < radius for centre in (75, 180)]
+    means, deviations = np.select(discs, [70, 110], 160), np.select(discs, [15, 15], 30)
+    for seed in seeds:
+        image = np.random.default_rng(seed).normal(means, deviations).clip(0, 255).round()
+        locations = [found.location for found in F.estimate_classes(image)]
+        assert locations == pytest.approx([70, 110, 160], abs=12), seed
+
+
 def test_a_scattered_class_merges_with_the_background(rng):
     image = DISCS.image.copy()
     image[DISCS.truth > 0] = rng.permutation(image[DISCS.truth > 0])

@@ -17,7 +17,7 @@ from graphseg.io.imagefile import ImageFile, Selection
 from graphseg.methods.atlas.position import Position
 from graphseg.model.tiles import run, sampling, solving
 from graphseg.model.tiles.source import Source
-from graphseg.model.tiles.workers import Workers
+from graphseg.model.tiles.workers import Workers, Workspace
 from graphseg.objects.class_table import class_table
 from graphseg.objects.measuring import measure
 
@@ -165,9 +165,9 @@ def test_statistics_come_from_a_sample_that_spans_the_volume(tiled, monkeypatch)
 @pytest.mark.parametrize("shape", [(1024,) * 3, (300, 900, 4000), (10**5, 10**5)])
 def test_a_model_that_finds_objects_is_shown_whole_ones(shape):
     needs = sampling._needs(cut_model(objects=[Components()]).pipeline(), shape)
-    mosaic = sampling.Mosaic.of(Tiling(shape, shape, (1.0,) * len(shape)), *needs)
-    assert min(mosaic.slots) > 1 and min(mosaic.blocks.sides) >= 79
-    ends = [span.stop for span in mosaic.blocks.box(mosaic.chosen[-1])]
+    layout = sampling.SampleLayout.of(Tiling(shape, shape, (1.0,) * len(shape)), *needs)
+    assert min(layout.slots) > 1 and min(layout.blocks.sides) >= 79
+    ends = [span.stop for span in layout.blocks.box(layout.chosen[-1])]
     assert (np.divide(ends, shape) > 0.75).all()
 
 
@@ -224,7 +224,7 @@ def test_a_stopped_run_resumes_unless_anything_changed(tiled, tmp_path, monkeypa
             tiled(mixture(2), data, tile=20)
     assert not (tmp_path / "labels.ome.zarr").exists()
     data[3, 3] += change == "a pixel"
-    model = mixture(2).set_params(smooth__weight=2.0 + (change == "a weight"))
+    model = mixture(2).set_params(smooth__weight=1.0 + (change == "a weight"))
     found, labels = tiled(model, data, tile=20)
     assert found.resumed == (2 if change == "nothing" else 0)
     np.testing.assert_array_equal(labels, model.predict(data))
@@ -351,3 +351,14 @@ def test_long_edges_cross_the_tiles(tiled):
     found, labels = tiled(model, data, tile=16)
     assert found.unproved == 0 and model.network(data).graph.connectivity == 8
     np.testing.assert_array_equal(labels, model.predict(data))
+
+
+@pytest.mark.parametrize(
+    ("label", "energy", "is_kept"), [(0, 100.001, True), (1, 100.0, False), (0, 120.0, False)]
+)
+def test_finished_tiles_are_kept_only_under_the_same_fit(tmp_path, label, energy, is_kept):
+    workspace = Workspace.beside(tmp_path / "labels.ome.zarr", "0" * 32)
+    workspace.record_fit(np.zeros(50, np.int32), 100.0)
+    (tile := workspace.folder / "tile").touch()
+    workspace.record_fit(np.full(50, label, np.int32), energy)
+    assert tile.exists() == is_kept
