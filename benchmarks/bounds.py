@@ -20,8 +20,9 @@ CASES = [
     ("camera", 0.0, 1.0),
     ("coins", 0.1, 3.0),
     ("astronaut", 0.0, 2.0),
-    ("immunohistochemistry", 0.05, 1.0),
     ("coffee", 0.1, 1.0),
+    ("chelsea", 0.0, 2.0),
+    ("immunohistochemistry", 0.05, 1.0),
 ]
 
 
@@ -49,8 +50,8 @@ def compare(name, noise, strength, solvers):
     def ours(engine):
         return gs.infer(gs.MarkovNetwork.from_arrays(costs, strength=strength), engine)
 
-    times = race({engine: lambda e=engine: ours(e) for engine in ("trws", "ilp")}, repeats=5)
-    (seconds, trws), (ilp_seconds, ilp) = times["trws"], times["ilp"]
+    seconds, trws = race({"trws": lambda: ours("trws")}, repeats=5)["trws"]
+    ilp = ours("ilp")
     peer, bound = min(timed(lambda s=s: cvxpy_bound(costs, strength, s)) for s in solvers)
     print_row(
         f"{name}, noise {noise}, strength {strength}",
@@ -58,7 +59,7 @@ def compare(name, noise, strength, solvers):
         f"{seconds:.3f}",
         f"{peer / seconds:.0f}×",
         f"{max(1 - trws.lower_bound / bound, 0):.4%}",
-        f"{ilp_seconds:.3f}, {ilp.status}",
+        f"{ilp.seconds:.3f}, {ilp.status}",
     )
     return peer / seconds
 

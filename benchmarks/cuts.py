@@ -1,20 +1,24 @@
-"""Binary cuts on grids, beside PyMaxflow and bkgco: python -m benchmarks.cuts [SET]
+"""Binary cuts, beside PyMaxflow and bkgco: python -m benchmarks.cuts [SET]
 
-SET is "tuning" (what the solver was tuned on), "unseen" (the default) or "memory".
+SET is "images" (the default), "tuning" (more images), "small", "graphs", "growth" or "memory".
 """
 
 import sys
 import tracemalloc
+from contextlib import ExitStack
 from functools import partial
+from unittest.mock import patch
 
 import maxflow
 import numpy as np
-from scipy import ndimage
+from scipy import ndimage, spatial
 from skimage import color, data, filters, transform, util
 
 import graphseg as gs
+from graphseg.core import parallel
 
-from .common import figure, geometric_mean, print_header, print_row, race
+from .common import figure, geometric_mean, print_header, print_row, timed
+from .survey import inputs
 
 # Image, neighbours, noise, strength, whether it follows contrast, and the type of the costs.
 SETS = {
@@ -30,8 +34,7 @@ SETS = {
         ("blobs 100", 6, 1.0, 1.5, False, np.int32),
         ("blobs 64", 26, 1.0, 2, True, np.float64),
     ],
-    "unseen": [
-        ("camera 64", 4, 0.1, 1, False, np.float64),
+    "images": [
         ("text", 4, 0, 0.5, False, np.float64),
         ("cell", 4, 0.2, 2, True, np.float32),
         ("hubble_deep_field", 8, 0, 1, True, np.float64),
@@ -147,26 +150,179 @@ def describe(shape, name, neighbours, noise, strength, contrast, dtype):
     return ", ".join(map(str, (*parts, dtype.__name__)))
 
 
+def by_graphseg_listed(costs, ends, strength, threads=None):
+    network = gs.MarkovNetwork.from_arrays(costs, strength=strength, edges=ends)
+    return gs.infer(network, "graphcut", threads=threads).labels
+
+
+def by_pymaxflow_listed(costs, ends, strength):
+    graph = maxflow.Graph[float](len(costs), len(ends))
+    nodes = graph.add_nodes(len(costs))
+    graph.add_edges(*ends.T, strength, strength)
+    graph.add_grid_tedges(nodes, costs[:, 1], costs[:, 0])
+    graph.maxflow()
+    return graph.get_grid_segments(nodes)
+
+
+def by_bkgco_listed(costs, ends, strength):
+    import bkgco
+
+    with bkgco.BKGraph(len(ends), np.float64) as graph:
+        graph.add_tweights(costs.astype(np.float64, copy=False))
+        graph.add_edges(ends.astype(np.int32), np.column_stack([strength, strength]))
+        graph.maxflow()
+        return 1 - graph.get_segments()
+
+
+ON_GRIDS = by_pymaxflow, by_bkgco, partial(by_graphseg, threads=1), by_graphseg
+ON_GRAPHS = (
+    by_pymaxflow_listed,
+    by_bkgco_listed,
+    partial(by_graphseg_listed, threads=1),
+    by_graphseg_listed,
+)
+COLUMNS = "PyMaxflow, ms", "bkgco, ms", "1 thread, ms", "all, ms", "ratio"
+
+
+def contest(solvers, arrays, network, most_runs=9, patience=0.6):
+    """Give the solvers' best times, and the faster peer's over the last one's.
+
+    They take turns, each until it has made so many runs or taken so many seconds.
+    """
+    solvers[-1](*arrays)  # Compile.
+    times, energies = [[] for _ in solvers], []
+    for _ in range(most_runs):
+        for solve, own in zip(solvers, times, strict=True):
+            if sum(own) < patience:
+                seconds, labels = timed(partial(solve, *arrays))
+                energies += [] if own else [network.energy(labels)]
+                own.append(seconds)
+    assert np.allclose(energies, energies[0], rtol=1e-9), energies
+    best = [min(own) for own in times]
+    return best, min(best[:2]) / best[-1]
+
+
+def race_on_grid(costs, strength, neighbours, most_runs=9):
+    network = gs.MarkovNetwork.from_arrays(costs, strength=strength, connectivity=neighbours)
+    return contest(ON_GRIDS, (costs, strength, neighbours), network, most_runs)
+
+
+def cells(seconds, ratio):
+    return *(figure(1000 * value) for value in seconds), f"{figure(ratio)}×"
+
+
+def serial_share(solve, threads=16):
+    """Give the share of the work that would not be spread over this many threads.
+
+    The work is parted as for them, and the parts run in turn. All outside the parallel maps counts,
+    and of each level of joins the longest.
+    """
+    spread = []
+
+    def in_turn(work, items, stop=None):
+        seconds, answers = zip(*(timed(partial(work, item)) for item in items), strict=True)
+        is_serial = len(seconds) == 1 or getattr(work, "__name__", "") == "_join"
+        spread.append(sum(seconds) - max(seconds) * is_serial)
+        return list(answers)
+
+    with ExitStack() as patches:
+        each = parallel.each
+        for name, module in list(sys.modules.items()):
+            if name.startswith("graphseg.") and vars(module).get("each") is each:
+                patches.enter_context(patch.object(module, "each", in_turn))
+        total, _ = timed(partial(solve, threads))
+    return 1 - sum(spread) / total
+
+
 def compare_speed(cases):
-    print_header("case", "PyMaxflow, ms", "bkgco, ms", "1 thread, ms", "all, ms", "ratio")
+    print_header("case", *COLUMNS, "serial")
     ratios, large = [], []
     for case in cases:
-        (costs, strength), neighbours = make_case(*case), case[1]
-        ours = partial(by_graphseg, threads=1), by_graphseg
-        solvers = enumerate((by_pymaxflow, by_bkgco, *ours))
-        by_graphseg(costs, strength, neighbours)  # Compile.
-        runs = {i: partial(solve, costs, strength, neighbours) for i, solve in solvers}
-        best = race(runs, repeats=9 if costs.size < 200_000 else 3 if costs.size < 10**7 else 2)
-        seconds, answers = zip(*best.values(), strict=True)
-        network = gs.MarkovNetwork.from_arrays(costs, strength=strength, connectivity=neighbours)
-        energies = [network.energy(labels) for labels in answers]
-        assert np.allclose(energies, energies[0], rtol=1e-9), energies
-        ratios.append(min(seconds[:2]) / seconds[-1])
-        large.append(costs.ndim == 4 or costs[..., 0].size >= 512**2)
-        times = (figure(1000 * value) for value in seconds)
-        print_row(describe(costs.shape[:-1], *case), *times, f"{ratios[-1]:.1f}×")
+        arrays = *make_case(*case), case[1]
+        shape = arrays[0].shape[:-1]
+        seconds, ratio = race_on_grid(*arrays)
+        ratios.append(ratio)
+        large.append(len(shape) == 3 or np.prod(shape) >= 512**2)
+        print_row(
+            describe(shape, *case),
+            *cells(seconds, ratio),
+            f"{serial_share(partial(by_graphseg, *arrays)):.0%}",
+        )
     print(f"\nOver all cases, {describe_ratios(ratios)}.")
     print(f"Over volumes, and images of 512² or more, {describe_ratios(np.array(ratios)[large])}.")
+
+
+def compare_small():
+    print_header("case", *COLUMNS)
+    for side in (16, 32, 64, 128):
+        for name, *options in ("camera", 4, 0.1, 1, False), ("coins", 8, 0.2, 2, True):
+            case = f"{name} {side}", *options, np.float64
+            found = race_on_grid(*make_case(*case), case[1], most_runs=100)
+            print_row(describe((side, side), *case), *cells(*found))
+
+
+def general_graphs():
+    """Give some graphs' names, their edges, and their nodes' true labels."""
+    for side in (200, 632):
+        yield "Delaunay mesh", *inputs.mesh((side, side), 2)
+    rng, (ends, labels) = np.random.default_rng(4), inputs.mesh((200, 200), 2)
+    order = rng.permutation(len(labels))
+    yield "the mesh, shuffled", rng.permutation(np.argsort(order)[ends]), labels[order]
+    points = 64 * rng.random((50_000, 3))
+    points = points[spatial.KDTree(points).indices]
+    near = spatial.KDTree(points).query(points, 7)[1]
+    ends = np.column_stack([near[:, 0].repeat(6), near[:, 1:].ravel()])
+    yield "6 nearest in 3D", ends, inputs.regions((64,) * 3, 2)[*points.astype(int).T]
+    ends = rng.integers(0, 50_000, (150_000, 2))
+    yield "random", ends[ends[:, 0] != ends[:, 1]], rng.integers(0, 2, 50_000)
+
+
+def compare_graphs():
+    print_header("graph", "nodes", "edges", *COLUMNS)
+    ratios = []
+    for name, ends, labels in general_graphs():
+        costs, strength = inputs.costs(labels, 2), np.random.default_rng(5).random(len(ends))
+        network = gs.MarkovNetwork.from_arrays(costs, strength=strength, edges=ends)
+        seconds, ratio = contest(ON_GRAPHS, (costs, ends, strength), network, patience=0.3)
+        ratios.append(ratio)
+        print_row(name, f"{len(costs):,}", f"{len(ends):,}", *cells(seconds, ratio))
+    print(f"\nOver all graphs, {describe_ratios(ratios)}.")
+
+
+def seeded(side, where, uniform=False):
+    """Give flat costs with seeds in two discs or along two sides, and random strengths."""
+    costs, (y, x) = np.zeros((side, side, 2)), np.indices((side, side)) / (side - 1)
+    for label in (0, 1):
+        in_disc = np.hypot(y - 0.3 - 0.4 * label, x - 0.3 - 0.35 * label) < 0.1
+        costs[in_disc if where == "discs" else x == label, label] = 1e6
+    rng, shapes = np.random.default_rng(0), gs.Grid((side, side)).block_shapes
+    return costs, [np.ones(()) if uniform else 0.1 + rng.random(shape) for shape in shapes], 4
+
+
+def strip(side):
+    """Give as many nodes in 8 rows, whose two halves disagree, under very strong edges."""
+    costs = np.random.default_rng(0).random((8, side**2 // 8, 2))
+    costs[:, : side**2 // 16] += 0.1, -0.1
+    costs[:, side**2 // 16 :] -= 0.1, -0.1
+    return costs, [np.array(1e4)] * 2, 4
+
+
+def measure_growth():
+    cases = {
+        "seeds in two discs, uniform strength": partial(seeded, where="discs", uniform=True),
+        "seeds in two discs, random strengths": partial(seeded, where="discs"),
+        "seeds along two sides, random strengths": partial(seeded, where="sides"),
+        "a strip of 8 rows, strength 10,000": strip,
+    }
+    sizes = "128², ms", "256²", "512²", "1024²", "1024², 1 thread"
+    print_header("case", "bkgco at 128², ms", *sizes, "growth")
+    for name, make in cases.items():
+        by_graphseg(*make(256))  # Compile.
+        runs = [(by_bkgco, 128), *((by_graphseg, side) for side in (128, 256, 512, 1024))]
+        runs.append((partial(by_graphseg, threads=1), 1024))
+        seconds = [timed(partial(solve, *make(side)))[0] for solve, side in runs]
+        growth = np.sqrt(seconds[4] / seconds[2])
+        print_row(name, *(figure(1000 * value) for value in seconds), f"{growth:.1f}×")
 
 
 def describe_ratios(ratios):
@@ -179,20 +335,22 @@ def describe_ratios(ratios):
 
 def measure_memory():
     print_header("costs", "strengths", "peak bytes a voxel")
-    for dtype in (np.float64, np.float32, np.int32):
-        for contrast in (False, True):
-            costs, strength = make_case("blobs 128", 6, 1.0, 1, contrast, dtype)
-            by_graphseg(costs, strength, 6)  # Compile.
-            tracemalloc.start()
-            labels = by_graphseg(costs, strength, 6)
-            peak = tracemalloc.get_traced_memory()[1] / labels.size
-            tracemalloc.stop()
-            print_row(dtype.__name__, "contrast" if contrast else "uniform", f"{peak:.1f}")
+    for dtype, contrast in (np.float64, True), (np.float32, False), (np.int32, True):
+        costs, strength = make_case("blobs 128", 6, 0.5, 1, contrast, dtype)
+        by_graphseg(costs, strength, 6)  # Compile.
+        tracemalloc.start()
+        labels = by_graphseg(costs, strength, 6)
+        peak = tracemalloc.get_traced_memory()[1] / labels.size
+        tracemalloc.stop()
+        print_row(dtype.__name__, "contrast" if contrast else "uniform", f"{peak:.1f}")
 
+
+COMMANDS = {name: partial(compare_speed, cases) for name, cases in SETS.items()} | {
+    "small": compare_small,
+    "graphs": compare_graphs,
+    "growth": measure_growth,
+    "memory": measure_memory,
+}
 
 if __name__ == "__main__":
-    chosen = sys.argv[1] if len(sys.argv) > 1 else "unseen"
-    if chosen == "memory":
-        measure_memory()
-    else:
-        compare_speed(SETS[chosen])
+    COMMANDS[sys.argv[1] if len(sys.argv) > 1 else "images"]()

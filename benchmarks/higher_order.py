@@ -74,7 +74,7 @@ def print_scores(priors):
         edges = {"smooth": P.ContrastPotts()} | more
         model = gs.Model({"color": P.ColorGMM()}, edges, weights=weights, connectivity=8)
         scores = [
-            iou(model.predict(pixels, scribbles=marks, channel_axis=-1) == 2, truth)
+            iou(model.predict(pixels, scribbles=marks, channel_axis=-1), truth)
             for pixels, marks, truth in photographs
         ]
         print_row(title, *(mean_and_error(part) for part in (scores, scores[::2], scores[1::2])))

@@ -1,6 +1,6 @@
 """Four energies of the Middlebury MRF benchmark: python -m benchmarks.middlebury ENGINE [NAME...]
 
-trws runs with its defaults, and auto with 60 seconds. The data are from Szeliski et al. (2008).
+trws runs with its defaults, and auto with 10 seconds. The data are from Szeliski et al. (2008).
 """
 
 import sys
@@ -20,9 +20,9 @@ LISTED = {
 }
 
 
-def load(name, side=None):
+def load(name):
     with np.load(data_folder("middlebury") / f"{name}.npz") as arrays:
-        costs, table = arrays["unary"][:side, :side], arrays["pairwise"]
+        costs, table = arrays["unary"], arrays["pairwise"]
         height, width, _ = costs.shape
         down, right = arrays["weight_down"], arrays["weight_right"]
     strength = [down[: height - 1, :width], right[:height, : width - 1]]
@@ -34,8 +34,7 @@ def main(engine="auto", *names):
         "energy", "engine", "reached", "against listed", "bound", "against listed", "s", "status"
     )
     for name in names or LISTED:
-        gs.compare(load(name, side=40), ["auto", "trws"])  # This compiles, off the clock.
-        result = gs.infer(load(name), engine, time_limit=60 if engine == "auto" else None)
+        result = gs.infer(load(name), engine, time_limit=10 if engine == "auto" else None)
         energy, bound = LISTED[name]
         print_row(
             name,

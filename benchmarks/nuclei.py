@@ -1,29 +1,26 @@
 """The models `nuclei` and `cells` on ten public sets, their speed, and necks under noise.
 
-python -m benchmarks.nuclei [accuracy] [noise] [speed] [large] [first]
+python -m benchmarks.nuclei [accuracy] [noise] [speed] [classical] [large]
 """
 
-import os
 import sys
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
-from tempfile import TemporaryDirectory
-from unittest.mock import patch
 
 import numpy as np
-from tifffile import imwrite
 
 import graphseg as gs
 from benchmarks.common import (
     data_folder,
+    figure,
     mean_and_error,
     print_header,
     print_row,
     race,
     timed,
 )
-from benchmarks.survey.memory import command, high_water, with_peak
+from benchmarks.nuclei_baselines import best_baseline
+from benchmarks.survey.memory import high_water, with_peak
 from graphseg.core.cache import caching
 from graphseg.methods.nuclei.necks import concave_points
 from graphseg.metrics import instance_scores
@@ -67,13 +64,14 @@ def accuracy_row(name):
     images, truths = cases(name, "test")
     found = zip(*(with_and_without_edges(model_for(name), image) for image in images), strict=True)
     untrained, *ablated = (mean_f1(objects, truths) for objects in found)
-    trained = model_for(name).fit(*cases(name, "train"))
-    return name, len(images), untrained, mean_f1(map(trained.predict, images), truths), *ablated
+    seconds, model = timed(partial(model_for(name).fit, *cases(name, "train")))
+    trained = mean_f1(map(model.predict, images), truths)
+    return name, len(images), untrained, trained, f"{seconds:.0f}", *ablated
 
 
 def accuracy():
     ablations = "no edges: fragments", "no edges: components"
-    print_header("set", "images", "untrained", "trained", *ablations)
+    print_header("set", "images", "untrained", "trained", "training, s", *ablations)
     for name in SETS:
         print_row(*accuracy_row(name))
 
@@ -85,9 +83,19 @@ def speed():
         image = synthetic_nuclei((1024, 1024), 50_000 // radius**2, radius)[0]
         seconds = race({"": lambda image=image: model.predict(replace(image))})[""][0]
         print_row(f"1024², nuclei of radius {radius}", f"{seconds:.2f}")
-    for name in ("nuclei_monuseg", "nuclei3d_plantseg"):
-        seconds = timed(partial(model.fit, *cases(name, "train")))[0]
-        print_row(f"training on {name}", f"{seconds:.0f}")
+
+
+def classical():
+    """Time the first test image of each set, beside the classical pipeline that does best there."""
+    print_header("set", "seconds", "before the watershed", "its seconds", "times as slow")
+    for name in SETS:
+        (image, *_), (labels, *_) = cases(name, "test")
+        kind, pipeline = best_baseline(name, image, labels)
+        model = model_for(name)
+        ours = race({"": lambda model=model, image=image: model.predict(replace(image))}, 2)[""][0]
+        work = partial(pipeline, image.values.squeeze())
+        theirs = race({"": work}, 1 if kind == "forest" else 2)[""][0]
+        print_row(name, figure(ours), kind, figure(theirs), figure(ours / theirs))
 
 
 def large():
@@ -101,24 +109,11 @@ def large():
     model = gs.load_model("nuclei")
     run(model, volume((24, 80, 80), 16)[0])
     print_header("two channels", "nuclei", "seconds", "peak GB", "F1", "SEG")
-    for side, count in ((162, 200), (512, 2000)):
-        image, truth = volume((100, side, side), count)
-        work = partial(run, model, replace(image))
-        (seconds, (instances, _)), _ = with_peak(partial(timed, work))
-        peak, scores = high_water() / 1e9, instance_scores(instances, truth)
-        figures = (f"{value:.2f}" for value in (seconds, peak, scores.f1, scores.seg))
-        print_row(f"100×{side}×{side}", count, *figures)
-
-
-def first():
-    """Time a command with nothing compiled, and then again."""
-    with TemporaryDirectory() as folder, patch.dict(os.environ, NUMBA_CACHE_DIR=folder):
-        stack, out, table = (Path(folder, name) for name in ("in.tif", "out.tif", "out.csv"))
-        imwrite(stack, synthetic_nuclei((20, 64, 64), 8)[0].data)
-        options = "-m", "nuclei", "-o", out, "--table", table, "--overwrite"
-        cold, warm = (timed(partial(command, "segment", stack, *options))[0] for _ in range(2))
-    print(f"On a small stack, `graphseg segment -m nuclei --table` takes {cold:.1f} s on its first")
-    print(f"run, which compiles, and {warm:.1f} s after that.")
+    image, truth = volume((100, 512, 512), 2000)
+    (seconds, (instances, _)), _ = with_peak(partial(timed, partial(run, model, image)))
+    peak, scores = high_water() / 1e9, instance_scores(instances, truth)
+    figures = (f"{value:.2f}" for value in (seconds, peak, scores.f1, scores.seg))
+    print_row("100×512×512", 2000, *figures)
 
 
 def noise():
@@ -140,7 +135,7 @@ def noise():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (accuracy, noise, speed, large, first)}
+    parts = {part.__name__: part for part in (accuracy, noise, speed, classical, large)}
     for part in sys.argv[1:] or parts:
         parts[part]()
         print()

@@ -21,7 +21,7 @@ def graphs():
         yield name, {"costs": problem["costs"], "edges": problem["edges"]}
 
 
-def grid(side=512):
+def grid(side=320):
     """Noisy affinities of a Voronoi diagram with cells of about 600 pixels."""
     rng = np.random.default_rng(0)
     places = np.moveaxis(np.indices((side, side)), 0, -1)
@@ -76,7 +76,7 @@ def bounds():
         net = gs.MarkovNetwork.partition(**problem)
         for how, options in [
             ("cycle packing", {"engine": "kernighan-lin", "lower_bound": True}),
-            ("`ilp`, 8 s", {"engine": "ilp", "time_limit": 8}),
+            ("`ilp`, 2 s", {"engine": "ilp", "time_limit": 2}),
         ]:
             found = gs.infer(net, **options)
             values = f"{found.energy:,.1f}", f"{found.lower_bound:,.1f}"

@@ -46,6 +46,29 @@ def phantom(seed, condition="clean"):
     return Phantom(image, truth, layout.__name__.strip("_"))
 
 
+def stitched(seed, counts):
+    """Give a clean phantom as a mosaic of so many fields, each under the same uneven light."""
+    image, truth, layout = phantom(seed)
+    field = np.floor_divide(image.shape, counts)
+    box = tuple(map(slice, field * counts))
+    light = np.tile(_light(np.random.default_rng(seed), field), counts)
+    return Phantom(image[box] * light, truth[box], layout)
+
+
+def lattice(kind, lit, period=64):
+    """Draw a specimen that recurs, under one light for all: "wells", "soft discs" or "spots"."""
+    rng, (y, x) = np.random.default_rng(0), np.mgrid[: 4 * period, : 4 * period]
+    radius = np.hypot((y + 0.5) / period % 1 - 0.5, (x + 0.5) / period % 1 - 0.5)
+    wells = rng.integers(1, 4, (4, 4))[y // period, x // period] * (radius < 0.38)
+    truth, signal = {
+        "wells": (wells, wells),
+        "soft discs": (radius < 0.31, ndimage.gaussian_filter(1.0 * (radius < 0.31), period / 16)),
+        "spots": (radius < 0.17, np.exp(-((radius / 0.21) ** 2))),
+    }[kind]
+    image = rng.normal(80 + 40 * signal, 6) * (_light(rng, y.shape) if lit else 1)
+    return Phantom(image, truth.astype(int), kind)
+
+
 def two_discs(seed):
     """Draw Martínez Pérez's test: discs of N(70, 15²) and N(110, 15²) on N(160, 30²)."""
     y, x = np.mgrid[:256, :256]

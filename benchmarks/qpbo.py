@@ -68,7 +68,7 @@ def against_thinqpbo():
     for case in CASES:
         arrays = signed_case(*case)
         ours = {threads: partial(by_graphseg, *arrays, threads) for threads in (1, None)}
-        best = race({"theirs": partial(by_thinqpbo, *arrays)} | ours)
+        best = race({"theirs": partial(by_thinqpbo, *arrays)}, 1) | race(ours)
         (total, (labelled, solving)), (one, _), (both, persistent) = best.values()
         ratios.append(total / both)
         shape = "×".join(map(str, arrays[0].shape[:-1]))

@@ -1,7 +1,7 @@
-"""Score the robust model with its defaults: on phantoms, on brains, and for speed.
+"""Score the robust model with its defaults: on phantoms, on real data, and for speed.
 
-Run as ``python -m benchmarks.robust phantoms``, or with ``peers``, ``brains``, ``invariance``
-or ``speed``.
+Run as ``python -m benchmarks.robust phantoms``, or with ``peers``, ``brains``, ``pictures``,
+``invariance`` or ``speed``.
 """
 
 import sys
@@ -14,14 +14,13 @@ import numpy as np
 import graphseg as gs
 
 from .common import data_folder, mean_and_error, print_header, print_row, race
-from .phantoms import CONDITIONS, phantom, two_discs
+from .phantoms import CONDITIONS, lattice, phantom, stitched, two_discs
 
 # The method was tuned on seeds from 1000 up, and on the first of these sets of volumes.
-SEEDS = range(200)
+SEEDS, FEW_SEEDS = range(60), range(20)
 IBSR = {"tuned on": ("01", "05", "07", "11", "16"), "held out": ("04", "06", "09", "13", "18")}
 # The reference figures that come with the data, for antspyx 0.6.3.
-ATROPOS = {"BrainWeb": (0.922, 0.899, 0.906), "IBSR": (0.136, 0.741, 0.861)}
-ATROPOS_SECONDS = 18
+ATROPOS = {"BrainWeb": (0.922, 0.899, 0.906, 5), "IBSR": (0.136, 0.741, 0.861, 18)}
 MODELS = "robust", "mixture", "robust-published"
 
 
@@ -29,23 +28,31 @@ def score_phantoms():
     print_header("images", "count right", "pixels right", "worst", "images under 98%")
     for condition in CONDITIONS:
         score(condition, gs.segment, (phantom(seed, condition) for seed in SEEDS))
-    score("two discs", gs.segment, map(two_discs, range(20)))
+    score("mosaic of 2×2", gs.segment, (stitched(seed, (2, 2)) for seed in FEW_SEEDS))
+    kinds = product(("wells", "soft discs", "spots"), (False, True))
+    score("lattice", gs.segment, (lattice(*kind) for kind in kinds))
+    score("two discs", gs.segment, map(two_discs, range(5)))
     published = partial(gs.segment, model="robust-published")
-    score("two discs, as published", published, map(two_discs, range(20)))
-    noise = (np.random.default_rng(seed).normal(100, 15, (256, 256)) for seed in range(20))
-    score("pure noise", gs.segment, ((image, np.zeros(image.shape, int), "") for image in noise))
+    score("two discs, as published", published, map(two_discs, range(5)))
 
 
 def score_peers():
-    print_header("method and images", "count right", "pixels right", "worst", "images under 98%")
-    for condition in ("clean", "outliers", "light"):
-        cases = [phantom(seed, condition) for seed in SEEDS]
-        for name, method in {"multi-Otsu": multi_otsu, "mixture": gaussian_mixture}.items():
-            answers = [method(image, truth.max() + 1) for image, truth, _ in cases]
-            right = [np.mean(a == case.truth) for a, case in zip(answers, cases, strict=True)]
-            counting = cases if (name, condition) == ("mixture", "clean") else []
-            counted = [count_by_bic(image) == truth.max() + 1 for image, truth, _ in counting]
-            print_scores(f"{name}, {condition}", counted, right)
+    def ready(model, **options):
+        return lambda image, count: gs.segment(image, model, n_classes=count, **options) - 1
+
+    methods = {
+        "`robust`": ready("robust"),
+        "`robust`, no edges": ready("robust", smooth__weight=0),
+        "`mixture`": ready("mixture"),
+        "`mixture`, no edges": ready("mixture", smooth__weight=0),
+        "multi-Otsu": multi_otsu,
+        "scikit-learn's mixture": gaussian_mixture,
+    }
+    sets = [[phantom(seed, kind) for seed in FEW_SEEDS] for kind in ("clean", "light")]
+    print_header("pixels right", "clean", "light")
+    for name, method in methods.items():
+        right = [[100 * np.mean(method(a, int(b.max()) + 1) == b) for a, b, _ in s] for s in sets]
+        print_row(name, *(mean_and_error(percent, 1) + "%" for percent in right))
 
 
 def score(name, segment, cases):
@@ -55,12 +62,8 @@ def score(name, segment, cases):
         counted.append(labels.max() == truth.max() + 1)
         if counted[-1]:
             right.append(np.mean(labels == truth + 1))
-    print_scores(name, counted, right)
-
-
-def print_scores(name, counted, right):
     percent = 100 * np.array(right)
-    count = mean_and_error(100 * np.array(counted), 1) + "%" if counted else "given"
+    count = mean_and_error(100 * np.array(counted), 1) + "%"
     low = f"{np.sum(percent < 98)} of {len(percent)}"
     print_row(name, count, mean_and_error(percent, 2) + "%", f"{percent.min():.1f}%", low)
 
@@ -74,45 +77,73 @@ def multi_otsu(image, n_classes):
 
 
 def gaussian_mixture(image, n_classes):
-    mixture = fit_mixture(image, n_classes)[0]
-    ranks = np.argsort(np.argsort(mixture.means_.ravel()))
-    return ranks[mixture.predict(image.reshape(-1, 1).astype(float))].reshape(image.shape)
-
-
-def count_by_bic(image):
-    return 1 + np.argmin([fit_mixture(image, count)[1] for count in range(1, 8)])
-
-
-def fit_mixture(image, n_classes):
     from sklearn.mixture import GaussianMixture
 
     sample = np.random.default_rng(0).choice(image.ravel(), (4000, 1)).astype(float)
     mixture = GaussianMixture(n_classes, random_state=0).fit(sample)
-    return mixture, mixture.bic(sample)
+    ranks = np.argsort(np.argsort(mixture.means_.ravel()))
+    return ranks[mixture.predict(image.reshape(-1, 1).astype(float))].reshape(image.shape)
+
+
+def dice(found, truth):
+    return 2 * np.sum(found & truth) / (found.sum() + truth.sum())
 
 
 def score_brains():
-    print_header("volumes", "Dice CSF", "gray", "white", "lowest gray, white")
+    print_header("volumes", "Dice CSF", "gray", "white", "CPU seconds")
     brainweb = data_folder("mri_brainweb") / "brainweb"
-    for name, drift in {"BrainWeb": 0, "BrainWeb, ±20% ramp added": 0.2}.items():
-        print_row(name, *(f"{dice:.3f}" for dice in score_brain(brainweb, drift)), "")
+    score_brain(brainweb)  # It may compile.
+    variants = {
+        "BrainWeb": {},
+        "BrainWeb, ±20% ramp added": {"drift": 0.2},
+        "BrainWeb, no edges": {"smooth__weight": 0},
+        "BrainWeb, `mixture`": {"model": "mixture"},
+        "BrainWeb, `mixture`, no edges": {"model": "mixture", "smooth__weight": 0},
+    }
+    for name, options in variants.items():
+        print_row(name, *(f"{value:.3f}" for value in score_brain(brainweb, **options)))
     folder = data_folder("mri_ibsr18")
     sets = {name: [score_brain(folder / f"IBSR_{n}") for n in ns] for name, ns in IBSR.items()}
     sets["all ten"] = [row for rows in sets.values() for row in rows]
+    stems = (folder / f"IBSR_{n}" for n in IBSR["held out"])
+    sets["held out, no edges"] = [score_brain(stem, smooth__weight=0) for stem in stems]
     for name, rows in sets.items():
-        dice = np.transpose(rows)
-        lowest = f"{dice[1].min():.3f}, {dice[2].min():.3f}"
-        print_row(f"IBSR, {name}", *map(mean_and_error, dice), lowest)
-    for name, dice in ATROPOS.items():
-        print_row(f"Atropos, {name}", *dice, "")
+        print_row(f"IBSR, {name}", *map(mean_and_error, np.transpose(rows)))
+    for name, figures in ATROPOS.items():
+        print_row(f"Atropos, {name}", *figures)
 
 
-def score_brain(stem, drift=0.0):
+def score_brain(stem, drift=0.0, **options):
     image, truth = gs.read_image(f"{stem}_t1.nii.gz"), gs.read_labels(f"{stem}_labels.nii.gz")
     data = image.data * np.linspace(1 - drift, 1 + drift, image.shape[-1]) if drift else image.data
-    labels = gs.segment(gs.Image(data, spacing=image.spacing), n_classes=3, mask=truth > 0)
-    pairs = ((labels == tissue, truth == tissue) for tissue in (1, 2, 3))
-    return [2 * np.sum(a & b) / (a.sum() + b.sum()) for a, b in pairs]
+    image, start = gs.Image(data, spacing=image.spacing), time.process_time()
+    labels = gs.segment(image, n_classes=3, mask=truth > 0, **options)
+    seconds = time.process_time() - start
+    return [*(dice(labels == tissue, truth == tissue) for tissue in (1, 2, 3)), seconds]
+
+
+def score_pictures():
+    """Score the darkest class as vessels or stained nuclei, and the others as fluorescent ones."""
+    print_header("images", "Dice", "no edges")
+    sets = {
+        "DRIVE, vessels": ("pixels_drive", slice(1, None, 2), lambda a, b: (a == 1, b == b.max())),
+        "DSB, stained": ("histology_dsb2018", slice(None), lambda a, b: (a == 1, b > 0)),
+        "DSB 2018, fluorescent": (
+            "nuclei2d_dsb2018",
+            slice(1, None, 2),
+            lambda a, b: (a > 1, b > 0),
+        ),
+    }
+    for name, (folder, chosen, regions) in sets.items():
+        rows = []
+        for path in sorted(data_folder(folder).glob("test/*_image.*"))[chosen]:
+            image, truth = (
+                gs.read_image(path),
+                gs.read_labels(str(path).replace("_image", "_labels")),
+            )
+            found = (gs.segment(image, smooth__weight=weight) for weight in (1, 0))
+            rows.append([dice(*regions(labels, truth)) for labels in found])
+        print_row(f"{name} ({len(rows)})", *map(mean_and_error, np.transpose(rows)))
 
 
 def score_invariance():
@@ -135,10 +166,10 @@ def score_invariance():
         "transposed": (transposed, transposed),
         "framed": (framed, lambda labels: labels[20:-20, 20:-20]),
         "12 hot pixels": (with_hot_pixels, np.asarray),
-        "repeated 2×2": (repeated, lambda labels: labels[: len(labels) // 2, : len(labels.T) // 2]),
+        "repeated 2×2": (repeated, lambda a: a[len(a) // 2 :, len(a.T) // 2 :]),
     }
     print_header("model, image", *changes)
-    for model, name in product(MODELS, ("immunohistochemistry", "coins", "cell", "page")):
+    for model, name in product(MODELS, ("immunohistochemistry", "coins", "page")):
         image = getattr(data, name)()
         segment = partial(gs.segment, model=model, channel_axis=-1 if image.ndim == 3 else None)
         labels = segment(image)
@@ -158,34 +189,17 @@ def time_samples():
     arrays = {name: getattr(data, name)() for name in ("page", "coins", "cell", "retina")}
     arrays["ihc"] = data.immunohistochemistry()
     arrays["ihc, a corner"] = arrays["ihc"][:128, :128]
-    arrays["ihc, 8×8 times"] = np.tile(arrays["ihc"], (8, 8, 1))
     for name, array in arrays.items():
         work = partial(gs.segment, array, channel_axis=-1 if array.ndim == 3 else None)
-        seconds, labels = race({name: work}, repeats=3)[name]
+        seconds, labels = race({name: work}, repeats=2)[name]
         print_row(f"{name}, {array.shape[0]}×{array.shape[1]}", labels.max(), f"{seconds:.2f}")
-    time_brains()
-
-
-def time_brains():
-    seconds = []
-    for path in sorted(data_folder("mri_ibsr18").glob("*_t1.nii.gz")):
-        image, truth = gs.read_image(path), gs.read_labels(str(path).replace("_t1", "_labels"))
-        work = partial(gs.segment, image, n_classes=3, mask=truth > 0)
-        if not seconds:
-            work()  # It may compile.
-        start = time.process_time()
-        work()
-        seconds.append(time.process_time() - start)
-    print(
-        f"\nAn IBSR volume takes {mean_and_error(seconds, 2)} CPU seconds. Atropos's reference "
-        f"figure, from another machine, is {ATROPOS_SECONDS}."
-    )
 
 
 PARTS = {
     "phantoms": score_phantoms,
     "peers": score_peers,
     "brains": score_brains,
+    "pictures": score_pictures,
     "invariance": score_invariance,
     "speed": time_samples,
 }

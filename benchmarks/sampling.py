@@ -88,7 +88,7 @@ def compare(name, costs, strength, peer):
             "all": lambda: gibbs(costs, strength, LONG),
             "short": lambda: gibbs(costs, strength, SHORT),
         },
-        repeats=2 if costs.size > 2e6 else 4,
+        repeats=1 if costs.size > 2e6 else 3,
     )
     n_nodes = costs[..., 0].size
     seconds = np.array([seconds for seconds, _ in best.values()])
@@ -128,7 +128,7 @@ def main():
     ]
     ising = [
         compare(f"Ising {side}²", np.zeros((side, side, 2), np.float32), 0.8, numpy_ising)
-        for side in (128, 512, 2048)
+        for side in (128, 512, 1024)
     ]
     print()
     for name, rates in {"K = 4": potts, "Ising": ising}.items():

@@ -1,21 +1,23 @@
 """The ready model ``scribbles`` on the GrabCut photographs, beside ``cv2.grabCut``, and on organs.
 
-python -m benchmarks.scribbles [graphseg | cv2.grabCut | organs | parts | time]
+python -m benchmarks.scribbles [accuracy | grabcut]
 
 Every second photograph, from the first, was used for tuning.
 """
 
 import sys
 from functools import partial
-from itertools import product
+from itertools import islice, product
 
 import numpy as np
 
 import graphseg as gs
 
+from .classical import GrabCut
 from .common import data_folder, mean_and_error, print_header, print_row, timed
 
 ORGANS = "ct_kidney", "ct_spleen", "mr_liver"
+VARIANTS = {"": {}, " without edges": {"smooth__weight": 0}}
 
 
 def cases(scribble_set):
@@ -25,32 +27,14 @@ def cases(scribble_set):
         yield gs.read_image(path).data, marks, gs.read_labels(folder / "truth" / f"{path.stem}.png")
 
 
-def iou(found, truth):
-    scored, wanted = truth != 128, truth == 255
+def iou(labels, truth):
+    found, scored, wanted = labels == 2, truth != 128, truth == 255
     return (found & wanted).sum() / ((found | wanted) & scored).sum()
 
 
-def ours(pixels, marks):
-    return gs.segment(pixels, scribbles=marks, channel_axis=-1) == 2
-
-
-def opencv(pixels, marks):
-    import cv2
-
-    state = np.array([cv2.GC_PR_BGD, cv2.GC_BGD, cv2.GC_FGD], np.uint8)[marks]
-    cv2.grabCut(pixels, state, None, None, None, 5, cv2.GC_INIT_WITH_MASK)
-    return np.isin(state, (cv2.GC_FGD, cv2.GC_PR_FGD))
-
-
-METHODS = {"graphseg": ours, "cv2.grabCut": opencv}
-
-
-def print_scores(name):
-    print_header("set", "method", "IoU, all", "IoU, tuning half", "IoU, other half")
-    for scribble_set in (1, 2):
-        scores = [iou(METHODS[name](*case), truth) for *case, truth in cases(scribble_set)]
-        columns = scores, scores[::2], scores[1::2]
-        print_row(scribble_set, name, *(mean_and_error(column, 4) for column in columns))
+def photograph_scores(model, photographs):
+    for pixels, marks, truth in photographs:
+        yield iou(model.predict(pixels, scribbles=marks, channel_axis=-1), truth)
 
 
 def organ_scores(model):
@@ -62,50 +46,31 @@ def organ_scores(model):
         yield 2 * np.sum(found & (truth > 0)) / (found.sum() + np.sum(truth > 0))
 
 
-def print_organs():
-    print_header(*(f"{organ}, axial / ortho" for organ in ORGANS), "mean Dice")
-    dice = list(organ_scores(gs.load_model("scribbles")))
-    print_row(*(f"{a:.3f} / {b:.3f}" for a, b in np.reshape(dice, (3, 2))), mean_and_error(dice))
+def accuracy():
+    print_header("", "sparse", "not tuned on", "detailed", "not tuned on", "organs", "worst organ")
+    for recipe, (variant, params) in product(("scribbles", "lookalikes"), VARIANTS.items()):
+        model, name = gs.load_model(recipe).set_params(**params), f"`{recipe}`{variant}"
+        sparse, detailed = (list(photograph_scores(model, cases(n))) for n in (1, 2))
+        organs = list(organ_scores(model))
+        columns = sparse, sparse[1::2], detailed, detailed[1::2], organs
+        print_row(name, *map(mean_and_error, columns), f"{min(organs):.3f}")
 
 
-def print_parts():
-    print_header("model", "photographs, set 1", "set 2", "organs")
-    for name, model in variants().items():
-        columns = [
-            [
-                iou(model.predict(x, scribbles=marks, channel_axis=-1) == 2, truth)
-                for x, marks, truth in cases(n)
-            ]
-            for n in (1, 2)
-        ]
-        print_row(name, *map(mean_and_error, [*columns, list(organ_scores(model))]))
-
-
-def variants():
-    def changed(**params):
-        return gs.load_model("scribbles").set_params(**params)
-
-    return {
-        "without the edge term": changed(smooth__weight=0),
-        "without `Proximity`": changed(near__weight=0),
-        "with `StarConvexity`": changed(
-            nodes={**changed().nodes, "star": gs.potentials.StarConvexity()}
-        ),
-    }
-
-
-def print_times():
-    print_header("set", *(f"{name}, s" for name in METHODS), "ratio")
-    ours(*next(cases(1))[:2])  # Compile.
-    for scribble_set in (1, 2):
-        some = list(cases(scribble_set))[1::3]
-        seconds = [[timed(partial(m, *case))[0] for m in METHODS.values()] for *case, _ in some]
-        own, theirs = np.transpose(seconds)
-        ratio = f"{theirs.mean() / own.mean():.1f}×"
-        print_row(scribble_set, mean_and_error(own), mean_and_error(theirs), ratio)
+def grabcut():
+    print_header("scribbles", "grabCut's IoU", "grabCut, s", "`scribbles`, s", "ratio")
+    segment = partial(gs.segment, channel_axis=-1)
+    for scribble_set, name in enumerate(("sparse", "detailed"), 1):
+        rows = []
+        for pixels, marks, truth in islice(cases(scribble_set), 1, None, 2):
+            if not rows:
+                segment(pixels, scribbles=marks)  # Load the kernels.
+            theirs, labels = timed(partial(GrabCut(marks).predict, pixels))
+            own, _ = timed(partial(segment, pixels, scribbles=marks))
+            rows.append((iou(labels, truth), theirs, own))
+        _, theirs, own = np.mean(rows, axis=0)
+        print_row(name, *map(mean_and_error, np.transpose(rows)), f"{theirs / own:.1f}×")
 
 
 if __name__ == "__main__":
-    chosen = sys.argv[1] if len(sys.argv) > 1 else "graphseg"
-    parts = {"time": print_times, "organs": print_organs, "parts": print_parts}
-    parts.get(chosen, partial(print_scores, chosen))()
+    steps = {step.__name__: step for step in (accuracy, grabcut)}
+    steps.get(sys.argv[-1], lambda: sys.exit(__doc__))()

@@ -1,6 +1,6 @@
 """The engines on networks of the UAI 2014 competition: python -m benchmarks.uai auto|map|mar
 
-auto: each network, with 10 seconds. map and mar: every engine on every family,
+auto: each network, with 10 seconds. map and mar: the main engines on every family,
 or those whose names follow.
 """
 
@@ -12,13 +12,14 @@ import numpy as np
 
 import graphseg as gs
 from graphseg.inference.dispatch import as_engine
-from graphseg.inference.registry import ENGINES
 
 from .common import data_folder, mean_and_error, print_header, print_row
 
 # The listed energies have six decimals.
 LISTED_TO = 1e-5
-MAP_SECONDS = 1
+MAP_SECONDS = 0.25
+FOR_MAP = "auto", "expansion", "qpbo", "icm", "lns", "gibbs", "ilp", "trws", "bp", "meanfield"
+FOR_MARGINALS = "auto", "gibbs", "metropolis", "swendsen-wang", "bp", "meanfield"
 
 
 def instances():
@@ -97,30 +98,19 @@ def mar_cell(engine, family):
 
 def report_engines(task, cell, grouped, names, **options):
     print_header("engine", *(f"{name} ({len(family)})" for name, family in grouped.items()))
-    for name in names or ENGINES:
+    for name in names:
         engine = as_engine(name, task=task, **options)
         if task in engine.tasks:
             print_row(name, *(cell(engine, family) for family in grouped.values()))
 
 
-def warm_up():
-    """Compile first, which would otherwise use up the time limits."""
-    rng, edges = np.random.default_rng(0), gs.Grid((6, 6)).edges
-    for n_labels in (2, 3):
-        costs, tables = rng.random((36, n_labels)), 4 * rng.random((len(edges), n_labels, n_labels))
-        for pairwise, strength in (tables, 1), (None, 1), (None, rng.normal(0, 4, len(edges))):
-            network = gs.MarkovNetwork.from_arrays(costs, pairwise, strength, edges=edges)
-            gs.compare(network, list(ENGINES))
-
-
 def main(report="auto", *names):
-    warm_up()
     if report == "auto":
         report_auto()
     elif report == "map":
-        report_engines("map", map_cell, families(), names, time_limit=MAP_SECONDS)
+        report_engines("map", map_cell, families(), names or FOR_MAP, time_limit=MAP_SECONDS)
     else:
-        report_engines("mar", mar_cell, families("mar"), names)
+        report_engines("mar", mar_cell, families("mar"), names or FOR_MARGINALS)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """auto on factor graphs of the UAI 2014 competition: python -m benchmarks.uai_higher_order map|mar
 
-map: the best labelling in 10 seconds, beside toulbar2's in as many. mar: the marginals in 20
+map: the best labelling in 10 seconds, beside toulbar2's in as many. mar: the marginals in 10
 seconds, against the published ones. Further words pick the networks whose names hold them.
 """
 
@@ -55,7 +55,7 @@ def report_mar(words):
     print_header("family", "mean error", "engines")
     for family, listed in families(words).items():
         names = [row["instance"] for row in listed if row["instance"].startswith("mar")]
-        results = [gs.infer(load(name), task="mar", time_limit=20) for name in names]
+        results = [gs.infer(load(name), task="mar", time_limit=10) for name in names]
         errors = [
             marginal_error(name, result.marginals, FOLDER)
             for name, result in zip(names, results, strict=True)
@@ -67,15 +67,7 @@ def report_mar(words):
             print_row(family, figure, ", ".join(f"{n} {name}" for name, n in engines.items()))
 
 
-def warm_up():
-    """Compile first, which would otherwise use up the time limits."""
-    for network in map(load, ("mar_CSP_12", "mar_Pedigree_13")):
-        gs.compare(network, ["exact", "lns", "ilp", "icm", "gibbs", "bp"])
-    gs.infer(load("map_Promedas_50"))
-
-
 def main(report="map", *words):
-    warm_up()
     (report_map if report == "map" else report_mar)(words)
 
 

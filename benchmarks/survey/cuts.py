@@ -7,7 +7,7 @@ import numpy as np
 
 import graphseg as gs
 
-from ..cuts import by_bkgco, by_graphseg, strengths
+from ..cuts import by_bkgco, by_bkgco_listed, by_graphseg, strengths
 from . import inputs
 from .table import IMAGES, VOLUMES, Job, Row
 
@@ -62,7 +62,7 @@ def on_mesh(shape):
     edges, labels = inputs.mesh(shape, 2)
     costs, strength = inputs.costs(labels, 2), np.full(len(edges), 0.5)
     ours = partial(cut, costs, edges=edges, strength=strength)
-    return Job(ours, peer=partial(listed_cut, costs, edges, strength, strength))
+    return Job(ours, peer=partial(by_bkgco_listed, costs, edges, strength))
 
 
 def on_network(call, n_labels, shape):

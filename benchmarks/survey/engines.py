@@ -127,13 +127,6 @@ def as_file(network):
     return path
 
 
-def there_and_back(form, export, restore):
-    return [
-        Row(f"to {form}", call(export, weighted), CROPS),
-        Row(f"from {form}", partial(exported, export=export, restore=restore), CROPS),
-    ]
-
-
 def solve(path):
     command("solve", path, "--json")
 
@@ -146,8 +139,8 @@ Network = gs.MarkovNetwork
 ROWS = [
     Row("`gibbs`: K=4", beside("gibbs", by_numpy, **SAMPLING), IMAGES, peer="NumPy"),
     *rows("gibbs", [*COMMON[1:], "a strength on each edge", "any table, K=8"], **SAMPLING),
-    *rows("metropolis", ["K=4", "K=64", "general graph"], **SAMPLING),
-    *rows("swendsen-wang", ["K=4", "K=64", "general graph"], **SAMPLING),
+    *rows("metropolis", ["K=4", "K=64"], **SAMPLING),
+    *rows("swendsen-wang", ["K=4", "K=64"], **SAMPLING),
     Row("`draw_samples`", call(partial(gs.draw_samples, n_samples=10), grid), IMAGES),
     *rows("trws", NETWORKS),
     *rows("bp", ["K=4"]),
@@ -160,8 +153,5 @@ ROWS = [
     *rows("auto", ["K=4", "general graph", "any table, K=8"]),
     *rows("auto", ["K=4"], task="mar"),
     Row("`compare`", call(partial(gs.compare, engines=["icm", "expansion", "trws"]), grid), IMAGES),
-    *there_and_back("pgmpy", Network.to_pgmpy, Network.from_pgmpy),
-    *there_and_back("networkx", Network.to_networkx, Network.from_networkx),
-    *there_and_back("UAI", as_file, gs.read_uai),
     Row("`graphseg solve`", partial(exported, export=as_file, restore=solve), CROPS),
 ]

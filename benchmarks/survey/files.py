@@ -28,6 +28,7 @@ from .table import IMAGES, Job, Row
 STACKS = (8, 8, 8), (32, 256, 256), (80, 512, 512)
 PAINTED = (64, 64), *IMAGES[1:]
 BATCHES = (2, 64, 64), (20, 64, 64), (200, 64, 64)
+OUTLINED = (16, 16), (256, 256), (810, 810)
 TILED = (16, 16, 16), (40, 160, 160), (160, 253, 253)
 
 _folder, _numbers = TemporaryDirectory(), count()
@@ -197,6 +198,36 @@ def batch(shape):
     return Job(work, peer=partial(work, "--threads", 1))
 
 
+def objects(shape):
+    """Give a lattice of discs or balls, twelve pixels apart."""
+    axes = np.indices(shape, sparse=True)
+    return label(sum((axis % 12 - 5.5) ** 2 for axis in axes) < 20)
+
+
+def outlines(suffix, shape, read=False):
+    data = objects(shape)
+    gs.write_labels(path := new_path(suffix), data)
+    write = partial(gs.write_labels, path, data, overwrite=True)
+    return Job(partial(gs.read_labels, path) if read else write, data)
+
+
+def tracking(shape):
+    frames = np.stack([np.roll(objects(shape[1:]), t, axis=1) for t in range(shape[0])])
+    return Job(partial(gs.objects.track, frames), frames)
+
+
+def measuring(shape):
+    save_tiff(image := new_path(".tif"), pixels(shape))
+    save_tiff(labelled := new_path(".tif"), data := objects(shape).astype(np.uint32))
+    return Job(partial(command, "measure", image, labelled), data)
+
+
+def movie(shape):
+    save_tiff(path := new_path(".tif"), data := pixels(shape), metadata={"axes": "TYX"})
+    options = "--time", "all", "-m", "mixture", "--classes", 2, "-o", new_path(".tif")
+    return Job(partial(command, "segment", path, *options, "--overwrite"), data)
+
+
 def of_format(name, kind, prepare, **options):
     return Row(name, partial(prepare, kind, **options), FORMATS[kind][4], FORMATS[kind][1])
 
@@ -220,6 +251,15 @@ ROWS = [
     *(of_format(f"`write_labels`, {kind}", kind, writing) for kind in FORMATS if kind != "JPEG"),
     Row("`write_meshes`, outlines", meshes, peer="find_contours"),
     Row("`write_meshes`, surfaces", meshes, ((8,) * 3, (48,) * 3, (103,) * 3), "marching_cubes"),
+    *(
+        Row(f"`{name}`, {kind}", partial(outlines, suffix, read=name == "read_labels"), OUTLINED)
+        for name in ("write_labels", "read_labels")
+        for kind, suffix in (("GeoJSON", ".geojson"), ("RoiSet", ".zip"))
+    ),
+    Row("`track`", tracking, ((2, 32, 32), (10, 256, 256), (25, 512, 512))),
+    Row("`graphseg measure`", measuring),
+    Row("`graphseg measure`, 3D", measuring, ((16,) * 3, (24, 128, 128), (60, 256, 256))),
+    Row("`graphseg segment --time all`", movie, BATCHES),
     Row("a table", table, ((10, 10), (1000, 10), (10000, 10)), "pandas"),
     Row("`predict` in tiles, 2 classes", tiled, TILED, "whole"),
     Row("`predict` in tiles, 4 classes", partial(tiled, n_classes=4), TILED, "whole"),

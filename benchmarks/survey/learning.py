@@ -213,8 +213,9 @@ def predicting(name, shape):
 def storing(shape, load):
     images, labels = sections(shape)
     model = gs.Model({"position": P.Position()}).fit(images[:2], labels[:2])
-    model.save(path := Path(_folder.name, f"{shape[0]}.gseg"))
-    return Job(partial(gs.load_model if load else model.save, path), images[0].values)
+    save = partial(model.save, overwrite=True)
+    save(path := Path(_folder.name, f"{shape[0]}.gseg"))
+    return Job(partial(gs.load_model if load else save, path), images[0].values)
 
 
 def training_command(shape):

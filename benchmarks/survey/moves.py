@@ -12,8 +12,8 @@ import graphseg as gs
 from graphseg import potentials as P
 from graphseg.core.image import as_image
 
+from ..classical import GrabCut
 from ..expansion import by_gco, by_graphseg
-from ..scribbles import opencv
 from . import inputs
 from .memory import command
 from .table import Job, Row
@@ -40,10 +40,9 @@ def on_grid(
     neighbours=4,
     strength=0.5,
     signal=1,
-    pattern=inputs.regions,
     table=None,
 ):
-    costs = whole(inputs.costs(pattern(shape, n_labels), n_labels, signal).clip(0))
+    costs = whole(inputs.costs(inputs.regions(shape, n_labels), n_labels, signal).clip(0))
     strengths = [whole(strength * w) for w in gs.Grid(shape, neighbours).boundary_weights]
     arrays = costs, table and table_of(n_labels, *table), strengths, neighbours
     return Job(partial(by_graphseg, engine, *arrays), costs, partial(by_gco, engine, *arrays))
@@ -127,7 +126,7 @@ def model(shape, name, n_classes=2):
         return Job(
             partial(gs.segment, pixels, name, **options), peer=partial(gaussians, pixels, shape)
         )
-    peer = partial(opencv if options else walker, pixels, marks)
+    peer = partial(GrabCut(marks).predict, pixels) if options else partial(walker, pixels, marks)
     return Job(partial(gs.segment, pixels, name, scribbles=marks, **options), pixels, peer)
 
 
@@ -184,13 +183,12 @@ ROWS = [
     moves("26 neighbours", "expansion", 4, SMALLER_VOLUMES, neighbours=26),
     moves("flat costs", "expansion", 4, SMALLER, signal=0),
     moves("very strong", "expansion", 4, SMALLER, strength=20),
-    moves("thin stripes", "expansion", 4, pattern=inputs.threads),
     moves("truncated linear", "expansion", 16, SMALLER, strength=0.2, table=(1, 4)),
     Row("`expansion`, K=4, mask of 64%", partial(masked, radius=0.45), IMAGES, "GCO"),
     Row("`expansion`, K=4, mask of 3%", partial(masked, radius=0.1), IMAGES, "GCO"),
     moves("mesh", "expansion", 2, where=on_mesh),
     moves("mesh", "expansion", 4, SMALLER, on_mesh),
-    moves("mesh", "expansion", 64, SMALLER, on_mesh),
+    moves("mesh", "expansion", 32, SMALLER, on_mesh),
     moves("mesh, a table an edge", "expansion", 8, SMALLER, on_mesh, kind="tables"),
     moves("mesh, infinite edges", "expansion", 8, SMALLER, on_mesh, kind="infinite"),
     moves("", "swap", 4),
@@ -200,8 +198,6 @@ ROWS = [
     moves("", "icm", 64, SMALLER),
     moves("26 neighbours", "icm", 4, VOLUMES, neighbours=26),
     moves("mesh", "icm", 4, SMALLER, on_mesh),
-    term("`Potts`", lambda *_: P.Potts()),
-    term("`Ordinal`", lambda *_: P.Ordinal()),
     term("`ContrastPotts`, 8 neighbours", lambda *_: P.ContrastPotts(), neighbours=8),
     term("`ContrastPotts`, 26 neighbours", lambda *_: P.ContrastPotts(), VOLUMES, neighbours=26),
     term("`Scribbles`", lambda image, labels, marks, scores: P.Scribbles(marks)),

@@ -17,7 +17,6 @@ from graphseg.imaging.filters import gaussian
 from graphseg.imaging.hessian import gradient_and_hessian
 from graphseg.testing import synthetic_nuclei
 
-from . import inputs
 from .memory import command
 from .table import IMAGES, VOLUMES, Job, Row
 
@@ -71,9 +70,9 @@ def trained(name, ndim):
     return gs.load_model(name).fit([pixels], [marks_on(truth)], ignore=0)
 
 
-def untrained(shape, masked=False, radius=RADIUS):
-    pixels, mask = nuclei(shape, radius)[0], inputs.ball(shape) if masked else None
-    work = partial(gs.load_model("nuclei").predict, pixels, mask=mask)
+def untrained(shape):
+    pixels = nuclei(shape)[0]
+    work = partial(gs.load_model("nuclei").predict, pixels)
     return Job(work, pixels, partial(otsu_watershed, pixels))
 
 
@@ -163,15 +162,8 @@ SMALL = SMALL_FIELDS, SMALL_STACKS
 F = gs.features
 ROWS = [
     *in_2d_and_3d("`nuclei`", untrained, "Otsu and watershed"),
-    Row("`nuclei`, masked", partial(untrained, masked=True), FIELDS, "Otsu and watershed"),
-    Row(
-        "`nuclei` of radius 40",
-        partial(untrained, radius=40),
-        ((128, 128), *FIELDS[1:]),
-        "Otsu and watershed",
-    ),
     Row("training on marks", training, SMALL_FIELDS),
-    *in_2d_and_3d("`nuclei-published`", partial(predicting, "nuclei-published"), shapes=SMALL),
+    Row("`nuclei-published`", partial(predicting, "nuclei-published"), SMALL_FIELDS),
     Row("`graphseg segment --table`", partial(in_a_shell, "segment"), STACKS),
     Row("`graphseg evaluate`", partial(in_a_shell, "evaluate"), STACKS),
     *in_2d_and_3d(
@@ -211,14 +203,10 @@ ROWS = [
     *in_2d_and_3d("`Invariants`", bank(F.Invariants()), shapes=SMALL),
     *in_2d_and_3d("`CurvatureFeatures`", bank(F.CurvatureFeatures()), shapes=SMALL),
     *in_2d_and_3d("`integral_curvature`", on("union", F.integral_curvature), shapes=SMALL),
-    Row("`circle_curvature`", on("union", F.circle_curvature), SMALL_FIELDS),
     *in_2d_and_3d("`convexity`", on("union", F.convexity), shapes=SMALL),
-    Row("`concave_points`", on("union", F.concave_points), SMALL_FIELDS),
     *in_2d_and_3d("`neck_cuts`, `CutNecks`", on("union", F.neck_cuts), shapes=SMALL),
     Row("`Curvature`", on("union", curvature_term), SMALL_FIELDS),
-    *in_2d_and_3d(
-        "`split_touching`, `Split`", on("union", gs.objects.split_touching, watershed), "watershed"
-    ),
+    Row("`split_touching`", on("union", gs.objects.split_touching, watershed), FIELDS, "watershed"),
     Row("`Smooth`", on("union", step(gs.objects.Smooth())), STACKS),
     Row("`Components`", on("union", step(gs.objects.Components())), STACKS),
     Row("`KeepMarked`", on("union", step(gs.objects.KeepMarked())), FIELDS),
