@@ -1,38 +1,54 @@
-"""Run the notebooks, and fail on an error or a warning. With --write, store their outputs."""
+"""Run the notebooks, and fail on an error or a warning. With --write, store their outputs.
+
+A lesson's solutions run after it, in its kernel, as a student's would.
+"""
 
 import argparse
 import io
 import sys
 import time
 from base64 import b64decode, b64encode
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import nbformat
 import PIL.Image
 from nbclient import NotebookClient
+from nbclient.exceptions import CellExecutionError
 
 FOLDER = Path(__file__).parent
 CELL_SECONDS = 600  # A first run also compiles the kernels.
+KERNEL_ARGUMENTS = [
+    "--InlineBackend.rc=figure.dpi=80",
+    "--log-level=ERROR",
+    # The notice that kernels are being compiled is no warning, and is not to be stored.
+    "--IPKernelApp.exec_lines=__import__('logging').getLogger('graphseg.jit').setLevel('ERROR')",
+]
 WIDGET = "application/vnd.jupyter.widget-view+json"
 
 
-def execute(path):
-    notebook = nbformat.read(path, as_version=4)
+def with_solutions(path):
+    """Give a lesson and its solutions, from the path of either; any other notebook alone."""
+    pair = [FOLDER / path.name, FOLDER / "solutions" / path.name]
+    return pair if path.resolve() in map(Path.resolve, pair) and pair[1].exists() else [path]
+
+
+def execute(cells):
+    """Run cells in a new kernel, and fill in their outputs."""
+    notebook = nbformat.v4.new_notebook()
+    notebook.cells.extend(cells)
     with TemporaryDirectory() as folder:
         client = NotebookClient(
             notebook,
             timeout=CELL_SECONDS,
             record_timing=False,
             store_widget_state=False,
-            extra_arguments=["--InlineBackend.rc=figure.dpi=80", "--log-level=ERROR"],
+            coalesce_streams=True,
+            extra_arguments=KERNEL_ARGUMENTS,
         )
         client.execute(cwd=folder)
-    return notebook
-
-
-def outputs(notebook):
-    return [output for cell in notebook.cells for output in cell.get("outputs", [])]
 
 
 def shrink(data):
@@ -47,22 +63,40 @@ def shrink(data):
         data[kind] = b64encode(file.getvalue()).decode()
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("notebooks", nargs="*", type=Path, default=sorted(FOLDER.glob("*.ipynb")))
-    parser.add_argument("--write", action="store_true")
-    options = parser.parse_args()
-    for path in options.notebooks:
-        start = time.perf_counter()
-        notebook = execute(path)
-        print(f"{path.name}: {time.perf_counter() - start:.0f} s", flush=True)
-        for output in outputs(notebook):
-            if output.get("name") == "stderr":
-                sys.exit(f"{path.name} warns:\n{output.text}")
+def run(path, write):
+    """Run a notebook with its solutions, and tell whether all went well."""
+    start = time.perf_counter()
+    notebooks = {each: nbformat.read(each, as_version=4) for each in with_solutions(path)}
+    cells = [cell for notebook in notebooks.values() for cell in notebook.cells]
+    try:
+        execute(cells)
+    except CellExecutionError as error:
+        print(f"{path.name} fails:\n{error}", flush=True)
+        return False
+    outputs = [output for cell in cells for output in cell.get("outputs", [])]
+    if warnings := [output.text for output in outputs if output.get("name") == "stderr"]:
+        print(f"{path.name} warns:", *warnings, sep="\n", flush=True)
+        return False
+    if write:
+        for output in outputs:
             shrink(output.get("data", {}))
-        if options.write:
-            notebook.metadata.pop("language_info", None)
-            nbformat.write(notebook, path)
+        for each, notebook in notebooks.items():
+            nbformat.write(notebook, each)
+    print(f"{path.name}: {time.perf_counter() - start:.0f} s", flush=True)
+    return True
+
+
+def main():
+    every = [*sorted(FOLDER.glob("*.ipynb")), *sorted(FOLDER.glob("papers/*.ipynb"))]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("notebooks", nargs="*", type=Path, default=every)
+    parser.add_argument("--write", action="store_true", help="store the outputs")
+    parser.add_argument("--jobs", type=int, default=2, help="how many run at once")
+    options = parser.parse_args()
+    paths = dict.fromkeys(with_solutions(path)[0] for path in options.notebooks)
+    with ThreadPoolExecutor(options.jobs) as pool:
+        passed = list(pool.map(partial(run, write=options.write), paths))
+    sys.exit(not all(passed))
 
 
 if __name__ == "__main__":
