@@ -18,13 +18,17 @@ nav:
       - partitions.md
       - sampling.md
       - learning.md
+      - classifiers.md
       - torch.md
       - factors.md
       - exchange.md
+      - superpixels.md
+      - own-potentials.md
       - extending.md
   - Models:
       - models.md
       - robust.md
+      - scribbles.md
       - pixels.md
       - texture.md
       - nuclei.md
@@ -51,6 +55,7 @@ nav:
   - Reference:
       - api.md
       - architecture.md
+      - bibliography.md
 
 hooks: [docs/api_hook.py]
 exclude_docs: |

@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 from matplotlib import pyplot
 
+import graphseg as gs
+
 ROOT = Path(__file__).parents[1]
 EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 PAGES = {
@@ -33,3 +35,20 @@ def test_the_architecture_names_only_files_that_exist():
     for name in names:  # A bare name lies in the folder last named.
         folder = name.rpartition("/")[0] or folder
         assert (root / "graphseg" / folder / name.rpartition("/")[2]).is_file(), name
+
+
+def test_every_potential_has_a_row_with_its_formula():
+    rows = re.findall(
+        r"^\| (.+?) \| (.+?) \|", (ROOT / "docs/potentials.md").read_text("utf-8"), re.M
+    )
+    listed = {name for names, cost in rows if "`" in cost for name in re.findall(r"`(\w+)", names)}
+    assert set(gs.potentials.__all__) - listed == {
+        "BasePotential",
+        "Hints",
+        "Intensities",
+        "Report",
+    }
+
+
+def test_the_citation_is_of_this_version():
+    assert f"\nversion: {gs.__version__}\n" in (ROOT / "CITATION.cff").read_text("utf-8")
