@@ -48,6 +48,8 @@ _USUAL_DARK_RADIUS = 20.0
 # An image is mere shading if a quartic explains this share of its variance. From afar that looks
 # like one large object, so objects in it must have a radius under this share of its side.
 _SHADING, _LARGEST_IN_SHADING = 0.99, 1 / 12
+# The slices of a stack are this many times as far apart as their pixels, or more.
+_COARSER = 1.1
 # Black has this share of the light, and so a finite optical density.
 _DARK_LEVEL = 0.02
 # Haematoxylin's row in the pseudo-inverse of its and DAB's densities (Ruifrok and Johnston 2001).
@@ -89,6 +91,8 @@ class Parameters:
         Each channel's median, and the height of the signal's brightest part.
     found : bool
         Whether any object was seen.
+    z_axis : int
+        The axis along which a stack's slices lie.
     """
 
     stain: Stain
@@ -100,6 +104,36 @@ class Parameters:
     medians: tuple[float, ...]
     brightness: float
     found: bool = True
+    z_axis: int = 0
+
+    @property
+    def order(self) -> list[int]:
+        """The image's axis for each of the U-Net's: z, y and x."""
+        *z, y, x = z_first(len(self.radii), self.z_axis)
+        return [*z, x, y] if self.transposed else [*z, y, x]
+
+    def zooms(self, name: str) -> list[float]:
+        """Give the working grid's zoom along each of the image's axes."""
+        zooms = zooms_for(name, [self.radii[axis] for axis in self.order])
+        return zooms[np.argsort(self.order)].tolist()
+
+
+def z_axis_of(image: Image) -> int:
+    """Give a stack's coarsest axis; failing that, the one across a slab; failing that, the first.
+
+    A microscope blurs along z, and the U-Net has learned that. Arrays also come as XYZ.
+    """
+    if image.ndim != 3:
+        return 0
+    if max(image.steps) > _COARSER * np.median(image.steps):
+        return int(np.argmax(image.steps))
+    depth, height, width = sorted(image.shape)
+    return image.shape.index(depth) if 2 * depth <= height and width <= 2 * height else 0
+
+
+def z_first(ndim: int, z_axis: int) -> list[int]:
+    """List the axes, with z moved to the front."""
+    return [z_axis, *(axis for axis in range(ndim) if axis != z_axis)]
 
 
 def stains_of(image: Image, channel: int | None, polarity: str) -> list[Stain]:
@@ -123,9 +157,10 @@ def estimate_parameters(
 ) -> Parameters:
     """Choose a stain, and find the ``radii`` that are ``None``, for the network ``name``."""
     # A network is only nearly equivariant. In this orientation, every mirror image is the same.
-    turn = Orientation.of(image)
-    in_plane = [axis for axis in turn.order if axis >= image.ndim - 2]
-    order = [*range(image.ndim - 2), *in_plane]
+    turn, z_axis = Orientation.of(image), z_axis_of(image)
+    *z, y, x = z_first(image.ndim, z_axis)
+    transposed = turn.order.index(x) < turn.order.index(y)
+    order = [*z, x, y] if transposed else [*z, y, x]
     turn = replace(turn, order=tuple(order))
     values = turn.view(filled_values(image))
     mask = None if image.mask is None else turn.view(image.mask)
@@ -136,14 +171,15 @@ def estimate_parameters(
     view = best.view
     return Parameters(
         view.stain,
-        tuple(best.radii[order].tolist()),
+        tuple(best.radii[np.argsort(order)].tolist()),
         view.low,
         view.spread,
         turn.flipped,
-        order != sorted(order),
+        transposed,
         tuple(np.median(sample, axis=0).tolist()),
         float(np.percentile(view.stain.signal(sample), 99.5)) - view.low or view.spread,
-        best.score > _NOISE_SCORE or best.peak > _NOISE_PEAK or None not in radii[-1:],
+        best.score > _NOISE_SCORE or best.peak > _NOISE_PEAK or radii[x] is not None,
+        z_axis,
     )
 
 

@@ -40,7 +40,7 @@ from .affinities import (
     typical_radii,
 )
 from .convolution import Floats
-from .estimation import Parameters, Stain, estimate_parameters, stains_of, zooms_for
+from .estimation import Parameters, Stain, estimate_parameters, stains_of, z_axis_of, z_first
 from .unet import UNet, shipped, sigmoid
 
 # Training fixes the size if the images' radii lie within this factor of one another.
@@ -78,7 +78,7 @@ class Prediction(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Training:
-    """What training fixed and learned. ``radii`` are in the pixels of ``spacing``."""
+    """What training fixed and learned. ``radii`` are in the pixels of ``spacing``, z first."""
 
     ndim: int
     stain: Stain
@@ -155,8 +155,10 @@ class ObjectPotential(BasePotential):
         """Learn from outlines: 0 is the background, ``1..N`` are objects, and −1 is unknown."""
         checked, known, _ = training_pairs(images, [np.minimum(array, 1) for array in instances])
         objects = [
-            np.where(k > 0, a, k).astype(np.int32) for k, a in zip(known, instances, strict=True)
+            np.moveaxis(np.where(k > 0, a, k), z_axis_of(image), 0).astype(np.int32)
+            for image, k, a in zip(checked, known, instances, strict=True)
         ]
+        checked, known = list(map(_as_zyx, checked)), [np.minimum(a, 1) for a in objects]
         stains, name = self._training_stains(checked), self._name(checked[0])
         if not any(array.max() > 0 for array in objects):
             raise InputError(
@@ -286,7 +288,7 @@ class ObjectPotential(BasePotential):
         return True
 
     def reach(self, image: Image) -> float:
-        zooms = zooms_for(self._name(image), self.estimate(image).radii)
+        zooms = np.array(self.estimate(image).zooms(self._name(image)))
         working = shipped(self._name(image)).reach + 2 * WINDOW[image.ndim]
         return float(max(working / zooms * image.steps)) + reach_of(self.features or None)
 
@@ -322,20 +324,22 @@ class ObjectPotential(BasePotential):
 
     def _estimate(self, image: Image, stains: Sequence[Stain]) -> Parameters:
         radii: list[float | None] = [None] * image.ndim
+        order = z_first(image.ndim, z_axis_of(image))
         if self.radius:
-            radii[-2:] = [self.radius / step for step in image.steps[-2:]]
+            radii[-2:] = [self.radius / image.steps[axis] for axis in order[-2:]]
         elif self.training_ and self.training_.radii:
             scale = _relative_size(self.training_.spacing, image)
             if self.training_.spacing is None and image.ndim == 2:  # Its pixels were square.
                 scale = scale / image.steps
             radii = (self.training_.radii * scale).tolist()
+        radii = [radii[at] for at in np.argsort(order)]
         return estimate_parameters(image, self._name(image), stains, radii)
 
     def _predict(self, image: Image, parameters: Parameters) -> Prediction:
-        name, offsets = self._name(image), OFFSETS[image.ndim]
+        name, order, back = self._name(image), parameters.order, np.argsort(parameters.order)
         network = (self.training_ and self.training_.network) or shipped(name)
         frame = [slice(*ends) for ends in self.frame_ or _box(image)]
-        zooms = zooms_for(name, parameters.radii).tolist()
+        zooms = parameters.zooms(name)
         grid = WorkingGrid.covering(image.shape, frame, zooms, network.stride)
         grid = grid.flipped(parameters.flipped)
         check_memory(
@@ -345,13 +349,12 @@ class ObjectPotential(BasePotential):
         )
         logits = np.broadcast_to(np.float32(_NOTHING), (AFFINITIES.stop, *grid.shape))
         if parameters.found:
-            last = (-1, -2) if parameters.transposed else (-1, -1)
-            signal = grid.sample(parameters.stain.signal(filled_values(image))).swapaxes(*last)
+            signal = grid.sample(parameters.stain.signal(filled_values(image))).transpose(order)
             inputs = input_planes(signal, parameters.low, parameters.spread)
-            logits = network.predict(inputs, slice(AFFINITIES.stop)).swapaxes(*last)
-        if parameters.transposed:
-            offsets = tuple((*others, x, y) for *others, y, x in offsets)
-        radius = parameters.radii[-1] * image.steps[-1]
+            logits = network.predict(inputs, slice(AFFINITIES.stop)).transpose(0, *(back + 1))
+        offsets = [tuple(offset[at] for at in back) for offset in OFFSETS[image.ndim]]
+        x_axis = max(order[-2:])
+        radius = parameters.radii[x_axis] * image.steps[x_axis]
         size = ball_volume(image.ndim) * math.prod(parameters.radii) * math.prod(zooms)
         grid, logits = grid.cropped(box := grid.over(frame)), logits[:, *box]
         planes = logits[FOREGROUND], logits[DISTANCE], logits[AFFINITIES]
@@ -449,10 +452,22 @@ def _box(image: Image) -> tuple[tuple[int, int], ...]:
     return tuple((side.start, side.stop) for side in bounding_box(image.mask))
 
 
+def _as_zyx(image: Image) -> Image:
+    """Give the same pixels with z first."""
+    if not (z := z_axis_of(image)):
+        return image
+    return replace(
+        image,
+        data=np.moveaxis(image.data, z, 0),
+        mask=None if image.mask is None else np.moveaxis(image.mask, z, 0),
+        spacing=image.spacing and tuple(image.spacing[axis] for axis in z_first(image.ndim, z)),
+    )
+
+
 def _metres(image: Image) -> tuple[float, ...] | None:
-    """Give the spacing, in metres if its unit is known."""
-    unit = METRES.get(image.unit or "", 1.0)
-    return image.spacing and tuple(unit * length for length in image.spacing)
+    """Give the spacing with z first, in metres if its unit is known."""
+    unit, order = METRES.get(image.unit or "", 1.0), z_first(image.ndim, z_axis_of(image))
+    return image.spacing and tuple(unit * image.spacing[axis] for axis in order)
 
 
 def _relative_size(spacing: tuple[float, ...] | None, image: Image) -> NDArray[np.float64]:

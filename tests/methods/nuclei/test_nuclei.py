@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from scipy.ndimage import gaussian_filter
+from skimage.segmentation import expand_labels, find_boundaries
 
 import graphseg as gs
 from graphseg.core.errors import InputError
@@ -51,6 +52,44 @@ def test_a_coarse_stack_is_split_and_measured():
     found = gs.load_model("nuclei").run(image)
     assert instance_scores(found.instances, truth).f1 > 0.9
     assert found.table.volume.median() == pytest.approx(4 / 3 * np.pi * 4**3, rel=0.2)
+
+
+def reordered(image, order, spaced=True):
+    spacing = [image.spacing[axis] for axis in order] if spaced else None
+    return gs.Image(image.data.transpose(order), spacing=spacing)
+
+
+def assert_same_objects(found, expected):
+    assert found.max() == expected.max() > 0
+    assert instance_scores(found, expected).f1 == 1
+    assert np.mean((found > 0) != (expected > 0)) < 1e-4
+
+
+@pytest.mark.parametrize("order", [(2, 1, 0), (1, 0, 2), (1, 2, 0)])
+@pytest.mark.parametrize(
+    ("name", "shape", "spaced", "radius"),
+    [
+        ("nuclei", (30, 40, 48), True, None),
+        ("nuclei", (30, 40, 48), True, 8),
+        ("nuclei", (16, 56, 64), False, None),
+        ("cells", (16, 56, 64), True, None),
+    ],
+)
+def test_the_order_of_a_stacks_axes_changes_nothing(name, shape, spaced, radius, order):
+    image, truth = synthetic_nuclei(shape, 8, 4, spacing=(1.5, 0.5, 0.5))
+    if name == "cells":
+        image = replace(image, data=photographed(find_boundaries(expand_labels(truth, 99))))
+    model = gs.load_model(name).set_params(**{f"{name}__radius": radius})
+    expected = model.predict(reordered(image, (0, 1, 2), spaced))
+    assert_same_objects(model.predict(reordered(image, order, spaced)), expected.transpose(order))
+
+
+def test_training_does_not_depend_on_where_z_is():
+    image, truth = synthetic_nuclei((16, 56, 64), 8, 4, spacing=(1.5, 0.5, 0.5))
+    expected, yxz = quick(3).fit([image], [truth]).predict(image), (1, 2, 0)
+    model = quick(3).fit([reordered(image, yxz)], [truth.transpose(yxz)])
+    assert_same_objects(model.predict(image), expected)
+    assert_same_objects(model.predict(reordered(image, yxz)), expected.transpose(yxz))
 
 
 def test_it_follows_uneven_light_and_ignores_hot_pixels():
