@@ -21,6 +21,7 @@ from numpy.typing import NDArray
 from ...core.jit import lean_inline, lean_kernel
 from ...core.limits import check_memory
 from ...core.parallel import each, limit_threads
+from ...core.simd import aligned_zeros
 from ...network.costs import finite_part
 from ..monitor import Monitor
 from .dynamic_maxflow import Messages
@@ -137,7 +138,7 @@ def _sweep_while_it_pays(
         return decode(arrays, backwards[index], scratch[index]) if decoding else 0
 
     n_labels, degree = len(arrays.fractions), arrays.arcs.shape[1]
-    scratch = _aligned((len(stretches), (degree + 2) * n_labels + 1, WIDTH))
+    scratch = aligned_zeros((len(stretches), (degree + 2) * n_labels + 1, WIDTH), np.int16)
     *backwards, bands_backwards = (colours[::-1].copy() for colours in (*stretches, bands))
     work = np.count_nonzero(arrays.occupied) * WIDTH * degree / 2 * (2 + arrays.band)
     worth, wanted, parts = (
@@ -207,7 +208,7 @@ def _quantised(
         (len(steps), n_colours, n_labels + 1 + strength.shape[2], padding + width),
     )
     check_memory(2 * sum(map(math.prod, shapes)), f"Making moves on {n_nodes:,} nodes")
-    nodes, edges = map(_aligned, shapes)
+    nodes, edges = (aligned_zeros(shape, np.int16) for shape in shapes)
 
     is_finite = table.max() < np.inf
     largest = float(finite_part(table).max() or 1) * (1 if is_finite else 4)
@@ -262,13 +263,6 @@ def _usual_strengths(strength: NDArray[np.float64]) -> NDArray[np.float64]:
     positive = np.sort(sample[(sample > 0) & (sample < np.inf)])
     usual = positive[int(0.9 * len(positive))] if len(positive) else 1.0
     return np.clip(sample.max(axis=1), usual / 8, 4 * usual).clip(1e-290, 1e290)
-
-
-def _aligned(shape: tuple[int, ...]) -> NDArray[np.int16]:
-    """Give zeros that begin at the start of a cache line."""
-    memory = np.zeros(math.prod(shape) + _CACHE_LINE, np.int16)
-    start = -memory.ctypes.data // 2 % _CACHE_LINE
-    return memory[start : start - _CACHE_LINE].reshape(shape)
 
 
 @lean_kernel
