@@ -109,8 +109,7 @@ class Parameters:
     @property
     def order(self) -> list[int]:
         """The image's axis for each of the U-Net's: z, y and x."""
-        *z, y, x = z_first(len(self.radii), self.z_axis)
-        return [*z, x, y] if self.transposed else [*z, y, x]
+        return z_first(len(self.radii), self.z_axis, self.transposed)
 
     def zooms(self, name: str) -> list[float]:
         """Give the working grid's zoom along each of the image's axes."""
@@ -131,9 +130,10 @@ def z_axis_of(image: Image) -> int:
     return image.shape.index(depth) if 2 * depth <= height and width <= 2 * height else 0
 
 
-def z_first(ndim: int, z_axis: int) -> list[int]:
-    """List the axes, with z moved to the front."""
-    return [z_axis, *(axis for axis in range(ndim) if axis != z_axis)]
+def z_first(ndim: int, z_axis: int, transposed: bool = False) -> list[int]:
+    """List the axes with z moved to the front, and y and x swapped if ``transposed``."""
+    order = [z_axis, *(axis for axis in range(ndim) if axis != z_axis)]
+    return [*order[:-2], order[-1], order[-2]] if transposed else order
 
 
 def stains_of(image: Image, channel: int | None, polarity: str) -> list[Stain]:
@@ -158,9 +158,9 @@ def estimate_parameters(
     """Choose a stain, and find the ``radii`` that are ``None``, for the network ``name``."""
     # A network is only nearly equivariant. In this orientation, every mirror image is the same.
     turn, z_axis = Orientation.of(image), z_axis_of(image)
-    *z, y, x = z_first(image.ndim, z_axis)
+    y, x = z_first(image.ndim, z_axis)[-2:]
     transposed = turn.order.index(x) < turn.order.index(y)
-    order = [*z, x, y] if transposed else [*z, y, x]
+    order = z_first(image.ndim, z_axis, transposed)
     turn = replace(turn, order=tuple(order))
     values = turn.view(filled_values(image))
     mask = None if image.mask is None else turn.view(image.mask)
